@@ -1,0 +1,32 @@
+"""Classify medical images and say why. Research software, not a medical device.
+
+The names in `__all__` are the public Python interface; the modules behind them are not.
+"""
+
+from typing import TYPE_CHECKING
+
+from whyserve._version import __version__
+
+if TYPE_CHECKING:
+    from whyserve.errors import WhyserveError
+    from whyserve.model import Model, load
+    from whyserve.schema.results import ExplainResult, PredictResult
+
+__all__ = ["ExplainResult", "Model", "PredictResult", "WhyserveError", "__version__", "load"]
+
+_HOMES = {
+    "ExplainResult": "whyserve.schema.results",
+    "Model": "whyserve.model",
+    "PredictResult": "whyserve.schema.results",
+    "WhyserveError": "whyserve.errors",
+    "load": "whyserve.model",
+}
+
+
+def __getattr__(name: str) -> object:
+    """Import on first use, so that each process pays only for the parts that it runs."""
+    from importlib import import_module
+
+    if name not in _HOMES:
+        raise AttributeError(f"module 'whyserve' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

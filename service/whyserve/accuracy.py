@@ -1,0 +1,42 @@
+"""Accuracy, with intervals that respect groups."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from whyserve.schema.arrays import Floats, Indices
+
+_RESAMPLES = 2000
+
+
+class Accuracy(BaseModel):
+    images: int
+    accuracy: float
+    accuracy_interval: tuple[float, float]
+    balanced_accuracy: float  # the mean recall of the classes that are present
+    balanced_accuracy_interval: tuple[float, float]
+
+
+def measure(labels: Indices, predicted: Indices, groups: NDArray[Any] | None = None) -> Accuracy:
+    """Both accuracies, with 95% bootstrap intervals. Whole groups are resampled: their images are alike."""
+    members = np.arange(len(labels)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    classes = np.unique(labels, return_inverse=True)[1]
+    correct = labels == predicted
+
+    def both(weights: Indices) -> Floats:
+        seen, right = np.bincount(classes, weights), np.bincount(classes, weights * correct)
+        return np.array([right.sum() / seen.sum(), (right[seen > 0] / seen[seen > 0]).mean()])
+
+    rng, count = np.random.default_rng(0), members.max() + 1
+    draws = [both(np.bincount(rng.integers(count, size=count), minlength=count)[members]) for _ in range(_RESAMPLES)]
+    plain, balanced = both(np.ones_like(members))
+    intervals = np.quantile(draws, [0.025, 0.975], axis=0).T.tolist()
+    return Accuracy(
+        images=len(labels),
+        accuracy=plain,
+        accuracy_interval=intervals[0],
+        balanced_accuracy=balanced,
+        balanced_accuracy_interval=intervals[1],
+    )

@@ -1,0 +1,95 @@
+"""Finding a bundle, and verifying it before anything uses it."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.numpy
+from numpy.typing import NDArray
+from pydantic import ValidationError
+
+from whyserve.bundle.catalogue import shipped
+from whyserve.bundle.manifest import FORMAT_VERSION, MANIFEST, REFERENCES, Manifest
+from whyserve.errors import BundleError, UnknownModelError, describe
+from whyserve.schema.results import ModelId
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: Manifest
+    version: str
+
+    @property
+    def id(self) -> ModelId:
+        return ModelId(name=self.manifest.name, version=self.version)
+
+    def read(self, filename: str) -> bytes:
+        """A file's bytes, checked again: the folder may have changed since it was opened."""
+        data = _read(self.folder, filename)
+        if hashlib.sha256(data).hexdigest() != self.manifest.files[filename]:
+            raise damaged(self.folder, filename, "does not match its checksum in the manifest")
+        return data
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """The references, and the statistics of the training images."""
+        return safetensors.numpy.load(self.read(REFERENCES))
+
+
+def open_bundle(name_or_folder: str | os.PathLike[str]) -> Bundle:
+    """Open a shipped bundle by name, or any bundle by folder. A name wins; write ./NAME for the folder."""
+    folder = _locate(name_or_folder)
+    try:
+        raw = json.loads(_read(folder, MANIFEST))
+    except ValueError:
+        raise damaged(folder, MANIFEST, "is not valid JSON") from None
+    found = raw.get("format_version") if isinstance(raw, dict) else None
+    if not isinstance(found, int):
+        raise damaged(folder, MANIFEST, "has no format_version")
+    if found > FORMAT_VERSION:
+        raise BundleError(
+            f"{folder / MANIFEST} has format version {found}, newer than the {FORMAT_VERSION} that this "
+            "release reads. Upgrade whyserve."
+        )
+    try:
+        manifest = Manifest.model_validate(raw)
+    except ValidationError as error:
+        raise damaged(folder, MANIFEST, f"is invalid ({describe(error, 'field')})") from None
+    if odd := sorted(manifest.expected_files ^ manifest.files.keys()):
+        raise damaged(folder, MANIFEST, f"lists the wrong files ({', '.join(odd)})")
+    # The manifest holds every other file's hash. Hashing it as stored, not as parsed, keeps a
+    # bundle's version the same in releases that know more fields.
+    version = hashlib.sha256(json.dumps(raw, sort_keys=True).encode()).hexdigest()[:16]
+    bundle = Bundle(folder, manifest, version)
+    for filename in manifest.files:
+        bundle.read(filename)
+    return bundle
+
+
+def damaged(folder: Path, filename: str, cause: str) -> BundleError:
+    return BundleError(f"The bundle is damaged: {folder / filename} {cause}. Restore it from a good copy.")
+
+
+def _locate(name_or_folder: str | os.PathLike[str]) -> Path:
+    bundles = shipped(MANIFEST)
+    if isinstance(name_or_folder, str) and name_or_folder in bundles:
+        return bundles[name_or_folder]
+    if not Path(name_or_folder).is_dir():
+        raise UnknownModelError(
+            f"There is no model {os.fspath(name_or_folder)}. Give a bundle's folder, or one of: {', '.join(bundles)}."
+        )
+    return Path(name_or_folder).resolve()
+
+
+def _read(folder: Path, filename: str) -> bytes:
+    try:
+        return (folder / filename).read_bytes()
+    except FileNotFoundError:
+        if filename == MANIFEST:
+            raise BundleError(f"{folder} is not a bundle: its {MANIFEST} is missing.") from None
+        raise damaged(folder, filename, "is missing") from None
+    except OSError as error:
+        raise BundleError(f"{folder / filename} cannot be read: {error.strerror}.") from None

@@ -1,0 +1,77 @@
+"""Writing a bundle so that a reader finds all of it or none."""
+
+import hashlib
+import os
+import re
+import shutil
+import uuid
+from pathlib import Path
+
+from whyserve.bundle.catalogue import RECIPE_FILE
+from whyserve.bundle.manifest import FILES, MANIFEST, NAME_PATTERN, Manifest
+from whyserve.bundle.reading import Bundle, open_bundle
+from whyserve.errors import BundleError, quoted
+
+
+def bundle_name(folder: Path, name: str | None) -> str:
+    """The name asked for, or else the folder's."""
+    name = folder.resolve().name if name is None else name
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise BundleError(
+            f"{quoted(name)} cannot name a model. Pass --name with up to 64 letters, digits, dots, dashes "
+            "and underscores."
+        )
+    return name
+
+
+def check_destination(folder: Path, overwrite: bool) -> None:
+    """Refuse a place where writing would destroy something, or fail after hours of work."""
+    folder = folder.resolve()
+    if folder.exists() and (not folder.is_dir() or folder.is_mount()):
+        raise BundleError(f"{folder} is a file or a mount point. Choose a new folder for the bundle.")
+    present = {entry.name for entry in folder.iterdir()} - {RECIPE_FILE} if folder.exists() else set()
+    if foreign := sorted(present - {MANIFEST, *FILES}):
+        raise BundleError(f"{folder} holds other files, such as {foreign[0]}. Choose a new or empty folder.")
+    if present and not overwrite:
+        raise BundleError(f"{folder} already holds a bundle. Choose another folder, or pass --overwrite.")
+    parent = next(parent for parent in folder.parents if parent.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise BundleError(f"{parent} is not a writable folder. Choose another place for the bundle.")
+
+
+def write_bundle(folder: Path, manifest: Manifest, files: dict[str, bytes], overwrite: bool = False) -> Bundle:
+    """Build the bundle beside `folder`, verify it, and rename it into place. A recipe there is kept."""
+    check_destination(folder, overwrite)
+    folder = folder.resolve()
+    hashes = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+    contents = {**files, MANIFEST: _serialise(manifest.model_copy(update={"files": hashes}))}
+    if (folder / RECIPE_FILE).exists():
+        contents[RECIPE_FILE] = (folder / RECIPE_FILE).read_bytes()
+    new, old = (folder.with_name(f".{folder.name}.{role}-{uuid.uuid4().hex[:8]}") for role in ("new", "old"))
+    try:
+        new.mkdir(parents=True)
+        for name, data in contents.items():
+            _write(new / name, data)
+        open_bundle(new)
+        if folder.exists():
+            folder.rename(old)
+        new.rename(folder)
+    except OSError as error:
+        raise BundleError(f"The bundle could not be written to {folder}: {error.strerror}.") from None
+    finally:
+        if old.exists() and not folder.exists():
+            old.rename(folder)
+        shutil.rmtree(new, ignore_errors=True)
+        shutil.rmtree(old, ignore_errors=True)
+    return open_bundle(folder)
+
+
+def _serialise(manifest: Manifest) -> bytes:
+    return (manifest.model_dump_json(indent=2) + "\n").encode()
+
+
+def _write(path: Path, data: bytes) -> None:
+    with path.open("wb") as stream:
+        stream.write(data)
+        stream.flush()
+        os.fsync(stream.fileno())

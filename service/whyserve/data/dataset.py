@@ -1,0 +1,60 @@
+"""A labelled data set in memory."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from whyserve.schema.arrays import Indices, Pixels
+
+Texts = NDArray[np.str_]
+
+PARTS = ("train", "validation", "test")
+PART_NAMES = {"train": "train", "val": "validation", "valid": "validation", **{part: part for part in PARTS}}
+
+
+@dataclass(frozen=True)
+class Dataset:
+    images: Pixels  # [N, C, H, W], as the model takes them
+    labels: Indices  # [N], into `classes`
+    classes: tuple[str, ...]
+    names: Texts  # [N], for messages and reports
+    groups: Texts | None = None  # [N]: patients or lesions, which a split keeps whole
+    parts: Texts | None = None  # [N] of PARTS, where the source brings its own split
+    metadata: dict[str, Texts] = field(default_factory=dict)  # column to [N]
+    unreadable: tuple[str, ...] = ()  # what was left out, and why
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def select(self, rows: NDArray[Any]) -> "Dataset":
+        """The rows that these indices, or this mask, pick."""
+        return Dataset(
+            images=self.images[rows],
+            labels=self.labels[rows],
+            classes=self.classes,
+            names=self.names[rows],
+            groups=None if self.groups is None else self.groups[rows],
+            parts=None if self.parts is None else self.parts[rows],
+            metadata={column: values[rows] for column, values in self.metadata.items()},
+        )
+
+    def counts(self) -> list[int]:
+        return np.bincount(self.labels, minlength=len(self.classes)).tolist()
+
+    def balanced_rows(self, count: int, seed: int) -> Indices:
+        """Up to `count` different rows, drawn from the classes in turn."""
+        order = np.random.default_rng(seed).permutation(len(self))
+        turn = np.empty(len(self), int)
+        for label in np.unique(self.labels):
+            members = self.labels[order] == label
+            turn[members] = np.arange(members.sum())
+        return order[np.argsort(turn, kind="stable")[:count]]
+
+
+def encode_labels(labels: list[str]) -> tuple[Indices, tuple[str, ...]]:
+    """Number the labels in sorted order, with whole numbers first and by value."""
+    classes = sorted(set(labels), key=lambda name: (0, int(name), name) if name.isdecimal() else (1, 0, name))
+    index = {name: number for number, name in enumerate(classes)}
+    return np.array([index[label] for label in labels]), tuple(classes)

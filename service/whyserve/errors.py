@@ -1,0 +1,95 @@
+"""Every error that whyserve raises on purpose. Each message names the cause and the remedy."""
+
+from pydantic import ValidationError
+
+
+class WhyserveError(Exception):
+    """The base of all errors below. `code` is stable, for programs to branch on."""
+
+    code = "internal_error"
+
+
+class MalformedInputError(WhyserveError):
+    """The request or image is empty, cut short or corrupt."""
+
+    code = "malformed_input"
+
+
+class NotAnImageError(WhyserveError):
+    """The bytes are in no supported image format."""
+
+    code = "not_an_image"
+
+
+class TooLargeError(WhyserveError):
+    """The input is over a stated limit."""
+
+    code = "too_large"
+
+
+class BadOptionError(WhyserveError):
+    """An option is unknown, out of range, or not offered by the model."""
+
+    code = "bad_option"
+
+
+class UnknownModelError(WhyserveError):
+    """No bundle goes by that name."""
+
+    code = "unknown_model"
+
+
+class BusyError(WhyserveError):
+    """A queue is full."""
+
+    code = "busy"
+
+
+class UnavailableError(WhyserveError):
+    """A runner or server cannot be reached."""
+
+    code = "unavailable"
+
+
+class TimedOutError(WhyserveError):
+    """The work took longer than the server allows."""
+
+    code = "timed_out"
+
+
+class BundleError(WhyserveError):
+    """A bundle is damaged, too new, or cannot be written."""
+
+    code = "bad_bundle"
+
+
+class ConfigurationError(WhyserveError):
+    """A setting or recipe is wrong, or the device that it asks for does not work."""
+
+    code = "bad_configuration"
+
+
+class DataError(WhyserveError):
+    """A data set cannot be read or trained on."""
+
+    code = "bad_data"
+
+
+def quoted(text: object, limit: int = 60) -> str:
+    """A caller's text, shortened and escaped so that it is safe inside a message."""
+    whole = str(text)
+    return ascii(whole if len(whole) <= limit else whole[:limit] + "...")
+
+
+def describe(error: ValidationError, noun: str, known: list[str] | None = None) -> str:
+    """One sentence per invalid field. Values are left out: they may hold an image or a name."""
+    sentences = []
+    for problem in error.errors()[:5]:
+        field = ".".join(part for part in problem["loc"] if isinstance(part, str) and "[" not in part)
+        if problem["type"] == "extra_forbidden":
+            hint = f"; the known ones are {', '.join(known)}" if known else ""
+            sentences.append(f"Unknown {noun} {quoted(field)}{hint}.")
+        else:
+            cause = problem["msg"].removeprefix("Value error, ").rstrip(".")
+            sentences.append(f"Bad {noun} {quoted(field)}: {cause}." if field else f"{cause}.")
+    return " ".join(dict.fromkeys(sentences))

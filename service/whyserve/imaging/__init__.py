@@ -1,0 +1,1 @@
+"""Images to model input: the one path that training, the command line and the service share."""

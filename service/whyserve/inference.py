@@ -1,0 +1,121 @@
+"""Predictions from a bundle's two graphs, on ONNX Runtime."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnxruntime
+
+from whyserve.bundle.manifest import ENCODER, HEAD, MANIFEST
+from whyserve.bundle.reading import Bundle, damaged
+from whyserve.errors import ConfigurationError
+from whyserve.imaging.prepare import Scan
+from whyserve.novelty import Gaussian, statistics
+from whyserve.schema.arrays import Floats, unit_range
+from whyserve.schema.results import Prediction, PredictResult, ResultWarning
+from whyserve.settings import Device, cpu_threads
+
+_CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+
+
+class Graph:
+    """An ONNX graph with one input and one output, both with a batch axis."""
+
+    def __init__(self, model: bytes, device: Device = "cpu") -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = cpu_threads()
+        # Idle threads that spin would take the cores from PyTorch and from the other services.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.log_severity_level = 4
+        cuda = [(_CUDA, {"use_tf32": "0"})] if device != "cpu" and _gpu_is_present() else []
+        self._session = onnxruntime.InferenceSession(model, options, providers=[*cuda, _CPU])
+        self._session.disable_fallback()
+        # ONNX Runtime falls back to the CPU with only a log line, so ask what it really uses.
+        self.device = "cuda" if _CUDA in self._session.get_providers() else "cpu"
+        if device == "cuda" and self.device != "cuda":
+            raise ConfigurationError(
+                "The device is set to cuda, but ONNX Runtime cannot use a GPU. It needs an NVIDIA driver, "
+                "CUDA 13 and cuDNN 9. Install them, or set WHYSERVE_DEVICE=cpu."
+            )
+        self._input = self._session.get_inputs()[0].name
+        self.input_shape = tuple(self._session.get_inputs()[0].shape[1:])
+
+    def __call__(self, batch: Floats) -> Floats:
+        return self._session.run(None, {self._input: np.ascontiguousarray(batch, np.float32)})[0]
+
+
+def _gpu_is_present() -> bool:
+    """The GPU wheel lists CUDA as available even with no GPU, so ask the driver as well."""
+    import pynvml
+
+    if _CUDA not in onnxruntime.get_available_providers():
+        return False
+    try:
+        pynvml.nvmlInit()
+        count = pynvml.nvmlDeviceGetCount()
+        pynvml.nvmlShutdown()
+    except pynvml.NVMLError:
+        return False
+    if count:
+        onnxruntime.preload_dlls()  # finds the CUDA libraries that pip installed with PyTorch
+    return bool(count)
+
+
+def softmax(logits: Floats) -> Floats:
+    """Over the last axis, in float64."""
+    powers = np.exp(logits.astype(np.float64) - logits.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+class Classifier:
+    """A bundle's encoder and head. Safe to call from several threads."""
+
+    def __init__(self, bundle: Bundle, device: Device) -> None:
+        self.bundle = bundle
+        self.encoder = Graph(bundle.read(ENCODER), device)
+        self.head = Graph(bundle.read(HEAD), device)
+        self.device = self.encoder.device
+        manifest = bundle.manifest
+        self._training = None if manifest.novelty_threshold is None else Gaussian.from_arrays(bundle.arrays())
+        # This also warms the sessions up.
+        if self.encoder.input_shape != manifest.input.shape:
+            raise damaged(bundle.folder, MANIFEST, f"gives an input size that {ENCODER} does not take")
+        if self.logits(np.zeros((1, *manifest.input.shape), np.float32)).shape != (1, len(manifest.labels)):
+            raise damaged(bundle.folder, MANIFEST, f"does not list one label for each output of {HEAD}")
+
+    def logits(self, images: Floats) -> Floats:
+        """[N, C, H, W] in [0, 1] to [N, classes]."""
+        return self.head(self.encoder(images))
+
+    def predict(self, scans: Sequence[Scan]) -> list[PredictResult]:
+        """One batched pass over the scans."""
+        manifest = self.bundle.manifest
+        latents = self.encoder(unit_range(np.stack([scan.pixels for scan in scans])))
+        results = []
+        for scan, latent, logits in zip(scans, latents, self.head(latents), strict=True):
+            index = int(logits.argmax())
+            prediction = Prediction(
+                label=manifest.labels[index],
+                index=index,
+                probabilities=dict(zip(manifest.labels, softmax(logits).tolist(), strict=True)),
+                logits=logits.tolist(),
+                latent=latent.tolist() if manifest.latents else [],
+                latent_names=[each.name for each in manifest.latents],
+            )
+            warnings = [*scan.warnings, *self._novelty(scan)]
+            results.append(
+                PredictResult(model=self.bundle.id, prediction=prediction, warnings=warnings, geometry=scan.geometry)
+            )
+        return results
+
+    def _novelty(self, scan: Scan) -> list[ResultWarning]:
+        threshold = self.bundle.manifest.novelty_threshold
+        if self._training is None or threshold is None:
+            return []
+        distance = float(self._training.distance(statistics(scan.pixels)))
+        if distance <= threshold:
+            return []
+        message = (
+            f"This image is unlike the model's training data (distance {distance:.1f}, threshold "
+            f"{threshold:.1f}). Do not rely on the prediction."
+        )
+        return [ResultWarning(code="out_of_distribution", message=message)]

@@ -1,0 +1,25 @@
+"""Choosing PyTorch's device."""
+
+import torch
+
+from whyserve.errors import ConfigurationError
+from whyserve.settings import Device
+
+
+def torch_device(wanted: Device) -> torch.device:
+    """The GPU if it computes, else the CPU. `cuda` never falls back."""
+    if wanted == "cpu":
+        return torch.device("cpu")
+    try:
+        torch.ones(1, device="cuda").add(1).item()
+    except (AssertionError, RuntimeError) as error:  # A CPU build asserts; a missing driver raises.
+        if wanted == "auto":
+            return torch.device("cpu")
+        raise ConfigurationError(
+            f"The device is set to cuda, but PyTorch cannot use a GPU ({str(error).splitlines()[0]}). "
+            "Install a CUDA build and driver, or set WHYSERVE_DEVICE=cpu."
+        ) from None
+    # TF32 keeps 10 bits of mantissa: too few for the graphs and the weights to agree.
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_tf32 = False
+    return torch.device("cuda")

@@ -1,0 +1,1 @@
+"""The options and results that HTTP, the command line and Python share."""

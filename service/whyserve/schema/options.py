@@ -1,0 +1,125 @@
+"""The options of /predict and /explain. None means the default, which may depend on the model."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    ValidationError,
+    model_validator,
+)
+
+from whyserve.errors import BadOptionError, describe, quoted
+from whyserve.schema.methods import IMAGE, METHODS, FusionName, PathName, PixelPath, Solver
+
+MAX_SUPERPIXELS = 2000
+
+
+def _listed(value: object) -> object:
+    """A comma-separated text or a lone value as a list. `none` is the empty list."""
+    if isinstance(value, str):
+        value = [part.strip() for part in value.split(",")]
+    elif isinstance(value, int | np.integer):
+        value = [value]
+    return [] if isinstance(value, list | tuple) and list(value) == ["none"] else value
+
+
+def _unique(values: list[Any]) -> list[Any]:
+    return list(dict.fromkeys(values))
+
+
+def _method(name: str, others: tuple[str, ...] = ()) -> str:
+    if match := re.fullmatch(r"lime:([0-9]{1,9})", name):
+        if not 2 <= int(match[1]) <= MAX_SUPERPIXELS:
+            raise ValueError(f"lime:N takes 2 to {MAX_SUPERPIXELS} superpixels")
+        return f"lime:{int(match[1])}"
+    if name not in METHODS and name not in others:
+        raise ValueError(f"{quoted(name)} is none of {', '.join([*METHODS, 'lime:N', *others])}")
+    return name
+
+
+def _source(name: str) -> str:
+    return _method(name, (IMAGE,))
+
+
+def _as_text(value: object) -> object:
+    return str(value) if isinstance(value, int | np.integer) else value
+
+
+_LIST, _UNIQUE = BeforeValidator(_listed), AfterValidator(_unique)
+MethodName = Annotated[str, AfterValidator(lambda name: _method(name))]
+SourceName = Annotated[str, AfterValidator(_source)]
+Extra = Literal["input", "scores", "sources", "traversals"]
+
+
+class _Options(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    model: str | None = Field(default=None, description="The bundle's name. Needed when several are served.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _plain_values(cls, values: Any) -> Any:
+        """Read null as "not given", and refuse the booleans that would pass for 0 and 1."""
+        known = {name: value for name, value in values.items() if name in cls.model_fields}
+        for name, value in known.items():
+            if any(isinstance(item, bool) for item in (value if isinstance(value, list) else [value])):
+                raise ValueError(f"Bad option {quoted(name)}: it does not take true or false")
+        return {name: value for name, value in values.items() if value is not None or name not in known}
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(dict(values))
+        except ValidationError as error:
+            raise BadOptionError(describe(error, "option", list(cls.model_fields))) from None
+
+
+class PredictOptions(_Options):
+    include: Annotated[list[Literal["input"]], _LIST, _UNIQUE] = Field(
+        default=[], description="Extras to return: input, or none."
+    )
+
+
+class ExplainOptions(_Options):
+    include: Annotated[list[Extra], _LIST, _UNIQUE] = Field(
+        default=["scores"], description="Extras to return: input, scores, sources, traversals, or none."
+    )
+    paths: Annotated[list[PathName], Field(min_length=1), _LIST, _UNIQUE] | None = Field(
+        default=None, description="Attribution paths. Default: all that the model has."
+    )
+    methods: Annotated[list[MethodName], Field(max_length=32), _LIST, _UNIQUE] | None = Field(
+        default=None, description="Attribution methods, or none. Default: expected_gradients,occlusion."
+    )
+    fusion: Annotated[list[FusionName], _LIST, _UNIQUE] = Field(
+        default=["rbm"], description="Fusions of the source maps, or none."
+    )
+    fuse: Annotated[list[SourceName], Field(min_length=1, max_length=32), _LIST, _UNIQUE] | None = Field(
+        default=None, description="Source maps: methods, image, lime:N. Default: the RBM paper's eight."
+    )
+    fuse_paths: Annotated[list[PixelPath], Field(min_length=1), _LIST, _UNIQUE] = Field(
+        default=["image_to_prediction"], description="The paths that get fused maps."
+    )
+    rbm_solver: Solver = Field(default="flow", description="flow, or scikit-learn's far slower sklearn.")
+    target: Annotated[str, BeforeValidator(_as_text)] | None = Field(
+        default=None, description="The class to explain: a label, else an index. Default: the prediction."
+    )
+    latents: Annotated[list[NonNegativeInt], Field(min_length=1), _LIST, _UNIQUE] | None = Field(
+        default=None, description="Latents for image_to_latent and traversals, from 0. Default: all."
+    )
+    output: Literal["logit", "probability"] = Field(default="logit", description="What is attributed.")
+    samples: int | None = Field(default=None, ge=1, le=10_000, description="Expected-gradients samples.")
+    seed: int = Field(default=0, ge=0, le=2**63 - 1, description="One seed gives one answer.")
+    occlusion_window: int | None = Field(default=None, ge=1, description="Side of the window, in pixels.")
+    occlusion_stride: int | None = Field(default=None, ge=1, description="Step of the window, in pixels.")
+    occlusion_baseline: float | None = Field(default=None, ge=0, le=1, description="The window's value.")
+    traversal_sigmas: float | None = Field(
+        default=None, gt=0, le=1000, description="Sweep over this many posterior deviations, not quantiles."
+    )

@@ -1,0 +1,110 @@
+"""What /predict and /explain return, and `Model.predict` and `Model.explain` with them."""
+
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from whyserve.schema.arrays import Array
+from whyserve.schema.methods import PathName
+
+NOTICE = "Research software, not a medical device. Not for diagnostic use."
+
+
+def _absent(value: object) -> bool:
+    return value is None
+
+
+def _on_request(description: str) -> Any:
+    """A field that is None in Python, and left out of the JSON, unless it was asked for."""
+    return Field(default=None, description=description, exclude_if=_absent)
+
+
+class ModelId(BaseModel):
+    name: str
+    version: str = Field(description="A hash of the bundle's contents.")
+
+
+class Prediction(BaseModel):
+    label: str
+    index: int
+    probabilities: dict[str, float]
+    logits: list[float]
+    latent: list[float] = Field(description="The latent means; empty for a model with no latent space.")
+    latent_names: list[str | None] = Field(description="What the bundle calls each latent, if anything.")
+
+
+class ResultWarning(BaseModel):
+    code: str
+    message: str
+
+
+class Size(BaseModel):
+    width: int
+    height: int
+
+
+class Geometry(BaseModel):
+    """Where the model's pixels lie in the original. Pixel (x, y) has its centre at (x, y), from 0."""
+
+    original: Size = Field(description="The pixel grid as the file stores it.")
+    model: Size
+    orientation: int = Field(description="The EXIF orientation that was applied; 1 is none.")
+    model_to_original: list[list[float]] = Field(description="2 x 3 affine map, applied to (x, y, 1).")
+
+
+class PredictResult(BaseModel):
+    model: ModelId
+    prediction: Prediction
+    warnings: list[ResultWarning]
+    geometry: Geometry
+    input: Array | None = _on_request("[C, H, W] in [0, 1]: what the model saw.")
+    notice: str = NOTICE
+
+
+class Scores(BaseModel):
+    """Faithfulness of a map. Higher is better for insertion and IROF, lower for deletion."""
+
+    insertion: float
+    deletion: float
+    irof: float
+
+
+class Attribution(BaseModel):
+    path: PathName
+    method: str = Field(description="A method's name, or a fusion's.")
+    latent: int | None = Field(default=None, description="The latent explained, on image_to_latent.")
+    values: Array = Field(description="[H, W], summed over channels; latent_to_prediction: [classes, latents].")
+    parameters: dict[str, Any] = Field(default_factory=dict)
+    base_values: list[float] | None = Field(
+        default=None, description="The output at the baseline, for methods whose values add up."
+    )
+    completeness_error: float | None = Field(
+        default=None, description="Largest |base value + sum of values - output|, in the output's units."
+    )
+    scores: Scores | None = None
+    weights: dict[str, float] | None = Field(default=None, description="Fused maps: each source's share.")
+
+
+class Traversal(BaseModel):
+    """The decoder's images as one latent is swept with the others fixed."""
+
+    latent: int
+    collapsed: bool = Field(description="The latent hardly varies over the training data.")
+    values: list[float] = Field(description="The latent's value at each step.")
+    images: Array = Field(description="[steps, C, H, W] in [0, 1].")
+    probabilities: Array = Field(description="[steps, classes]: the head's answer at each step.")
+
+
+class Provenance(BaseModel):
+    options: dict[str, Any] = Field(description="The options with every default filled in.")
+    versions: dict[str, str]
+    device: str
+    timings: dict[str, float] = Field(description="Seconds per stage.")
+
+
+class ExplainResult(PredictResult):
+    target: str
+    attributions: list[Attribution]
+    random_scores: Scores | None = _on_request("The scores of a random map, to compare with.")
+    traversals: list[Traversal] | None = _on_request("One per latent.")
+    provenance: Provenance

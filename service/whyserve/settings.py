@@ -1,0 +1,46 @@
+"""Settings, read from WHYSERVE_* variables."""
+
+import os
+from typing import Annotated, Literal
+
+from pydantic import Field, ValidationError, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from whyserve.errors import ConfigurationError
+
+Device = Literal["auto", "cpu", "cuda"]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="WHYSERVE_", env_ignore_empty=True, frozen=True)
+
+    models: Annotated[list[str], NoDecode] = Field(default_factory=list)  # empty: the shipped ones
+    default_model: str | None = None
+    device: Device = "auto"
+    max_body_bytes: int = Field(default=64 * 2**20, gt=0)
+    max_pixels: int = Field(default=100_000_000, gt=0)
+    max_batch: int = Field(default=32, gt=0)
+    predict_queue: int = Field(default=256, gt=0)
+    explain_queue: int = Field(default=16, gt=0)
+    timeout: float = Field(default=600, gt=0, allow_inf_nan=False)
+    predictor_url: str | None = Field(default=None, pattern=r"^https?://")
+    explainer_url: str | None = Field(default=None, pattern=r"^https?://")
+
+    @field_validator("models", mode="before")
+    @classmethod
+    def _split(cls, value: object) -> object:
+        return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+def read_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        causes = (f"WHYSERVE_{str(e['loc'][0]).upper()}: {e['msg']}." for e in error.errors())
+        raise ConfigurationError(" ".join(causes)) from None
+
+
+def cpu_threads() -> int:
+    """OMP_NUM_THREADS, which PyTorch follows too, or 0 to leave the choice to ONNX Runtime."""
+    value = os.environ.get("OMP_NUM_THREADS", "")
+    return int(value) if value.isdecimal() else 0

@@ -1,0 +1,117 @@
+"""The two stages of Klein et al.: the β-TCVAE, then a head on its frozen latent means."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Generator, Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from whyserve.data.dataset import Dataset
+from whyserve.imaging.prepare import InputSpec
+from whyserve.nets.network import Network, new_head
+from whyserve.nets.pretrained import IMAGENET_MEAN, IMAGENET_STD, load_backbone, read_weights
+from whyserve.progress import Progress
+from whyserve.schema.arrays import Indices, Pixels, unit_range
+from whyserve.training import loss
+from whyserve.training.augment import augment, augments
+from whyserve.training.checkpoint import Checkpoint
+from whyserve.training.loop import Schedule, optimise
+from whyserve.training.recipe import Recipe
+
+# The head of a small data set sees several augmented views of each image, up to these limits.
+_HEAD_ROWS, _HEAD_VIEWS = 10_000, 16
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the layers' initial weights, and leave the caller's random state as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def as_input(pixels: Pixels, module: nn.Module) -> Tensor:
+    return torch.from_numpy(unit_range(pixels)).to(next(module.parameters()).device)
+
+
+def new_network(recipe: Recipe, spec: InputSpec, data: Dataset, device: torch.device) -> Network:
+    """The untrained networks, normalising by ImageNet's statistics if pretrained, else by the data's."""
+    with seeded(recipe.seed):
+        network = Network(recipe.architecture, spec, len(data.classes))
+    if recipe.pretrained:
+        load_backbone(network.encoder.backbone, read_weights(recipe.pretrained), recipe.pretrained)
+        network.encoder.normalise.set(IMAGENET_MEAN, IMAGENET_STD)
+    else:
+        sample = unit_range(data.images[data.balanced_rows(256, recipe.seed)]).astype(np.float64)
+        network.encoder.normalise.set(sample.mean((0, 2, 3)).tolist(), sample.std((0, 2, 3)).clip(0.01).tolist())
+    network.place(device)
+    return network
+
+
+def fit_encoder(
+    network: Network, data: Dataset, recipe: Recipe, progress: Progress, checkpoint: Checkpoint | None
+) -> None:
+    """Fit the β-TCVAE, or for `latents = 0` the whole plain classifier."""
+    device = next(network.parameters()).device
+    with seeded(recipe.seed):
+        probe = nn.Linear(network.encoder.outputs, len(data.classes)).to(device)
+
+    def objective(rows: Indices, step: int, generator: Generator) -> Tensor:
+        images = augment(as_input(data.images[rows], network), recipe, generator)
+        labels = torch.from_numpy(data.labels[rows]).to(device)
+        if network.decoder is None:
+            return cross_entropy(network(images), labels)
+        mean, log_variance = network.encoder.posterior(images)
+        z = mean + (log_variance / 2).exp() * torch.randn(mean.shape, generator=generator).to(device)
+        gamma = loss.warmed_up(recipe.gamma, step, recipe.gamma_warmup_steps)
+        total = loss.reconstruction(network.decoder.logits(z), images)
+        total += loss.penalty(loss.kl_terms(z, mean, log_variance, len(data)), recipe.alpha, recipe.beta, gamma)
+        return total + recipe.supervision * cross_entropy(probe(z), labels) if recipe.supervision else total
+
+    batch_size = min(recipe.batch_size, len(data))
+    steps = recipe.epochs * math.ceil(len(data) / batch_size)
+    schedule = Schedule(
+        steps=min(steps, recipe.max_steps or steps),
+        batch_size=batch_size,
+        learning_rate=recipe.learning_rate,
+        weight_decay=recipe.weight_decay,
+        clip=recipe.clip,
+        seed=recipe.seed,
+    )
+    report = partial(progress, "Training the encoder")
+    optimise(nn.ModuleList([network, probe]), objective, data.labels, schedule, report, checkpoint)
+
+
+def fit_head(network: Network, data: Dataset, recipe: Recipe, progress: Progress) -> None:
+    """Give the network a fresh head, fitted to the latent means of its frozen encoder."""
+    views = min(_HEAD_VIEWS, math.ceil(_HEAD_ROWS / len(data))) if augments(recipe) else 1
+    generator = Generator().manual_seed(recipe.seed)
+    batches = [(view, start) for view in range(views) for start in range(0, len(data), recipe.batch_size)]
+    encoded = []
+    with torch.no_grad():
+        for done, (view, start) in enumerate(batches, 1):
+            images = as_input(data.images[start : start + recipe.batch_size], network)
+            encoded.append(network.encoder(augment(images, recipe, generator) if view else images))
+            progress("Encoding", done, len(batches))
+    means, labels = torch.cat(encoded), np.tile(data.labels, views)
+    targets = torch.from_numpy(labels).to(means.device)
+    with seeded(recipe.seed):
+        network.head = new_head(recipe.architecture, recipe.latents, len(data.classes)).to(means.device)
+
+    def objective(rows: Indices, step: int, generator: Generator) -> Tensor:
+        index = torch.from_numpy(rows)
+        return cross_entropy(network.head(means[index]), targets[index])
+
+    schedule = Schedule(
+        steps=min(recipe.head_steps, recipe.max_steps or recipe.head_steps),
+        batch_size=recipe.head_batch_size,
+        learning_rate=recipe.head_learning_rate,
+        weight_decay=recipe.weight_decay,
+        clip=recipe.clip,
+        seed=recipe.seed,
+    )
+    optimise(network.head, objective, labels, schedule, partial(progress, "Training the head"))

@@ -1,0 +1,127 @@
+"""From a data set and a recipe to a bundle."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from whyserve import novelty
+from whyserve._version import __version__
+from whyserve.bundle.manifest import CARD, REFERENCES, Manifest, MethodDefaults, occlusion_defaults
+from whyserve.bundle.reading import Bundle
+from whyserve.bundle.writing import check_destination, write_bundle
+from whyserve.data.dataset import Dataset
+from whyserve.data.split import Split, split
+from whyserve.errors import DataError
+from whyserve.imaging.prepare import InputSpec
+from whyserve.nets.device import torch_device
+from whyserve.nets.network import Network
+from whyserve.progress import Progress, silent
+from whyserve.settings import Device
+from whyserve.training.card import model_card
+from whyserve.training.checkpoint import Checkpoint
+from whyserve.training.export import CHECKED_BATCH_SIZES, export
+from whyserve.training.fit import as_input, fit_encoder, fit_head, new_network
+from whyserve.training.recipe import Recipe
+from whyserve.training.summary import held_out_scores, latent_statistics, posterior
+
+_NOVELTY_SAMPLE = 5000
+# Recipe keys that play no part in the checkpointed stage, so that changing them does not void it.
+_AFTER_FITTING = {
+    *("description", "credit", "references", "reference_count", "samples", "baseline"),
+    *("head_steps", "head_batch_size", "head_learning_rate"),
+    *("occlusion_window", "occlusion_stride", "occlusion_baseline"),
+}
+
+
+def train(
+    data: Dataset,
+    recipe: Recipe,
+    out: Path,
+    name: str,
+    *,
+    overwrite: bool = False,
+    device: Device = "auto",
+    progress: Progress = silent,
+    say: Callable[[str], None] = lambda _: None,
+) -> Bundle:
+    """Split, fit, export and write. A run that was killed resumes from OUT.checkpoint."""
+    check_destination(out, overwrite)
+    if len(data.classes) < 2:
+        raise DataError("The data set has only one class. A classifier needs at least two.")
+    parts = split(data, recipe.test_fraction, recipe.validation_fraction, recipe.split_seed)
+    checkpoint = checkpoint_for(out, parts.train, recipe)
+    place = torch_device(device)
+    held_out = f"{len(parts.validation)} for validation, {len(parts.test)} for test"
+    say(f"Training on {len(parts.train)} images ({place}); {held_out}.")
+    if state := checkpoint.load():
+        say(f"Resuming from step {state['step']}.")
+    network = new_network(recipe, input_spec(recipe, data), parts.train, place)
+    fit_encoder(network, parts.train, recipe, progress, checkpoint)
+    if recipe.latents:
+        fit_head(network, parts.train, recipe, progress)
+    progress("Measuring and exporting", 0, 1)
+    bundle = write_bundle(out, *package(network, parts, recipe, name), overwrite)
+    progress("Measuring and exporting", 1, 1)
+    checkpoint.remove()
+    return bundle
+
+
+def input_spec(recipe: Recipe, data: Dataset) -> InputSpec:
+    return InputSpec(size=recipe.size, channels=data.images.shape[1], background=recipe.background)
+
+
+def checkpoint_for(out: Path, data: Dataset, recipe: Recipe) -> Checkpoint:
+    digest = hashlib.sha256(recipe.model_dump_json(exclude=_AFTER_FITTING).encode())
+    digest.update(np.ascontiguousarray(data.images).data)
+    digest.update(np.ascontiguousarray(data.labels).data)
+    out = out.resolve()
+    return Checkpoint(out.with_name(f"{out.name}.checkpoint"), digest.hexdigest())
+
+
+def calibrate_novelty(data: Dataset) -> tuple[dict[str, NDArray[Any]], float | None]:
+    """The arrays and the threshold behind the out_of_distribution warning."""
+    sample = data.select(np.random.default_rng(0).permutation(len(data))[:_NOVELTY_SAMPLE])
+    fitted = novelty.calibrate(sample.images, sample.groups)
+    return ({}, None) if fitted is None else (fitted[0].arrays(), fitted[1])
+
+
+def package(network: Network, parts: Split, recipe: Recipe, name: str) -> tuple[Manifest, dict[str, bytes]]:
+    """The manifest and files of a fitted network."""
+    data = parts.train
+    latents, disentanglement = latent_statistics(network, data)
+    arrays, threshold = calibrate_novelty(data)
+    references = data.images[data.balanced_rows(recipe.reference_count, recipe.seed)]
+    if recipe.references == "images":
+        arrays["images"] = references
+    else:
+        arrays["codes"] = posterior(network, references)[0].cpu().numpy()
+    manifest = Manifest(
+        name=name,
+        description=recipe.description,
+        labels=data.classes,
+        input=input_spec(recipe, data),
+        architecture=recipe.architecture,
+        references=recipe.references,
+        defaults=MethodDefaults(
+            samples=recipe.samples,
+            baseline=recipe.baseline,
+            occlusion_baseline=recipe.occlusion_baseline,
+            **occlusion_defaults(recipe.size, recipe.occlusion_window, recipe.occlusion_stride),
+        ),
+        latents=latents,
+        novelty_threshold=threshold,
+        metrics={**held_out_scores(network, parts), **disentanglement},
+        origin={"whyserve": __version__, "recipe": recipe.model_dump(mode="json")},
+    )
+    kind = f"A β-TCVAE (β = {recipe.beta:g}, supervision {recipe.supervision:g}) and a head on its frozen latent means"
+    history = f"{kind if latents else 'A plain classifier'}, trained on {len(data)} images."
+    return manifest, {
+        **export(network, as_input(references[: max(CHECKED_BATCH_SIZES)], network)),
+        REFERENCES: safetensors.numpy.save(arrays),
+        CARD: model_card(manifest, recipe.credit, history),
+    }

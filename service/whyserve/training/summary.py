@@ -1,0 +1,56 @@
+"""What a manifest says about a fitted network."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from whyserve.accuracy import measure
+from whyserve.bundle.manifest import Latent
+from whyserve.data.dataset import Dataset
+from whyserve.data.split import Split
+from whyserve.nets.network import Network
+from whyserve.schema.arrays import Pixels
+from whyserve.training.fit import as_input
+from whyserve.training.loss import kl_terms
+
+# A latent is active if its mean's variance over the data is above 0.01 (Burda et al. 2016).
+_ACTIVE_STD = 0.1
+_SAMPLE = 1000
+_BATCH = 32
+
+
+@torch.no_grad()
+def posterior(network: Network, images: Pixels) -> tuple[Tensor, Tensor]:
+    """The means and log variances of [N, C, H, W] images, each [N, L], on the network's device."""
+    batches = (as_input(images[start : start + _BATCH], network) for start in range(0, len(images), _BATCH))
+    means, log_variances = zip(*map(network.encoder.posterior, batches), strict=True)
+    return torch.cat(means), torch.cat(log_variances)
+
+
+def latent_statistics(network: Network, train: Dataset) -> tuple[tuple[Latent, ...], dict[str, Any]]:
+    """Each latent's spread, and the metrics of disentanglement, on a class-balanced sample."""
+    if network.decoder is None:
+        return (), {}
+    sample = train.images[train.balanced_rows(_SAMPLE, 0)]
+    mean, log_variance = (part.cpu() for part in posterior(network, sample))
+    z = mean + (log_variance / 2).exp() * torch.randn(mean.shape, generator=torch.Generator().manual_seed(0))
+    latents = tuple(
+        Latent(mean=centre, std=spread, collapsed=spread < _ACTIVE_STD)
+        for centre, spread in zip(mean.mean(0).tolist(), mean.std(0).tolist(), strict=True)
+    )
+    return latents, {
+        "active_latents": sum(not latent.collapsed for latent in latents),
+        "total_correlation": float(kl_terms(z, mean, log_variance, len(train)).total_correlation),
+    }
+
+
+@torch.no_grad()
+def held_out_scores(network: Network, parts: Split) -> dict[str, Any]:
+    scores = {}
+    for name, data in (("validation", parts.validation), ("test", parts.test)):
+        if len(data):
+            predicted: np.ndarray = network.head(posterior(network, data.images)[0]).argmax(1).cpu().numpy()
+            scores[name] = measure(data.labels, predicted, data.groups).model_dump(mode="json")
+    return {"training_images": len(parts.train), "grouped": parts.train.groups is not None, **scores}

@@ -1,0 +1,1 @@
+"""Attribution along the three paths of Klein et al. 2022."""

@@ -1,0 +1,210 @@
+"""One explanation from start to end. HTTP, the command line and Python all come through here."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from importlib import import_module, metadata
+
+import numpy as np
+import onnxruntime
+
+from whyserve._version import __version__
+from whyserve.explain import traversals
+from whyserve.explain.subject import Maps, Subject, random_stream
+from whyserve.explain.workbench import Workbench
+from whyserve.faithfulness import Scorer
+from whyserve.fusion.fuse import fuse, gather
+from whyserve.imaging.prepare import Scan, with_input
+from whyserve.inference import softmax
+from whyserve.plan import Plan
+from whyserve.progress import Progress, silent
+from whyserve.schema.arrays import Floats, unit_range
+from whyserve.schema.methods import IMAGE, METHODS, PATHS, PixelPath, split_setting
+from whyserve.schema.results import Attribution, ExplainResult, Provenance, ResultWarning, Scores, Traversal
+
+# A map's output: a latent's index, or None for the target class.
+Output = int | None
+
+
+@cache
+def import_methods() -> dict[str, Callable[..., Maps]]:
+    """The functions behind the table of methods."""
+    return {name: getattr(import_module(f"whyserve.explain.{entry.module}"), name) for name, entry in METHODS.items()}
+
+
+def attribute(name: str, subject: Subject, plan: Plan) -> Maps:
+    """Run a method from the table, by name."""
+    method, setting = split_setting(name)
+    function = import_methods()[method]
+    return function(subject, plan) if setting is None else function(subject, plan, setting)
+
+
+def explain(bench: Workbench, scan: Scan, plan: Plan, progress: Progress = silent) -> ExplainResult:
+    """Everything that the plan asks for."""
+    return _Explanation(bench, scan, plan, progress).result()
+
+
+class _Explanation:
+    def __init__(self, bench: Workbench, scan: Scan, plan: Plan, progress: Progress) -> None:
+        self.started = time.perf_counter()
+        self.bench = bench
+        self.progress = progress
+        self.image = unit_range(scan.pixels)
+        self.predicted = with_input(bench.classifier.predict([scan])[0], scan, "input" in plan.include)
+        self.label = self.predicted.prediction.label if plan.target is None else plan.target
+        self.target = bench.manifest.labels.index(self.label)
+        self.plan = plan.model_copy(update={"target": self.label})
+        self.warnings = list(self.predicted.warnings)
+        self.timings: dict[str, float] = defaultdict(float)
+
+    def result(self) -> ExplainResult:
+        plan = self.plan
+        asked, fused = self._outputs(plan.paths), self._outputs(plan.fuse_paths)
+        # A method that is also a source runs once, for the outputs of both roles.
+        wanted = {name: fused for name in plan.fuse if fused} | {name: asked for name in plan.methods if asked}
+        maps = {name: self._pixel_maps(name, outputs) for name, outputs in wanted.items()}
+        shown = dict.fromkeys([*plan.methods, *(plan.fuse if "sources" in plan.include else [])])
+        attributions = [found for name in shown for found in maps.get(name, {}).values()]
+        if "latent_to_prediction" in plan.paths:
+            attributions += [self._latent_map(name) for name in plan.methods]
+        for output in fused:
+            attributions += self._fuse(output, {name: maps[name][output].values for name in plan.fuse})
+        attributions.sort(key=lambda found: PATHS.index(found.path))
+        random_scores = self._score(attributions) if "scores" in plan.include else None
+        swept = self._traversals() if "traversals" in plan.include else None
+        self.timings["total"] = time.perf_counter() - self.started
+        provenance = Provenance(
+            options=plan.model_dump(exclude={"baseline"}),
+            versions=_versions(),
+            device=self.bench.device.type,
+            timings={stage: round(seconds, 4) for stage, seconds in self.timings.items()},
+        )
+        return ExplainResult(
+            **{**dict(self.predicted), "warnings": self.warnings},
+            target=self.label,
+            attributions=attributions,
+            random_scores=random_scores,
+            traversals=swept,
+            provenance=provenance,
+        )
+
+    def _outputs(self, paths: Sequence[str]) -> list[Output]:
+        target: list[Output] = [None] if "image_to_prediction" in paths else []
+        return [*target, *(self.plan.latents if "image_to_latent" in paths else [])]
+
+    @contextmanager
+    def _timed(self, stage: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.timings[stage] += time.perf_counter() - started
+
+    def _pixel_maps(self, name: str, outputs: list[Output]) -> dict[Output, Attribution]:
+        classes, latents = [self.target] * (None in outputs), [each for each in outputs if each is not None]
+        with self._timed(name):
+            subject = self.bench.pixels(self.image, classes, latents, self.plan, partial(self.progress, name))
+            if name == IMAGE:
+                maps = Maps(np.stack([self.image.mean(0)] * len(outputs)))
+            else:
+                maps = attribute(name, subject, self.plan)
+            errors = _completeness_errors(maps, subject)
+        return {
+            output: Attribution(
+                path=_pixel_path(output),
+                method=name,
+                latent=output,
+                values=maps.values[row],
+                parameters=maps.parameters,
+                base_values=None if maps.base_values is None else [float(maps.base_values[row])],
+                completeness_error=None if errors is None else float(errors[row]),
+            )
+            for row, output in enumerate(outputs)
+        }
+
+    def _latent_map(self, name: str) -> Attribution:
+        with self._timed("latent_to_prediction"):
+            z = np.array(self.predicted.prediction.latent, np.float32)
+            subject = self.bench.latents(z, self.plan, partial(self.progress, "latent_to_prediction"))
+            maps = attribute(name, subject, self.plan)
+            errors = _completeness_errors(maps, subject)
+        return Attribution(
+            path="latent_to_prediction",
+            method=name,
+            values=maps.values,
+            parameters=maps.parameters,
+            base_values=None if maps.base_values is None else maps.base_values.tolist(),
+            completeness_error=None if errors is None else float(errors.max()),
+        )
+
+    def _fuse(self, output: Output, maps: dict[str, Floats]) -> Iterator[Attribution]:
+        sources = gather(maps)
+        if sources.dropped:
+            where = "the prediction" if output is None else f"latent {output}"
+            outcome = "they are left out of the fusion" if sources.names else "the fused map is blank"
+            message = f"For {where}, these sources are flat or nowhere positive, so {outcome}: "
+            self.warnings.append(ResultWarning(code="constant_map", message=message + ", ".join(sources.dropped) + "."))
+        for name in self.plan.fusion:
+            self.progress(name, 0, 1)
+            with self._timed(name):
+                fused = fuse(name, sources, self.plan.rbm_solver, self.plan.seed)
+            self.progress(name, 1, 1)
+            yield Attribution(
+                path=_pixel_path(output),
+                method=name,
+                latent=output,
+                values=fused.values,
+                parameters=fused.parameters,
+                weights=fused.weights,
+            )
+
+    def _score(self, attributions: list[Attribution]) -> Scores | None:
+        """Score the image_to_prediction maps in place, and return a random map's scores."""
+        scored = [found for found in attributions if found.path == "image_to_prediction"]
+        if not scored:
+            return None
+        done = 0
+
+        def probability(images: Floats) -> Floats:
+            self.progress("scores", done, len(scored) + 1)
+            return softmax(self.bench.classifier.logits(images))[:, self.target]
+
+        with self._timed("scores"):
+            scorer = Scorer(probability, self.image, self.bench.chunk)
+            random_scores = scorer.scores(random_stream(self.plan.seed, "random map").random(self.image.shape[1:]))
+            for found in scored:
+                done += 1
+                found.scores = scorer.scores(found.values)
+        self.progress("scores", done + 1, done + 1)
+        return random_scores
+
+    def _traversals(self) -> list[Traversal]:
+        weights, sigmas = self.bench.weights, self.plan.traversal_sigmas
+        if weights is None:
+            return []
+        with self._timed("traversals"):
+            mean, log_variance = weights.network.encoder.posterior(weights.references.new_tensor(self.image[None]))
+            if sigmas is None:
+                sweep = traversals.quantile_sweep(weights.reference_latents)
+            else:
+                sweep = traversals.sigma_sweep(mean[0], log_variance[0], sigmas)
+            latents = self.bench.manifest.latents
+            return [traversals.traverse(weights.network, mean[0], sweep, i, latents[i]) for i in self.plan.latents]
+
+
+def _pixel_path(output: Output) -> PixelPath:
+    return "image_to_prediction" if output is None else "image_to_latent"
+
+
+def _completeness_errors(maps: Maps, subject: Subject) -> Floats | None:
+    """[K]: how far each map is from adding up to its output minus its base value."""
+    if maps.base_values is None:
+        return None
+    totals = maps.values.reshape(len(maps.values), -1).sum(1, dtype=np.float64)
+    return np.abs(maps.base_values + totals - subject.at(subject.x))
+
+
+@cache
+def _versions() -> dict[str, str]:
+    libraries = {name: metadata.version(name) for name in ("torch", "captum", "numpy", "scikit-learn")}
+    return {"whyserve": __version__, "onnxruntime": onnxruntime.__version__, **libraries}

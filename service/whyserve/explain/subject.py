@@ -1,0 +1,79 @@
+"""What every attribution method takes, and what it gives back."""
+
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from whyserve.explain.readout import Readout
+from whyserve.schema.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Differentiable:
+    """The subject's function in PyTorch, with the references that gradient methods start from."""
+
+    readout: Readout
+    references: Tensor  # [R, ...]
+    reference_outputs: Floats  # [R, K]
+    chunk: int  # inputs per pass
+
+    def tensor(self, values: Floats) -> Tensor:
+        return torch.as_tensor(values, dtype=self.references.dtype, device=self.references.device)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One input, an image [C, H, W] or a latent vector [L], and a function of it with K outputs."""
+
+    x: Floats
+    baseline: Floats  # shaped like x: what stands for "absent"
+    evaluate: Callable[[Floats], Floats]  # [N, ...] to [N, K], without gradients
+    chunk: int  # inputs per call of `evaluate`
+    differentiable: Differentiable | None
+    report: Callable[[int, int], None]  # (done, total); may raise to cancel
+
+    @property
+    def is_image(self) -> bool:
+        return self.x.ndim == 3
+
+    @property
+    def network(self) -> Differentiable:
+        if self.differentiable is None:
+            raise TypeError("This subject has no gradients.")
+        return self.differentiable
+
+    def at(self, point: Floats) -> Floats:
+        """The outputs [K] at one input."""
+        return self.evaluate(point[None])[0]
+
+    def describe_baseline(self) -> dict[str, Any]:
+        """The baseline as a parameter to report: an image's one value, or every latent's."""
+        return {"baseline": float(self.baseline.flat[0]) if self.is_image else self.baseline.tolist()}
+
+    def chunks(self, total: int, size: int) -> Iterator[slice]:
+        """Cut the work into pieces of bounded memory, and report each."""
+        for start in range(0, total, size):
+            self.report(start, total)
+            yield slice(start, min(start + size, total))
+        self.report(total, total)
+
+    def to_maps(self, values: Tensor) -> Floats:
+        """[K, ...] attributions as NumPy, with an image's channels summed."""
+        return (values.sum(1) if self.is_image else values).detach().cpu().numpy()
+
+
+@dataclass(frozen=True)
+class Maps:
+    values: Floats  # [K, H, W] or [K, L]
+    parameters: dict[str, Any] = field(default_factory=dict)
+    base_values: Floats | None = None  # [K], where the values should add up to the output minus these
+
+
+def random_stream(seed: int, purpose: str) -> np.random.Generator:
+    """A generator of its own for each use, so that a map does not depend on what else was asked for."""
+    return np.random.default_rng([seed, zlib.crc32(purpose.encode())])

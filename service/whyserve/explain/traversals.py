@@ -1,0 +1,37 @@
+"""Latent traversals: what each latent stands for, as the decoder draws it."""
+
+import torch
+from torch import Tensor
+
+from whyserve.bundle.manifest import Latent
+from whyserve.nets.network import Network
+from whyserve.schema.results import Traversal
+
+STEPS = 7
+_OUTER_QUANTILE = 0.02
+
+
+def quantile_sweep(reference_latents: Tensor) -> Tensor:
+    """[steps, L]: evenly spaced quantiles of each latent over [R, L] references."""
+    levels = torch.linspace(_OUTER_QUANTILE, 1 - _OUTER_QUANTILE, STEPS).to(reference_latents)
+    return torch.quantile(reference_latents, levels, dim=0)
+
+
+def sigma_sweep(mean: Tensor, log_variance: Tensor, sigmas: float) -> Tensor:
+    """[steps, L]: μ ± kσ of one image's posterior, as in Klein et al."""
+    return mean + torch.linspace(-sigmas, sigmas, STEPS).to(mean)[:, None] * (log_variance / 2).exp()
+
+
+def traverse(network: Network, z: Tensor, sweep: Tensor, index: int, latent: Latent) -> Traversal:
+    """Decode and classify z [L], with one latent set to each step of the sweep."""
+    if network.decoder is None:
+        raise TypeError("Traversals need a decoder.")
+    codes = z.repeat(len(sweep), 1)
+    codes[:, index] = sweep[:, index]
+    return Traversal(
+        latent=index,
+        collapsed=latent.collapsed,
+        values=sweep[:, index].tolist(),
+        images=network.decoder(codes).cpu().numpy(),
+        probabilities=network.head(codes).softmax(1).cpu().numpy(),
+    )

@@ -1,0 +1,1 @@
+"""Several maps of one image into one (Borisov et al. 2021)."""

@@ -1,0 +1,75 @@
+"""A Bernoulli RBM with one hidden unit, fitted to one image's pixels.
+
+`visible` is [pixels, sources] in [0, 1] throughout.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.integrate import solve_ivp
+from scipy.special import expit
+from sklearn.neural_network import BernoulliRBM
+
+from whyserve.schema.arrays import Floats
+
+# The paper's settings for CIFAR-10 and ImageNet.
+BATCH, RATE, EPOCHS = 35, 0.001, 250
+FLOW_PIXELS = 2048
+FLIP_SHARE = 0.05
+
+
+class Rbm(NamedTuple):
+    weights: Floats  # [sources]
+    hidden_bias: float
+
+    def hidden(self, visible: Floats) -> Floats:
+        """P(h = 1 | pixel), as [pixels]."""
+        return expit(visible @ self.weights + self.hidden_bias)
+
+    def flipped(self) -> "Rbm":
+        """The same distribution with the hidden unit's two states swapped."""
+        return Rbm(-self.weights, -self.hidden_bias)
+
+
+def fit_sklearn(visible: Floats, seed: int) -> Rbm:
+    """The plain definition: persistent contrastive divergence, as the paper ran it."""
+    state = np.random.RandomState(np.random.MT19937(seed))
+    machine = BernoulliRBM(n_components=1, batch_size=BATCH, learning_rate=RATE, n_iter=EPOCHS, random_state=state)
+    machine.fit(visible)
+    return Rbm(machine.components_[0], float(machine.intercept_hidden_[0]))
+
+
+def fit_flow(visible: Floats, seed: int) -> Rbm:
+    """Follow the path that `fit_sklearn`'s updates take on average, as an ODE from zero."""
+    pixels, sources = visible.shape
+    mean, sample = visible.mean(0), visible
+    if pixels > FLOW_PIXELS:
+        sample = visible[np.random.default_rng(seed).choice(pixels, FLOW_PIXELS, replace=False)]
+        # The weights grow from small differences between means, which a sample's own mean would swamp.
+        sample = sample - sample.mean(0) + mean
+
+    def velocity(_: float, state: Floats) -> Floats:
+        return likelihood_gradient(sample, state[:sources], state[sources:-1], state[-1])
+
+    duration = RATE * EPOCHS * math.ceil(pixels / BATCH)
+    path = solve_ivp(velocity, (0, duration), np.zeros(2 * sources + 1), method="LSODA", rtol=1e-4, atol=1e-6)
+    return Rbm(path.y[:sources, -1], float(path.y[-1, -1]))
+
+
+def likelihood_gradient(visible: Floats, weights: Floats, visible_bias: Floats, hidden_bias: float) -> Floats:
+    """The gradient of the mean log-likelihood by (W, a, b). With one hidden unit it has a closed form."""
+    hidden = expit(visible @ weights + hidden_bias)
+    prior = expit(hidden_bias + (np.logaddexp(0, visible_bias + weights) - np.logaddexp(0, visible_bias)).sum())
+    on, off = prior * expit(visible_bias + weights), (1 - prior) * expit(visible_bias)
+    return np.concatenate([hidden @ visible / len(visible) - on, visible.mean(0) - on - off, [hidden.mean() - prior]])
+
+
+def is_inverted(values: Floats, guide: Floats) -> bool:
+    """Flip detection: do the top and bottom 5% of a map oppose the guide's more than they agree?"""
+
+    def extremes(map_: Floats) -> Floats:
+        low, high = np.quantile(map_, [FLIP_SHARE, 1 - FLIP_SHARE])
+        return (map_ >= high).astype(float) - (map_ <= low)
+
+    return bool(extremes(values) @ extremes(guide) < 0)

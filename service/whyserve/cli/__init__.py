@@ -1,0 +1,39 @@
+"""The `whyserve` command. Commands import their heavy parts when they run, so that --help is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from whyserve._version import __version__
+from whyserve.cli import images, serve, train
+from whyserve.cli.console import complain
+from whyserve.errors import WhyserveError
+from whyserve.schema.results import NOTICE
+
+app = typer.Typer(
+    help=f"Classify medical images and say why. {NOTICE}",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (serve.serve, images.predict, images.explain, train.train):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def root(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    if version:
+        print(f"whyserve {__version__}")
+        raise typer.Exit
+
+
+def main() -> None:
+    try:
+        app()
+    except WhyserveError as error:
+        complain(f"Error: {error}")
+        sys.exit(1)
+    except OSError as error:
+        complain(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}.")
+        sys.exit(1)

@@ -1,0 +1,41 @@
+"""The options that say where a data set is and how to read it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from whyserve.cli.console import complain
+
+if TYPE_CHECKING:
+    from whyserve.bundle.reading import Bundle
+    from whyserve.data.dataset import Dataset
+
+DataArgument = Annotated[Path, typer.Argument(metavar="DATA", help="Class folders, or an .npz file.")]
+SkipOption = Annotated[bool, typer.Option("--skip-unreadable", help="List unreadable images and go on without them.")]
+OutOption = Annotated[Path, typer.Option(help="The bundle's folder.")]
+NameOption = Annotated[str | None, typer.Option(help="The model's name. Default: the folder's.")]
+OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace a bundle that is already there.")]
+
+
+def announce_data(data: "Dataset") -> None:
+    for problem in data.unreadable:
+        complain(f"Left out: {problem}")
+    counts = ", ".join(f"{name} {count}" for name, count in zip(data.classes, data.counts(), strict=True))
+    groups = "no groups" if data.groups is None else f"{len(set(data.groups.tolist()))} groups"
+    complain(f"{len(data)} images, {groups}: {counts}")
+
+
+def announce_bundle(bundle: "Bundle") -> None:
+    metrics = bundle.manifest.metrics
+    for part in ("validation", "test"):
+        if scores := metrics.get(part):
+            print(
+                f"{part}: accuracy {scores['accuracy']:.4f}, balanced {scores['balanced_accuracy']:.4f}, "
+                f"on {scores['images']} images"
+            )
+    if "active_latents" in metrics:
+        print(
+            f"active latents: {metrics['active_latents']}, total correlation: {metrics['total_correlation']:.2f} nats"
+        )
+    print(f"Wrote {bundle.manifest.name} {bundle.version} to {bundle.folder}")

@@ -1,0 +1,110 @@
+"""`whyserve predict` and `whyserve explain`."""
+
+import inspect
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from whyserve.cli.choice import ModelOption, UrlOption, open_model
+from whyserve.cli.console import complain, printable, progress_display
+from whyserve.errors import MalformedInputError, NotAnImageError, TooLargeError
+from whyserve.schema.options import ExplainOptions
+from whyserve.schema.results import PredictResult
+
+Images = Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="PNG or JPEG files.")]
+
+
+def predict(
+    images: Images,
+    model: ModelOption = None,
+    url: UrlOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print each whole result as one line of JSON.")] = False,
+) -> None:
+    """Classify images. Prints each file, its label and the label's probability."""
+    chosen = open_model(model, url)
+
+    def work(path: Path, data: bytes) -> None:
+        result = chosen.predict(data)
+        if as_json:
+            print(json.dumps({"file": str(path), **result.model_dump(mode="json")}), flush=True)
+        else:
+            _summarise(path, result)
+
+    _for_each(images, work)
+
+
+def explain(
+    images: Images,
+    out: Annotated[Path, typer.Option(help="Each image gets a folder here, named after it.")],
+    model: ModelOption = None,
+    url: UrlOption = None,
+    **flags: str | None,
+) -> None:
+    """Classify and explain images. Writes result.json, arrays.npz and maps.png for each."""
+    from whyserve.cli.saving import folder_names, save_explanation
+
+    options = {name: value for name, value in flags.items() if value is not None}
+    include = ExplainOptions.parse(options).include
+    options["include"] = ",".join([*include, "input"])  # The maps are drawn on it.
+    chosen, folders = open_model(model, url), folder_names(images)
+    out.mkdir(parents=True, exist_ok=True)
+
+    def work(path: Path, data: bytes) -> None:
+        with progress_display() as progress:
+            result = chosen.explain(data, progress=progress, **options)
+        save_explanation(result, out / folders[path], keep_input="input" in include)
+        _summarise(path, result, str(out / folders[path]))
+
+    _for_each(images, work)
+
+
+def _add_option_flags(command: Callable[..., None]) -> None:
+    """Give the command a flag for each option of /explain, in place of its **flags."""
+    own = list(inspect.signature(command).parameters.values())[:-1]
+    flags = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[str | None, typer.Option(help=field.description, rich_help_panel="Explanation")],
+        )
+        for name, field in ExplainOptions.model_fields.items()
+        if name != "model"
+    ]
+    described: Any = command
+    described.__signature__ = inspect.Signature([*own, *flags])
+    described.__annotations__ = {parameter.name: parameter.annotation for parameter in [*own, *flags]}
+
+
+_add_option_flags(explain)
+
+
+def _for_each(images: list[Path], work: Callable[[Path, bytes], None]) -> None:
+    """Go on past a bad file, and fail at the end."""
+    failed = False
+    for path in images:
+        try:
+            work(path, _read(path))
+        except (MalformedInputError, NotAnImageError, TooLargeError) as error:
+            complain(f"Error: {path}: {error}")
+            failed = True
+    if failed:
+        raise typer.Exit(1)
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise MalformedInputError(f"{error.strerror}.") from None
+
+
+def _summarise(path: Path, result: PredictResult, *more: str) -> None:
+    label = result.prediction.label
+    cells = (str(path), label, f"{result.prediction.probabilities[label]:.4f}", *more)
+    print(*map(printable, cells), sep="\t", flush=True)
+    for warning in result.warnings:
+        complain(f"Warning: {path}: {warning.message}")

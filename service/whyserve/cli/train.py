@@ -1,0 +1,47 @@
+"""`whyserve train`."""
+
+from typing import Annotated
+
+import typer
+
+from whyserve.cli import data as shared
+from whyserve.cli.console import complain, progress_display
+
+
+def train(
+    data: shared.DataArgument,
+    out: shared.OutOption,
+    recipe: Annotated[str, typer.Option(help="A shipped recipe's name, or a TOML file.")] = "default",
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change one key of the recipe; repeatable."),
+    ] = None,
+    name: shared.NameOption = None,
+    skip_unreadable: shared.SkipOption = False,
+    overwrite: shared.OverwriteOption = False,
+) -> None:
+    """Train a model and write its bundle. Repeat the command to resume a run that was stopped."""
+    from whyserve.bundle.writing import bundle_name, check_destination
+    from whyserve.data.reading import Source, read_dataset
+    from whyserve.data.stack import ImageStack
+    from whyserve.settings import read_settings
+    from whyserve.training.recipe import read_recipe
+
+    chosen, name, device = (
+        read_recipe(recipe, overrides or ()),
+        bundle_name(out, name),
+        read_settings().device,
+    )
+    check_destination(out, overwrite)
+    with progress_display() as progress:
+        stack = ImageStack(chosen.size, chosen.channels, chosen.background)
+        dataset = read_dataset(Source(data, skip_unreadable), stack, chosen.group_pattern, progress)
+    shared.announce_data(dataset)
+
+    from whyserve.training import pipeline
+
+    with progress_display() as progress:
+        bundle = pipeline.train(
+            dataset, chosen, out, name, overwrite=overwrite, device=device, progress=progress, say=complain
+        )
+    shared.announce_bundle(bundle)

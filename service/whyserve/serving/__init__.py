@@ -1,0 +1,6 @@
+"""The three BentoML services: the gateway, the predictor and the explainer."""
+
+import os
+
+# BentoML reports usage unless this is exactly "True".
+os.environ.setdefault("BENTOML_DO_NOT_TRACK", "True")

@@ -21,6 +21,7 @@ python:
     - "captum>=0.9,<1"
     - "fastapi>=0.115,<1"
     - "huggingface-hub>=0.30"
+    - "jinja2>=3.1,<4"
     - "matplotlib>=3.9,<4"
     - "numpy>=2.0,<3"
     - "nvidia-ml-py>=12"

@@ -4,6 +4,9 @@ import sys
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent))
+# `bentoml serve whyserve:latest` first tries the tag as a module, which may have found another install.
+if "whyserve.serving" not in sys.modules:
+    sys.modules.pop("whyserve", None)
 
 from whyserve.serving.gateway import Gateway
 

@@ -37,9 +37,18 @@ class Graph:
                 "CUDA 13 and cuDNN 9. Install them, or set WHYSERVE_DEVICE=cpu."
             )
         self._input = self._session.get_inputs()[0].name
-        self.input_shape = tuple(self._session.get_inputs()[0].shape[1:])
+        batch, *shape = self._session.get_inputs()[0].shape
+        self.input_shape = tuple(shape)
+        self._fixed_batch = batch if isinstance(batch, int) else None
 
     def __call__(self, batch: Floats) -> Floats:
+        if not (size := self._fixed_batch):
+            return self._run(batch)
+        # An imported graph may take one batch size only. The last piece is filled up with repeats.
+        pieces = (np.resize(batch[at : at + size], (size, *batch.shape[1:])) for at in range(0, len(batch), size))
+        return np.concatenate([self._run(piece) for piece in pieces])[: len(batch)]
+
+    def _run(self, batch: Floats) -> Floats:
         return self._session.run(None, {self._input: np.ascontiguousarray(batch, np.float32)})[0]
 
 

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from whyserve.bundle.reading import Bundle, open_bundle
+from whyserve.description import ModelDescription, describe_model
 from whyserve.errors import UnknownModelError, quoted
 from whyserve.imaging.decode import ImageSource, decode
 from whyserve.imaging.prepare import Scan, prepare, with_input
@@ -50,6 +51,11 @@ class Model:
     @property
     def labels(self) -> tuple[str, ...]:
         return self._bundle.manifest.labels
+
+    @property
+    def description(self) -> ModelDescription:
+        """What GET /models/{name} says: the input, the latents, and what the model offers."""
+        return describe_model(self._bundle)
 
     def predict(self, image: ImageSource, **options: Any) -> PredictResult:
         """Classify a path, a file's bytes, a PIL image or an array. The options are those of /predict."""

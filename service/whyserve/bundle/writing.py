@@ -7,10 +7,12 @@ import shutil
 import uuid
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from whyserve.bundle.catalogue import RECIPE_FILE
-from whyserve.bundle.manifest import FILES, MANIFEST, NAME_PATTERN, Manifest
+from whyserve.bundle.manifest import FILES, MANIFEST, NAME_PATTERN, Latent, Manifest
 from whyserve.bundle.reading import Bundle, open_bundle
-from whyserve.errors import BundleError, quoted
+from whyserve.errors import BundleError, describe, quoted
 
 
 def bundle_name(folder: Path, name: str | None) -> str:
@@ -64,6 +66,25 @@ def write_bundle(folder: Path, manifest: Manifest, files: dict[str, bytes], over
         shutil.rmtree(new, ignore_errors=True)
         shutil.rmtree(old, ignore_errors=True)
     return open_bundle(folder)
+
+
+def rename_latents(bundle: Bundle, names: dict[int, str | None]) -> Bundle:
+    """Replace the manifest, in one step, with one that has these names."""
+    latents = list(bundle.manifest.latents)
+    for index, name in names.items():
+        if index >= len(latents):
+            raise BundleError(f"{bundle.manifest.name} has {len(latents)} latents, counted from 0, so none is {index}.")
+        try:
+            latents[index] = Latent(**{**latents[index].model_dump(), "name": name})
+        except ValidationError as error:
+            raise BundleError(describe(error, "field")) from None
+    partial = bundle.folder / f".{MANIFEST}.partial"
+    try:
+        _write(partial, _serialise(bundle.manifest.model_copy(update={"latents": tuple(latents)})))
+        partial.replace(bundle.folder / MANIFEST)
+    finally:
+        partial.unlink(missing_ok=True)
+    return open_bundle(bundle.folder)
 
 
 def _serialise(manifest: Manifest) -> bytes:

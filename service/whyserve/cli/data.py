@@ -1,29 +1,46 @@
 """The options that say where a data set is and how to read it."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from whyserve.cli.console import complain
+from whyserve.cli.console import complain, progress_display
 
 if TYPE_CHECKING:
     from whyserve.bundle.reading import Bundle
     from whyserve.data.dataset import Dataset
+    from whyserve.data.reading import Source
 
-DataArgument = Annotated[Path, typer.Argument(metavar="DATA", help="Class folders, or an .npz file.")]
+DataArgument = Annotated[
+    Path, typer.Argument(metavar="DATA", help="Class folders, a folder with a CSV of labels, or an .npz file.")
+]
+CsvOption = Annotated[Path | None, typer.Option(help="The CSV of labels. Default: the one in the folder.")]
+LabelColumnOption = Annotated[str | None, typer.Option(help="The CSV's label column, or its one-hot columns as a,b,c.")]
+GroupColumnOption = Annotated[str | None, typer.Option(help="The CSV's column of patients or lesions.")]
 SkipOption = Annotated[bool, typer.Option("--skip-unreadable", help="List unreadable images and go on without them.")]
 OutOption = Annotated[Path, typer.Option(help="The bundle's folder.")]
 NameOption = Annotated[str | None, typer.Option(help="The model's name. Default: the folder's.")]
 OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace a bundle that is already there.")]
 
 
-def announce_data(data: "Dataset") -> None:
+def read_data(
+    source: "Source", size: int, channels: Literal[1, 3] | None, background: float, group_pattern: str | None = None
+) -> "Dataset":
+    """Read the data set, and say what was found."""
+    from whyserve.data.reading import read_dataset
+    from whyserve.data.stack import ImageStack
+
+    with progress_display() as progress:
+        data = read_dataset(source, ImageStack(size, channels, background), group_pattern, progress)
+    for note in data.notes:
+        complain(note)
     for problem in data.unreadable:
         complain(f"Left out: {problem}")
     counts = ", ".join(f"{name} {count}" for name, count in zip(data.classes, data.counts(), strict=True))
     groups = "no groups" if data.groups is None else f"{len(set(data.groups.tolist()))} groups"
     complain(f"{len(data)} images, {groups}: {counts}")
+    return data
 
 
 def announce_bundle(bundle: "Bundle") -> None:

@@ -17,13 +17,15 @@ def train(
         typer.Option("--set", metavar="KEY=VALUE", help="Change one key of the recipe; repeatable."),
     ] = None,
     name: shared.NameOption = None,
+    csv: shared.CsvOption = None,
+    label_column: shared.LabelColumnOption = None,
+    group_column: shared.GroupColumnOption = None,
     skip_unreadable: shared.SkipOption = False,
     overwrite: shared.OverwriteOption = False,
 ) -> None:
     """Train a model and write its bundle. Repeat the command to resume a run that was stopped."""
     from whyserve.bundle.writing import bundle_name, check_destination
-    from whyserve.data.reading import Source, read_dataset
-    from whyserve.data.stack import ImageStack
+    from whyserve.data.reading import Source
     from whyserve.settings import read_settings
     from whyserve.training.recipe import read_recipe
 
@@ -33,10 +35,8 @@ def train(
         read_settings().device,
     )
     check_destination(out, overwrite)
-    with progress_display() as progress:
-        stack = ImageStack(chosen.size, chosen.channels, chosen.background)
-        dataset = read_dataset(Source(data, skip_unreadable), stack, chosen.group_pattern, progress)
-    shared.announce_data(dataset)
+    source = Source(data, skip_unreadable, csv, label_column, group_column)
+    dataset = shared.read_data(source, chosen.size, chosen.channels, chosen.background, chosen.group_pattern)
 
     from whyserve.training import pipeline
 

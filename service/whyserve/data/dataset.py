@@ -10,6 +10,9 @@ from whyserve.schema.arrays import Indices, Pixels
 
 Texts = NDArray[np.str_]
 
+# How spreadsheets and their users write "no value", in lower case.
+MISSING = frozenset({"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "#value!", "#ref!"})
+
 PARTS = ("train", "validation", "test")
 PART_NAMES = {"train": "train", "val": "validation", "valid": "validation", **{part: part for part in PARTS}}
 
@@ -24,6 +27,7 @@ class Dataset:
     parts: Texts | None = None  # [N] of PARTS, where the source brings its own split
     metadata: dict[str, Texts] = field(default_factory=dict)  # column to [N]
     unreadable: tuple[str, ...] = ()  # what was left out, and why
+    notes: tuple[str, ...] = ()  # how the source was understood
 
     def __len__(self) -> int:
         return len(self.labels)

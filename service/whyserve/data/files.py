@@ -53,7 +53,7 @@ def class_folder_entries(root: Path) -> list[Entry]:
                 raise DataError(f"The class folder {folder} is empty. Add images, or remove it.")
             entries += [Entry(path, path.relative_to(root).as_posix(), folder.name, part=part) for path in paths]
     if not entries:
-        raise DataError(f"{root} has no class folders. Put each class's images in a folder of its own.")
+        raise DataError(f"{root} has no class folders and no CSV file. Give each class a folder, or pass --csv.")
     return entries
 
 

@@ -8,10 +8,13 @@ import numpy as np
 
 from whyserve.data.dataset import Dataset
 from whyserve.data.files import class_folder_entries, read_entries
+from whyserve.data.labelled import read_labelled
 from whyserve.data.npz import read_npz
 from whyserve.data.stack import ImageStack
 from whyserve.errors import DataError
 from whyserve.progress import Progress, silent
+
+_TABLES = (".csv", ".tsv")
 
 
 @dataclass(frozen=True)
@@ -20,18 +23,27 @@ class Source:
 
     path: Path
     skip_unreadable: bool = False
+    csv: Path | None = None
+    label_column: str | None = None
+    group_column: str | None = None
 
 
 def read_dataset(
     source: Source, stack: ImageStack, group_pattern: str | None = None, progress: Progress = silent
 ) -> Dataset:
-    """Read an .npz file or class folders. `group_pattern` finds each image's group in its file name."""
-    if source.path.is_file():
-        data = read_npz(source.path, stack, progress)
-    elif source.path.is_dir():
-        data = read_entries(class_folder_entries(source.path), stack, progress, [])
+    """Read any layout. `group_pattern` finds each image's group in its file name, where no groups are given."""
+    path = source.path
+    if not path.exists():
+        raise DataError(f"There is no data set at {path}. Give a folder, a CSV file or an .npz file.")
+    if table := _table(source):
+        root = path if path.is_dir() else path.parent
+        data = read_labelled(root, table, source.label_column, source.group_column, stack, progress)
+    elif source.label_column or source.group_column:
+        raise DataError(f"--label-column and --group-column need a CSV file, and {path} has none. Pass --csv.")
+    elif path.is_file():
+        data = read_npz(path, stack, progress)
     else:
-        raise DataError(f"There is no data set at {source.path}. Give a folder or an .npz file.")
+        data = read_entries(class_folder_entries(path), stack, progress, [])
     if data.unreadable and not source.skip_unreadable:
         raise DataError(
             f"{len(data.unreadable)} of the images cannot be used:\n  " + "\n  ".join(data.unreadable) + "\n"
@@ -40,6 +52,22 @@ def read_dataset(
     if group_pattern and data.groups is None:
         data = replace(data, groups=np.array([_group(name, group_pattern) for name in data.names.tolist()]))
     return data
+
+
+def _table(source: Source) -> Path | None:
+    """The CSV that was named, or the one at the top of the folder."""
+    if source.path.is_file():
+        if source.csv:
+            raise DataError("With --csv, give the images' folder as DATA.")
+        return source.path if source.path.suffix.lower() in (*_TABLES, ".txt", ".xls", ".xlsx") else None
+    if source.csv:
+        return source.csv
+    found = sorted(
+        each for each in source.path.iterdir() if each.suffix.lower() in _TABLES and each.name[0] not in ".~"
+    )
+    if len(found) > 1:
+        raise DataError(f"{source.path} holds {', '.join(each.name for each in found)}. Choose one with --csv.")
+    return found[0] if found else None
 
 
 def _group(name: str, pattern: str) -> str:

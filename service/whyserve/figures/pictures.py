@@ -10,6 +10,10 @@ SIGNED, ABSOLUTE = "bwr", "Purples"
 _PEAK_QUANTILE = 0.995
 
 
+def latent_title(index: int, name: str | None) -> str:
+    return f"z{index}" if name is None else f"z{index}: {name}"
+
+
 def picture(image: Floats) -> Image.Image:
     """[C, H, W] in [0, 1]."""
     pixels = np.rint(image.clip(0, 1) * 255).astype(np.uint8)

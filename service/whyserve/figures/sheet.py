@@ -7,16 +7,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from whyserve.figures.pictures import overlay, picture, strip
+from whyserve.figures.pictures import latent_title, overlay, picture, strip
 from whyserve.schema.arrays import Floats
 from whyserve.schema.results import NOTICE, Attribution, ExplainResult
 
 _CELL_INCHES = 1.25
 _LEGEND = "Red raises the output and blue lowers it; purple is importance. Each map has its own scale."
-
-
-def latent_title(index: int, name: str | None) -> str:
-    return f"z{index}" if name is None else f"z{index}: {name}"
 
 
 def sheet(result: ExplainResult, image: Floats) -> bytes:

@@ -54,7 +54,7 @@ def _results(manifest: Manifest) -> list[str]:
         if (scores := metrics.get(part))
     ]
     if not rows:
-        return ["## Results", "Accuracy was not measured: no images were held out."]
+        return ["## Results", "Accuracy was not measured on held-out images."]
     sections = [
         "## Results",
         "\n".join(["| Part | Images | Accuracy | Balanced accuracy |", "| --- | --- | --- | --- |", *rows]),

@@ -1,0 +1,65 @@
+"""An audit from start to end."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from whyserve._version import __version__
+from whyserve.audit.findings import conclude
+from whyserve.audit.jobs import Jobs
+from whyserve.audit.page import render
+from whyserve.audit.report import AuditReport
+from whyserve.audit.survey import Explains, Survey
+from whyserve.data.dataset import Dataset
+from whyserve.description import ModelDescription
+from whyserve.errors import DataError, quoted
+from whyserve.progress import Progress, silent
+
+PAGE, JSON = "audit.html", "audit.json"
+
+
+def audit(
+    model: Explains,
+    description: ModelDescription,
+    data: Dataset,
+    out: Path,
+    *,
+    images: int = 1000,
+    seed: int = 0,
+    parallel: int = 1,
+    progress: Progress = silent,
+    say: Callable[[str], None] = lambda _: None,
+) -> AuditReport:
+    """Write the page and its JSON to `out`. Until then, finished work is kept there to resume from."""
+    notes = [f"Left out: {problem}" for problem in data.unreadable]
+    if len(data) > images:
+        notes.append(f"The images are a class-balanced sample of the {len(data)} given.")
+    data = _in_classes_of(description, data)
+    data = data.select(data.balanced_rows(images, seed))
+    digest = hashlib.sha256(f"{__version__} {description.version} {seed}".encode())
+    digest.update(data.images.tobytes() + data.labels.tobytes())
+    jobs = Jobs(out / f".unfinished-{digest.hexdigest()[:16]}", parallel, progress)
+    seen = Survey(model, description, data, seed).observe(jobs)
+    if jobs.reused:
+        say(f"Resumed: {jobs.reused} results came from an earlier run.")
+    report = conclude(seen, data, description, seed, notes)
+    for filename, text in ((JSON, report.model_dump_json(indent=2)), (PAGE, render(report, seen, data))):
+        partial = out / f".{filename}.partial"
+        partial.write_text(text, encoding="utf-8")
+        partial.replace(out / filename)
+    jobs.discard()
+    return report
+
+
+def _in_classes_of(model: ModelDescription, data: Dataset) -> Dataset:
+    """Match classes by name: the data may have fewer than the model, or another order."""
+    if unknown := [name for name in data.classes if name not in model.labels]:
+        some = ", ".join(model.labels[:20]) + (", ..." if len(model.labels) > 20 else "")
+        raise DataError(f"{model.name} has no class {quoted(unknown[0])}. Name the data's classes as it does: {some}.")
+    if len(np.unique(data.labels)) < 2:
+        raise DataError("The data set has only one class. An audit compares classes, so it needs at least two.")
+    indices = np.array([model.labels.index(name) for name in data.classes])
+    return replace(data, labels=indices[data.labels], classes=tuple(model.labels))

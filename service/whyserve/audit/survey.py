@@ -1,0 +1,138 @@
+"""The questions that an audit puts to a model. All go through `explain`, so a server can answer them."""
+
+import io
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from whyserve.audit.jobs import Arrays, Jobs
+from whyserve.audit.probes import PROBES
+from whyserve.data.dataset import Dataset
+from whyserve.description import ModelDescription
+from whyserve.errors import ConfigurationError
+from whyserve.figures.pictures import picture
+from whyserve.schema.arrays import Floats, Indices, unit_range
+from whyserve.schema.results import ExplainResult
+
+DETAILED_IMAGES = 200  # Klein et al., Appendix E
+# Per image. The maps are averaged over many images, each with its own seed, so few are needed.
+SAMPLES = 25
+TRAVERSED_IMAGES = 3
+
+
+class Explains(Protocol):
+    def explain(self, image: bytes, **options: Any) -> ExplainResult: ...
+
+
+@dataclass(frozen=True)
+class Observations:
+    """N images, of which the first D are looked at in detail; K classes; L latents, perhaps none."""
+
+    logits: Floats  # [N, K]
+    latents: Floats  # [N, L]
+    neutralised: Floats  # [N, L, K]: the logits with each latent at the references' mean
+    contributions: Floats  # [N, K, L]: integrated gradients, which add up to the logits
+    unfamiliar: Indices  # [N]: 1 where the model warned out_of_distribution
+    donors: Indices  # [D]: the image of another class that each took its swaps from
+    swapped_logits: dict[str, Floats]  # probe to [D, K]
+    swapped_contributions: dict[str, Floats]  # probe to [D, K, L]
+    global_attribution: Floats  # [K, L]
+    latent_maps: Floats  # [L, H, W]
+    class_maps: dict[int, Floats]  # true class to [H, W]
+    traversals: Floats  # [images, L, steps, C, H, W]
+
+
+class Survey:
+    """`data` is in the model's classes and in class-balanced order."""
+
+    def __init__(self, model: Explains, description: ModelDescription, data: Dataset, seed: int) -> None:
+        self._model = model
+        self._description = description
+        self._data = data
+        self._seed = seed
+        self._has_latents = bool(description.latents)
+        self._probes = [
+            name for name, probe in PROBES.items() if description.input.channels == 3 or not probe.needs_colour
+        ]
+        labels, rng = data.labels[:DETAILED_IMAGES], np.random.default_rng(seed)
+        self._donors = np.array([rng.choice(np.flatnonzero(labels != label)) for label in labels])
+
+    def observe(self, jobs: Jobs) -> Observations:
+        detailed = list(range(len(self._donors)))
+        basics = _stack(list(jobs.run("Classifying", self.classify, list(range(len(self._data))))))
+        swaps = _stack(list(jobs.run("Swapping", self.swap, detailed)))
+        totals: Arrays = {}
+        class_maps: dict[int, Floats] = {}
+        labels = self._data.labels[detailed]
+        for label, found in zip(labels.tolist(), jobs.run("Attributing", self.attribute, detailed), strict=True):
+            class_maps[label] = class_maps.get(label, 0) + found.pop("class_map") / np.sum(labels == label)
+            totals = {key: totals.get(key, 0) + values / len(detailed) for key, values in found.items()}
+        shown = detailed[:TRAVERSED_IMAGES] if self._has_latents else []
+        return Observations(
+            **basics,
+            **totals,
+            donors=self._donors,
+            swapped_logits={probe: swaps[f"{probe} logits"] for probe in self._probes},
+            swapped_contributions={probe: swaps[f"{probe} contributions"] for probe in self._probes},
+            class_maps=class_maps,
+            traversals=np.array([found["images"] for found in jobs.run("Traversing", self.traverse, shown)]),
+        )
+
+    def classify(self, row: int) -> Arrays:
+        return self._classify(self._image(row))
+
+    def swap(self, row: int) -> Arrays:
+        image, donor = self._image(row), self._image(self._donors[row])
+        answers = {probe: self._classify(PROBES[probe].swap(image, donor)) for probe in self._probes}
+        return {f"{probe} {key}": found[key] for probe, found in answers.items() for key in ("logits", "contributions")}
+
+    def attribute(self, row: int) -> Arrays:
+        method = "expected_gradients" if "expected_gradients" in self._description.offers.methods else "occlusion"
+        target, seed = self._data.classes[self._data.labels[row]], self._seed * DETAILED_IMAGES + row
+        result = self._ask(self._image(row), methods=method, samples=SAMPLES, seed=seed, target=target)
+        by_pixel, *others = (np.abs(each.values) for each in result.attributions)
+        return {
+            "class_map": by_pixel,
+            "global_attribution": others[0] if others else np.zeros((len(self._data.classes), 0)),
+            "latent_maps": np.array(others[1:]),
+        }
+
+    def traverse(self, row: int) -> Arrays:
+        result = self._ask(self._image(row), methods="none", include="traversals")
+        return {"images": np.array([each.images for each in result.traversals or ()])}
+
+    def _classify(self, image: Floats) -> Arrays:
+        if self._has_latents:
+            result = self._ask(image, paths="latent_to_prediction", methods="occlusion,integrated_gradients")
+            falls, contributions = (each.values for each in result.attributions)
+        else:
+            result = self._ask(image, methods="none")
+            falls = contributions = np.zeros((len(self._data.classes), 0))
+        logits = np.array(result.prediction.logits)
+        return {
+            "logits": logits,
+            "latents": np.array(result.prediction.latent),
+            "neutralised": logits - falls.T,
+            "contributions": contributions,
+            "unfamiliar": np.array(int(any(each.code == "out_of_distribution" for each in result.warnings))),
+        }
+
+    def _image(self, row: int) -> Floats:
+        return unit_range(self._data.images[row])
+
+    def _ask(self, image: Floats, **options: Any) -> ExplainResult:
+        """The image is already the model's input, so it arrives unchanged."""
+        stream = io.BytesIO()
+        picture(image).save(stream, "PNG", compress_level=1)
+        result = self._model.explain(stream.getvalue(), **{"fusion": "none", "include": "none", **options})
+        if result.model.version != self._description.version:
+            raise ConfigurationError(
+                f"A replica answered with version {result.model.version} of the model, not "
+                f"{self._description.version}. Run the audit again once they all hold the same one."
+            )
+        return result
+
+
+def _stack(results: list[Arrays]) -> Arrays:
+    return {key: np.stack([each[key] for each in results]) for key in results[0]}

@@ -1,0 +1,58 @@
+"""`whyserve audit`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from whyserve.cli import data as shared
+from whyserve.cli.choice import ModelOption, UrlOption, open_model
+from whyserve.cli.console import complain, printable, progress_display
+
+_REQUESTS_IN_FLIGHT = 8
+
+
+def audit(
+    data: shared.DataArgument,
+    out: Annotated[Path, typer.Option(help="The folder for audit.html and audit.json.")],
+    model: ModelOption = None,
+    url: UrlOption = None,
+    parallel: Annotated[
+        int | None,
+        typer.Option(min=1, max=256, help=f"Requests at once. Default: {_REQUESTS_IN_FLIGHT} with --url, else 1."),
+    ] = None,
+    images: Annotated[int, typer.Option(min=2, help="The most images to use, balanced by class.")] = 1000,
+    seed: Annotated[int, typer.Option(min=0, max=2**32, help="Picks the images and their pairs.")] = 0,
+    csv: shared.CsvOption = None,
+    label_column: shared.LabelColumnOption = None,
+    group_column: shared.GroupColumnOption = None,
+    skip_unreadable: shared.SkipOption = False,
+) -> None:
+    """Look for shortcuts in a model. Repeat the command to resume an audit that was stopped."""
+    from whyserve.audit import run
+    from whyserve.data.reading import Source
+    from whyserve.figures.pictures import latent_title
+
+    chosen = open_model(model, url)
+    spec, source = chosen.description.input, Source(data, skip_unreadable, csv, label_column, group_column)
+    dataset = shared.read_data(source, spec.size, spec.channels, spec.background)
+    with progress_display() as progress:
+        report = run.audit(
+            chosen,
+            chosen.description,
+            dataset,
+            out,
+            images=images,
+            seed=seed,
+            parallel=parallel or (_REQUESTS_IN_FLIGHT if url else 1),
+            progress=progress,
+            say=complain,
+        )
+    lines = [
+        f"Suspect {latent_title(latent.index, latent.name)}: {latent.evidence[0].sentence}"
+        for latent in report.latents
+        if latent.evidence
+    ]
+    lines += [f"Whole model: {each.sentence}" for each in report.evidence]
+    print(printable("\n".join(lines or ["No suspect passes the threshold."])))
+    print(f"Wrote {out / run.PAGE} and {out / run.JSON}")

@@ -1,0 +1,1 @@
+"""Bundles from classifiers that were trained elsewhere."""

@@ -1,0 +1,64 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import whyserve
+from tests.support import WHYSERVE, Server, bars, channels_last, tiny_recipe
+from whyserve.training.pipeline import train
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "extended" in item.path.parts[-2:]:
+            item.add_marker(pytest.mark.extended)
+        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="no CUDA device"))
+        if item.get_closest_marker("no_gpu") and torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="needs a machine with no GPU"))
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    """A bundle for 33 px RGB images, trained here."""
+    folder = tmp_path_factory.mktemp("bundles") / "tiny, trained"
+    return train(bars(), tiny_recipe(), folder, "tiny").folder
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_folder):
+    return whyserve.load(tiny_folder)
+
+
+@pytest.fixture(scope="session")
+def bar():
+    """An unseen image of the class "down"."""
+    return channels_last(bars(seed=1).images[1])
+
+
+@pytest.fixture(scope="session")
+def digits():
+    return whyserve.load("digits")
+
+
+@pytest.fixture(scope="session")
+def server(tiny_folder, tmp_path_factory):
+    command = [*WHYSERVE, "serve", "--model", "digits", "--model", tiny_folder]
+    with Server(command, tmp_path_factory.mktemp("server"), WHYSERVE_MAX_BODY_BYTES=2**20) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = os.environ.get("WHYSERVE_TEST_DATA")
+    if not folder:
+        pytest.skip("WHYSERVE_TEST_DATA is not set")
+    assert Path(folder).is_dir(), f"WHYSERVE_TEST_DATA is not a folder: {folder}"
+    return Path(folder).resolve()

@@ -1,0 +1,46 @@
+"""Subjects over small networks whose answers are known."""
+
+import numpy as np
+import torch
+from torch import nn
+
+from whyserve.bundle.reading import open_bundle
+from whyserve.explain.readout import Readout
+from whyserve.explain.subject import Differentiable, Subject
+from whyserve.plan import resolve
+from whyserve.schema.options import ExplainOptions
+
+PLAN = resolve(ExplainOptions(), open_bundle("digits").manifest)
+
+
+def plan(**changes):
+    return PLAN.model_copy(update=changes)
+
+
+def network(shape, linear=False, seed=0):
+    """An encoder to 3 latents and a head to 2 classes, in float64."""
+    torch.manual_seed(seed)
+    bend = nn.Identity if linear else nn.ReLU
+    encoder = nn.Sequential(nn.Flatten(), nn.Linear(int(np.prod(shape)), 12), bend(), nn.Linear(12, 3))
+    return encoder.double(), nn.Sequential(nn.Linear(3, 16), bend(), nn.Linear(16, 2)).double()
+
+
+def subject(shape, linear=False, latents=(0, 1, 2), references=5, chunk=7, probability=False):
+    """Class 1 and these latents, of a random image."""
+    readout = Readout(*network(shape, linear), [1], list(latents), probability).requires_grad_(False)
+    rng = np.random.default_rng(0)
+    starts = torch.tensor(rng.random((references, *shape)))
+    return Subject(
+        x=rng.random(shape),
+        baseline=np.full(shape, 0.25),
+        evaluate=lambda batch: readout(torch.tensor(batch)).numpy(),
+        chunk=chunk,
+        differentiable=Differentiable(readout, starts, readout(starts).numpy(), chunk),
+        report=lambda done, total: None,
+    )
+
+
+def linear_weights(toy):
+    """[K, C, H, W]: the slopes of a linear subject, found by probing it."""
+    probes = np.eye(toy.x.size).reshape(-1, *toy.x.shape)
+    return (toy.evaluate(probes) - toy.at(np.zeros_like(toy.x))).T.reshape(-1, *toy.x.shape)

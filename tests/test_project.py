@@ -1,0 +1,41 @@
+import re
+import tomllib
+
+import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from tests.support import ROOT
+from whyserve.schema.options import ExplainOptions
+from whyserve.schema.problem import STATUSES
+from whyserve.settings import Settings
+
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+
+
+def test_the_bento_installs_the_packages_dependencies():
+    assert yaml.safe_load((ROOT / "bentofile.yaml").read_text())["python"]["packages"] == PROJECT["dependencies"]
+
+
+def test_every_dependency_has_a_tested_version_within_its_range():
+    pins = re.findall(r"^(\S+)==(\S+)$", (ROOT / "constraints.txt").read_text(), re.MULTILINE)
+    versions = {canonicalize_name(name): version for name, version in pins}
+    for requirement in map(Requirement, PROJECT["dependencies"] + PROJECT["optional-dependencies"]["dev"]):
+        if requirement.name != "onnxruntime":  # It stands in only on platforms that CI does not run.
+            assert versions[canonicalize_name(requirement.name)] in requirement.specifier
+
+
+def test_every_option_error_and_setting_is_documented():
+    documented = set(re.findall(r"`(\w+)`", "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))))
+    settings = {f"WHYSERVE_{name.upper()}" for name in Settings.model_fields}
+    assert {*ExplainOptions.model_fields, *(kind.code for kind in STATUSES), *settings} <= documented
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), (page.name, target)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+                assert anchor in {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}

@@ -18,6 +18,11 @@ def test_the_scores_are_scikit_learns_and_the_interval_is_near_wilsons():
     assert scores.accuracy_interval == pytest.approx(tuple(wilson), abs=0.008)
 
 
+def test_a_perfect_score_still_has_an_interval():
+    exact = binomtest(20, 20).proportion_ci()
+    assert measure(LABELS[:20], LABELS[:20]).accuracy_interval == pytest.approx(tuple(exact))
+
+
 def test_copies_of_a_patients_scan_do_not_narrow_the_interval():
     copies = measure(LABELS.repeat(9), PREDICTED.repeat(9), np.arange(400).repeat(9))
     assert copies.accuracy_interval == pytest.approx(measure(LABELS, PREDICTED).accuracy_interval)

@@ -33,6 +33,8 @@ def measure(labels: Indices, predicted: Indices, groups: NDArray[Any] | None = N
     draws = [both(np.bincount(rng.integers(count, size=count), minlength=count)[members]) for _ in range(_RESAMPLES)]
     plain, balanced = both(np.ones_like(members))
     intervals = np.quantile(draws, [0.025, 0.975], axis=0).T.tolist()
+    if correct.all():  # Every resample is perfect too, so take the exact binomial bound over the groups.
+        intervals = [[0.025 ** (1 / count), 1.0]] * 2
     return Accuracy(
         images=len(labels),
         accuracy=plain,

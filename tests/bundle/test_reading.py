@@ -65,6 +65,13 @@ def test_the_version_follows_the_contents_not_the_place_or_layout(copy, tiny):
     assert open_bundle(copy).version != tiny.version
 
 
+def test_a_users_own_folder_wins_over_a_shipped_name(copy, monkeypatch):
+    monkeypatch.chdir(copy.parent)
+    copy.rename("digits")
+    assert whyserve.load("digits").name == "tiny"
+    assert "digits" in open_all(Settings())
+
+
 def test_an_unknown_name_lists_the_shipped_models():
     with pytest.raises(UnknownModelError, match="digits"):
         whyserve.load("digitz")

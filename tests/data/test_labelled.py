@@ -44,6 +44,7 @@ SAVED_AS = {
     "another computer's paths": PLAIN.replace("\n0", "\nC:\\study\\scans\\0"),
     "upper-case suffixes": PLAIN.replace(".png", ".PNG"),
     "a patient spelled two ways": PLAIN.replace("Melanoma,7", "Melanoma,007"),
+    "a padded cell": PLAIN.replace("001.png,Nævus", "001.png,Nævus\0"),
     "two exports joined": PLAIN + PLAIN,
 }
 
@@ -56,7 +57,16 @@ def test_every_way_of_saving_gives_the_same_data(read, form):
     assert data.metadata["site"].tolist() == ["north", "south", "north"]
 
 
-@pytest.mark.parametrize("content", [ONE_HOT, ONE_HOT.replace(",", ";").replace(".", ","), ONE_HOT.replace("0.0", "")])
+@pytest.mark.parametrize(
+    "content",
+    [
+        ONE_HOT,
+        ONE_HOT.replace(",", ";").replace(".", ","),
+        ONE_HOT.replace("0.0", ""),
+        ONE_HOT.replace("1.0", "1.00E+00"),
+        ONE_HOT.replace("1.0", "TRUE").replace("0.0", "FALSE"),
+    ],
+)
 def test_one_hot_columns_are_told_from_binary_metadata(read, content):
     data = read(content)
     assert labels_by_image(data) == {1: "NV", 2: "MEL", 3: "NV"}
@@ -126,6 +136,7 @@ def test_an_unclear_table_is_refused_with_the_remedy(read, content, cause):
 
 
 def test_columns_can_be_named(read):
+    assert read("image,group\n1,ill\n2,well\n", label_column="group").groups is None
     data = read(PLAIN, label_column="Site", group_column="label")
     assert labels_by_image(data) == {1: "north", 2: "south", 3: "north"}
     assert data.groups.tolist() == ["nævus", "melanoma", "nævus"]

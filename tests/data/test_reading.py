@@ -56,6 +56,16 @@ def test_unreadable_images_are_all_listed_and_skipped_only_on_request(tmp_path):
     assert [data.classes[label] for label in data.labels] == [name.split("/")[0] for name in data.names]
 
 
+def test_an_image_outside_the_classes_and_a_folder_beside_a_split_are_not_passed_over(tmp_path):
+    write_folders(DATA, tmp_path / "Training")
+    (tmp_path / "Training/stray.png").write_bytes(encode(IMAGES[0]))
+    with pytest.raises(DataError, match=r"Training/stray\.png: it is in no class folder"):
+        read(tmp_path)
+    write_folders(DATA, tmp_path / "extra")
+    with pytest.raises(DataError, match="extra is not train, val or test"):
+        read(tmp_path)
+
+
 def test_a_pattern_finds_groups_in_file_names(tmp_path):
     write_folders(DATA, tmp_path)
     assert set(read(tmp_path, r"^(\d)").groups) == set("0123456789")

@@ -58,6 +58,7 @@ def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(tmp_path):
     assert not (tmp_path / "broken").exists()
     resumed = run(command("broken"), WHYSERVE_DEVICE="cpu")
     assert "Resuming from step" in resumed.stderr
+    assert "Training the encoder: 100/100" in resumed.stderr
     assert run(command("whole"), WHYSERVE_DEVICE="cpu").returncode == 0
     assert whyserve.load(tmp_path / "broken").version == whyserve.load(tmp_path / "whole").version
     assert not (tmp_path / "broken.checkpoint").exists()

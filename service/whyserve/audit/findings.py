@@ -28,7 +28,7 @@ def extreme_rows(values: Floats) -> tuple[Indices, Indices]:
 def conclude(seen: Observations, data: Dataset, model: ModelDescription, seed: int, notes: list[str]) -> AuditReport:
     columns = {name: statistics.levels(values) for name, values in data.metadata.items()}
     latents = [_latent(index, seen, data, model, columns) for index in range(len(model.latents))]
-    latents.sort(key=lambda latent: (-latent.score, -latent.reliance))
+    latents.sort(key=lambda latent: (not latent.evidence, -round(latent.score, 2), -latent.reliance))
     if latents and (skipped := set(columns) - {each.column for each in latents[0].tracking}):
         notes = [*notes, f"These columns have one value, or too many to compare: {', '.join(sorted(skipped))}."]
     swaps = [_swap(probe, seen.logits, after, seen, data) for probe, after in seen.swapped_logits.items()]

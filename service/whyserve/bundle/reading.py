@@ -40,7 +40,7 @@ class Bundle:
 
 
 def open_bundle(name_or_folder: str | os.PathLike[str]) -> Bundle:
-    """Open a shipped bundle by name, or any bundle by folder. A name wins; write ./NAME for the folder."""
+    """Open a bundle by folder, or else a shipped one by name."""
     folder = _locate(name_or_folder)
     try:
         raw = json.loads(_read(folder, MANIFEST))
@@ -75,7 +75,8 @@ def damaged(folder: Path, filename: str, cause: str) -> BundleError:
 
 def _locate(name_or_folder: str | os.PathLike[str]) -> Path:
     bundles = shipped(MANIFEST)
-    if isinstance(name_or_folder, str) and name_or_folder in bundles:
+    # The folder wins, so that shipping a new model never takes over a user's own of that name.
+    if isinstance(name_or_folder, str) and name_or_folder in bundles and not Path(name_or_folder, MANIFEST).exists():
         return bundles[name_or_folder]
     if not Path(name_or_folder).is_dir():
         raise UnknownModelError(

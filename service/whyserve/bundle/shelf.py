@@ -12,7 +12,7 @@ from whyserve.settings import Settings
 def open_all(settings: Settings) -> dict[str, Bundle]:
     """The verified bundles of WHYSERVE_MODELS, or else the shipped ones, by name."""
     bundles: dict[str, Bundle] = {}
-    for bundle in map(open_bundle, settings.models or shipped(MANIFEST)):
+    for bundle in map(open_bundle, settings.models or shipped(MANIFEST).values()):
         name = bundle.manifest.name
         if bundles.setdefault(name, bundle).version != bundle.version:
             raise ConfigurationError(

@@ -1,5 +1,6 @@
 """The `whyserve` command. Commands import their heavy parts when they run, so that --help is quick."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -30,6 +31,8 @@ def root(version: Annotated[bool, typer.Option("--version", help="Print the vers
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A label must not end the run where the locale cannot spell it.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except WhyserveError as error:

@@ -36,7 +36,7 @@ def audit(
     chosen = open_model(model, url)
     spec, source = chosen.description.input, Source(data, skip_unreadable, csv, label_column, group_column)
     dataset = shared.read_data(source, spec.size, spec.channels, spec.background)
-    with progress_display() as progress:
+    with progress_display(long_stages=True) as progress:
         report = run.audit(
             chosen,
             chosen.description,

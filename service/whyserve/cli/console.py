@@ -23,11 +23,11 @@ def complain(text: str) -> None:
 
 
 @contextmanager
-def progress_display() -> Iterator[Progress]:
-    """A bar on a terminal. In a log file, a line every few seconds."""
+def progress_display(long_stages: bool = False) -> Iterator[Progress]:
+    """A bar on a terminal. In a log file, a line every few seconds and at the end of each long stage."""
     console = Console(stderr=True)
     if not console.is_terminal:
-        yield _Lines()
+        yield _Lines(long_stages)
         return
     columns = (
         bars.TextColumn("{task.description}", markup=False),
@@ -48,10 +48,11 @@ def progress_display() -> Iterator[Progress]:
 
 
 class _Lines:
-    def __init__(self) -> None:
+    def __init__(self, long_stages: bool) -> None:
+        self._long_stages = long_stages
         self._printed = time.monotonic()
 
     def __call__(self, stage: str, done: int, total: int) -> None:
-        if time.monotonic() - self._printed > _SECONDS_BETWEEN_LINES:
+        if (self._long_stages and done == total) or time.monotonic() - self._printed > _SECONDS_BETWEEN_LINES:
             self._printed = time.monotonic()
             complain(f"{stage}: {done}/{total}")

@@ -40,7 +40,7 @@ def train(
 
     from whyserve.training import pipeline
 
-    with progress_display() as progress:
+    with progress_display(long_stages=True) as progress:
         bundle = pipeline.train(
             dataset, chosen, out, name, overwrite=overwrite, device=device, progress=progress, say=complain
         )

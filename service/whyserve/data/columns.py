@@ -12,7 +12,7 @@ from whyserve.errors import DataError, quoted
 _LABEL_HEADINGS = re.compile(r"(label|class|diagnosis|dx|target|category|finding)(s|es|name)?")
 # In order of preference: a patient contains lesions, so it is the safer group.
 _GROUP_HEADINGS = [re.compile(rf"{word}(id|no|nr|number)?") for word in ("patient", "subject", "group", "lesion")]
-_BITS = {"": 0, "0": 0, "1": 1, "false": 0, "true": 1}
+_BITS = {"": 0, "false": 0, "true": 1}
 _ONE_HOT_SHARE = 0.75
 
 
@@ -31,7 +31,11 @@ def plain(cell: str) -> str:
 
 
 def bit(cell: str) -> int | None:
-    return _BITS.get(re.sub(r"[.,]0+$", "", cell).casefold())
+    """0 or 1, however it is spelled; None for anything else."""
+    try:
+        return {0.0: 0, 1.0: 1}.get(float(cell.replace(",", ".")))
+    except ValueError:
+        return _BITS.get(cell.casefold())
 
 
 def assign(table: Table, names_image: Callable[[str], bool], label: str | None, group: str | None) -> Columns:
@@ -47,6 +51,8 @@ def assign(table: Table, names_image: Callable[[str], bool], label: str | None, 
     else:
         wanted = [label] if key(label) in map(key, table.header) else label.split(",")
         labels = tuple(_named(table, name, "--label-column") for name in wanted)
+    if group is None and group_at in labels:  # A column headed "group" can hold the diagnosis.
+        group_at = None
     metadata: dict[str, int] = {}
     for at in rest:
         if at not in (*labels, part) and (heading := table.header[at]):
@@ -82,7 +88,7 @@ def _usual_labels(table: Table, rest: list[int]) -> tuple[int, ...]:
         raise DataError(
             f"The labels could be {candidates}. Name their column with --label-column."
             if rest
-            else "The table has no column of labels. Add one, or remove the table to use class folders."
+            else "The table has no column of labels. Name it with --label-column, or use class folders without it."
         )
     return choices[0]
 

@@ -14,7 +14,11 @@ Texts = NDArray[np.str_]
 MISSING = frozenset({"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "#value!", "#ref!"})
 
 PARTS = ("train", "validation", "test")
-PART_NAMES = {"train": "train", "val": "validation", "valid": "validation", **{part: part for part in PARTS}}
+PART_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from whyserve.errors import DataError, WhyserveError
 from whyserve.imaging.decode import decode
 from whyserve.progress import Progress
 
+_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".dcm"}
 _CLUTTER = re.compile(r"\..*|__MACOSX|thumbs\.db|desktop\.ini", re.IGNORECASE)
 
 
@@ -29,6 +30,10 @@ class Entry:
     metadata: dict[str, str] = field(default_factory=dict)
 
 
+def has_image_suffix(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES and not _CLUTTER.fullmatch(path.name)
+
+
 def subfolders(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.is_dir() and not _CLUTTER.fullmatch(path.name))
 
@@ -40,11 +45,13 @@ def files_below(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in sorted(names) if not _CLUTTER.fullmatch(name))
 
 
-def class_folder_entries(root: Path) -> list[Entry]:
+def read_class_folders(root: Path, stack: ImageStack, progress: Progress) -> Dataset:
     """ROOT/CLASS/FILE, or ROOT/PART/CLASS/FILE where the parts are train, val and test."""
-    top = subfolders(root)
-    has_parts = bool(top) and all(folder.name.lower() in PART_NAMES for folder in top)
-    parents: dict[Path, str | None] = {f: PART_NAMES[f.name.lower()] for f in top} if has_parts else {root: None}
+    top = {folder: PART_NAMES.get(folder.name.lower()) for folder in subfolders(root)}
+    has_parts = any(part and subfolders(folder) for folder, part in top.items())
+    if has_parts and (others := [folder.name for folder, part in top.items() if part is None]):
+        raise DataError(f"{root} holds a split, and {others[0]} is not train, val or test. Move it out.")
+    parents = top if has_parts else {root: None}
     entries = []
     for parent, part in parents.items():
         for folder in subfolders(parent):
@@ -54,7 +61,9 @@ def class_folder_entries(root: Path) -> list[Entry]:
             entries += [Entry(path, path.relative_to(root).as_posix(), folder.name, part=part) for path in paths]
     if not entries:
         raise DataError(f"{root} has no class folders and no CSV file. Give each class a folder, or pass --csv.")
-    return entries
+    strays = sorted(path for parent in {root, *parents} for path in parent.iterdir() if has_image_suffix(path))
+    problems = [f"{path.relative_to(root).as_posix()}: it is in no class folder" for path in strays if path.is_file()]
+    return read_entries(entries, stack, progress, problems)
 
 
 def read_entries(entries: list[Entry], stack: ImageStack, progress: Progress, problems: list[str]) -> Dataset:

@@ -4,9 +4,7 @@ import unicodedata
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
-from whyserve.data.files import files_below
-
-_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".dcm"}
+from whyserve.data.files import files_below, has_image_suffix
 
 
 def _loose(name: str) -> str:
@@ -27,7 +25,7 @@ class FileIndex:
             relative = PurePosixPath(unicodedata.normalize("NFC", path.relative_to(root).as_posix()))
             self._whole[str(relative)] = path
             spellings = [relative]
-            if relative.suffix.lower() in _SUFFIXES:
+            if has_image_suffix(path):
                 self.images.append(path)
                 spellings.append(relative.with_suffix(""))
             for tail in ("/".join(each.parts[at:]) for each in spellings for at in range(len(each.parts))):

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from whyserve.data.dataset import Dataset
-from whyserve.data.files import class_folder_entries, read_entries
+from whyserve.data.files import read_class_folders
 from whyserve.data.labelled import read_labelled
 from whyserve.data.npz import read_npz
 from whyserve.data.stack import ImageStack
@@ -43,7 +43,7 @@ def read_dataset(
     elif path.is_file():
         data = read_npz(path, stack, progress)
     else:
-        data = read_entries(class_folder_entries(path), stack, progress, [])
+        data = read_class_folders(path, stack, progress)
     if data.unreadable and not source.skip_unreadable:
         raise DataError(
             f"{len(data.unreadable)} of the images cannot be used:\n  " + "\n  ".join(data.unreadable) + "\n"

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from whyserve.errors import DataError
 
 _DELIMITERS = ",;\t|"
+_INVISIBLE = re.compile(r"[\0\u200b\ufeff]|\x1b\[[\d;]*m")
 _ROWS_TO_JUDGE = 200
 _IMAGE_HEADINGS = re.compile(r"(image|img|file|scan|isic|photo)s?(id|name|file|path|filename)?|path|name|id")
 
@@ -102,6 +103,6 @@ def _rows(text: str, delimiter: str, path: Path) -> list[Row]:
 
 
 def _clean(cell: str) -> str:
-    """Without stray or invisible spaces, or the ="..." with which spreadsheets protect leading zeros."""
-    cell = " ".join(re.sub("[\u200b\ufeff]", "", unicodedata.normalize("NFC", cell)).split())
+    """Without stray spaces, invisible codes, or the ="..." with which spreadsheets protect leading zeros."""
+    cell = " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", cell)).split())
     return re.sub(r'^="(.*)"$', r"\1", cell)

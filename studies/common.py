@@ -1,0 +1,37 @@
+"""Steps that the studies share."""
+
+from pathlib import Path
+
+from whyserve.audit.report import AuditReport
+from whyserve.audit.run import audit
+from whyserve.bundle.manifest import MANIFEST
+from whyserve.bundle.reading import Bundle, open_bundle
+from whyserve.cli.console import complain, progress_display
+from whyserve.data.dataset import Dataset
+from whyserve.errors import ConfigurationError
+from whyserve.model import load
+from whyserve.settings import read_settings
+from whyserve.training.pipeline import train
+from whyserve.training.recipe import Recipe
+
+
+def trained(data: Dataset, recipe: Recipe, folder: Path) -> Bundle:
+    """Train, unless an earlier run of the study has left this bundle."""
+    if not (folder / MANIFEST).exists():
+        with progress_display() as progress:
+            train(data, recipe, folder, folder.name, device=read_settings().device, progress=progress, say=complain)
+    bundle = open_bundle(folder)
+    if Recipe(**bundle.manifest.origin["recipe"]) != recipe:
+        raise ConfigurationError(f"{folder} was trained with another recipe. Choose a new --out.")
+    return bundle
+
+
+def audited(bundle: Bundle, data: Dataset, out: Path) -> AuditReport:
+    model = load(bundle.folder)
+    with progress_display() as progress:
+        return audit(model, model.description, data, out, progress=progress, say=complain)
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    """A Markdown table."""
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)) + "\n"

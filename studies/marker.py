@@ -19,6 +19,8 @@ from whyserve.training.recipe import read_recipe
 
 MARKED_CLASS = "DRUSEN"
 CORNER = slice(3, 15)  # rows and columns at 128 px: 0.9% of the image
+_WHITE = 250
+_TRACKS = 0.2
 
 
 def plant(data: Dataset, rows: np.ndarray) -> Dataset:
@@ -26,6 +28,29 @@ def plant(data: Dataset, rows: np.ndarray) -> Dataset:
     images = data.images.copy()
     images[rows, :, CORNER, CORNER] = np.pad(np.full((8, 8), 255), 2)
     return replace(data, images=images)
+
+
+def with_trimcuts(data: Dataset) -> Dataset:
+    """Add the share of pure white in each scan's top and bottom quarter, as metadata."""
+    white = data.images[:, 0] >= _WHITE
+    quarter = white.shape[1] // 4
+    shares = {"top trimcut": white[:, :quarter].mean((1, 2)), "bottom trimcut": white[:, -quarter:].mean((1, 2))}
+    return replace(data, metadata={name: np.char.mod("%.3f", values) for name, values in shares.items()})
+
+
+def trimcut_rows(report: AuditReport) -> list[list[str]]:
+    """The latents that track a trimcut, and what the model does with them."""
+    return [
+        [
+            f"z{latent.index}",
+            f"{each.column}: {each.within_class:.2f}",
+            f"{latent.reliance:.1%}",
+            f"{latent.neutralised.balanced_accuracy - report.accuracy.balanced_accuracy:+.3f}",
+        ]
+        for latent in report.latents
+        for each in latent.tracking
+        if (each.within_class or 0) >= _TRACKS
+    ]
 
 
 def suspect_rows(name: str, report: AuditReport) -> list[list[str]]:
@@ -52,7 +77,7 @@ def main(
     suspects, fooled = [], []
     for name, data, bundle in (
         ("marked", marked, trained(marked, recipe, out / "marked")),
-        ("clean", clean, open_bundle("retina")),
+        ("clean", with_trimcuts(clean), open_bundle("retina")),
     ):
         report, model = audited(bundle, data, out / f"{name}-audit"), load(bundle.folder)
         suspects += suspect_rows(name, report)
@@ -65,6 +90,7 @@ def main(
         [
             table(["Model", "Suspect", "Evidence", "Hotspot (left, top)", "Map on the marker"], suspects),
             table(["Model", "Border's share", "Unmarked drusen missed", "Marked others called drusen"], fooled),
+            table(["Latent of retina", "η² within classes", "Reliance", "Neutralised"], trimcut_rows(report)),
         ]
     )
     (out / "results.md").write_text(text, encoding="utf-8")

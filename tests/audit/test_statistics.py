@@ -57,6 +57,13 @@ def test_the_hotspot_is_the_best_of_all_squares(size, seed):
     assert spot.share == pytest.approx(sums.max() / values.sum())
 
 
+def test_a_faint_patch_outweighs_strong_speckle_that_cancels():
+    values = np.zeros((64, 64))
+    values[24:48, 24:48] = 5 * (-1.0) ** np.add.outer(np.arange(24), np.arange(24))
+    values[8:16, 40:48] = -1
+    assert statistics.hotspot(statistics.net_magnitude(values))[:2] == (40, 8)
+
+
 @pytest.mark.parametrize("name", probes.PROBES)
 def test_swapping_with_itself_or_between_blank_images_changes_nothing(name):
     for image in (np.random.default_rng(0).random((3, 16, 16)), np.zeros((3, 16, 16))):

@@ -35,7 +35,7 @@ class Evidence(BaseModel):
 
 
 class MeanMap(BaseModel):
-    values: Array = Field(description="[H, W]: the mean magnitude of the attributions.")
+    values: Array = Field(description="[H, W]: the mean magnitude of the smoothed attributions.")
     hotspot: dict[str, int] = Field(description="left, top and side of the strongest small square.")
     hotspot_share: float
     border_share: float

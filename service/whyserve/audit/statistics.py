@@ -4,7 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.ndimage import uniform_filter
+from scipy.ndimage import gaussian_filter, uniform_filter
 from scipy.stats import rankdata
 
 from whyserve.data.dataset import MISSING, Texts
@@ -64,6 +64,14 @@ def tracking(values: Floats, coded: Indices, strata: Indices) -> float | None:
     if freedom_after == freedom_before or freedom_after < max(_FEWEST_SPARE_ROWS, len(values) / 2):
         return None
     return max(0.0, 1 - (after / freedom_after) / (before / freedom_before)) if before else 0.0
+
+
+def net_magnitude(values: Floats) -> Floats:
+    """The size of a signed [H, W] map's net effect around each pixel.
+
+    Speckle gets large attributions of both signs, which would outweigh a small marker pixel for pixel.
+    """
+    return np.abs(gaussian_filter(values, len(values) * HOTSPOT_SHARE / 4))
 
 
 class Hotspot(NamedTuple):

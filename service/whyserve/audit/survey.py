@@ -8,6 +8,7 @@ import numpy as np
 
 from whyserve.audit.jobs import Arrays, Jobs
 from whyserve.audit.probes import PROBES
+from whyserve.audit.statistics import net_magnitude
 from whyserve.data.dataset import Dataset
 from whyserve.description import ModelDescription
 from whyserve.errors import ConfigurationError
@@ -91,11 +92,11 @@ class Survey:
         method = "expected_gradients" if "expected_gradients" in self._description.offers.methods else "occlusion"
         target, seed = self._data.classes[self._data.labels[row]], self._seed * DETAILED_IMAGES + row
         result = self._ask(self._image(row), methods=method, samples=SAMPLES, seed=seed, target=target)
-        by_pixel, *others = (np.abs(each.values) for each in result.attributions)
+        by_pixel, *others = (each.values for each in result.attributions)
         return {
-            "class_map": by_pixel,
-            "global_attribution": others[0] if others else np.zeros((len(self._data.classes), 0)),
-            "latent_maps": np.array(others[1:]),
+            "class_map": net_magnitude(by_pixel),
+            "global_attribution": np.abs(others[0]) if others else np.zeros((len(self._data.classes), 0)),
+            "latent_maps": np.array([net_magnitude(values) for values in others[1:]]),
         }
 
     def traverse(self, row: int) -> Arrays:

@@ -22,6 +22,10 @@ def test_the_true_map_beats_a_random_one_which_beats_the_reversed_one():
     assert true.irof > 0.9 > random.irof > 0.1 > reverse.irof
 
 
+def test_the_merit_is_insertion_minus_deletion():
+    assert Scorer(reads_the_patch, IMAGE).merit(IMAGE[0]) == pytest.approx(15 / 16 - 1 / 16)
+
+
 def test_curves_run_from_one_whole_image_to_the_other():
     image, seen = np.random.default_rng(0).random((3, 9, 9)), []
 

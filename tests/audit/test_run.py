@@ -9,7 +9,7 @@ import torch
 
 import whyserve
 from tests.support import bars, invoke, tiny_recipe, write_folders
-from whyserve.audit import jobs
+from whyserve import jobs
 from whyserve.audit.report import AuditReport
 from whyserve.audit.run import audit
 from whyserve.errors import BusyError, ConfigurationError, DataError

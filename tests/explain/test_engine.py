@@ -8,7 +8,12 @@ from torch import nn
 
 import whyserve
 from tests.support import EXAMPLES, assert_same_map, find
-from whyserve.schema.methods import METHODS, PAPER_SOURCES, PATHS
+from whyserve.bundle.reading import open_bundle
+from whyserve.bundle.writing import write_bundle
+from whyserve.nets.network import Network
+from whyserve.schema.methods import FUSIONS, METHODS, PAPER_SOURCES, PATHS
+from whyserve.training.export import export
+from whyserve.training.fit import seeded
 
 BARE = {"fusion": "none", "include": "input"}
 
@@ -16,6 +21,16 @@ BARE = {"fusion": "none", "include": "input"}
 @pytest.fixture(params=["digits", "tiny"])
 def case(request, bar):
     return request.getfixturevalue(request.param), EXAMPLES[1] if request.param == "digits" else bar
+
+
+@pytest.fixture(scope="module")
+def random_digits(tmp_path_factory):
+    """The digits bundle with every network back at its initial weights."""
+    bundle = open_bundle("digits")
+    with seeded(0):
+        network = Network(bundle.manifest.architecture, bundle.manifest.input, 10)
+    files = {name: bundle.read(name) for name in bundle.manifest.files} | export(network, torch.rand(2, 1, 32, 32))
+    return whyserve.load(write_bundle(tmp_path_factory.mktemp("random"), bundle.manifest, files).folder)
 
 
 def by_captum(method, module, x, target, parameters):
@@ -130,6 +145,41 @@ def test_sources_are_shown_once_and_latents_can_be_fused(tiny, bar):
     names = [each.method for each in result.attributions if each.path == "image_to_latent"]
     assert names == ["saliency", "lime:9", "image", "mean"]
     np.testing.assert_allclose(find(result, "image_to_latent", "image", 2).values, result.input.mean(0))
+
+
+@pytest.mark.parametrize("fusion", FUSIONS)
+def test_every_fusion_makes_a_map_for_the_class_and_for_each_latent(tiny, bar, fusion):
+    both = "image_to_prediction,image_to_latent"
+    result = tiny.explain(
+        bar, methods="none", fusion=fusion, fuse="lime:9,lime:40,deeplift", fuse_paths=both, include="none"
+    )
+    assert [(each.method, each.latent) for each in result.attributions] == [(fusion, at) for at in (None, 0, 1, 2, 3)]
+    for found in result.attributions:
+        assert (found.values.min(), found.values.max()) == (0, 1)
+        assert sum(map(abs, found.weights.values())) == pytest.approx(1)
+
+
+def test_only_maps_that_do_not_beat_a_random_one_are_warned_of(digits):
+    def warned(image):
+        result = digits.explain(image, methods="saliency", paths="image_to_prediction", fusion="guided")
+        return " ".join(each.message for each in result.warnings if each.code == "no_better_than_random")
+
+    assert "guided" not in warned(EXAMPLES[2])
+    assert warned(np.zeros((32, 32), np.uint8)).endswith(": saliency, guided.")  # No order matters on a flat image.
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_maps_change_when_the_weights_are_randomised(digits, random_digits, method):
+    """The sanity check of Adebayo et al. 2018. Signed maps are compared by their signed values."""
+
+    def likeness(path):
+        options = {"methods": method, "paths": "image_to_prediction", "target": path.stem[-1], **BARE}
+        trained, random = (model.explain(path, **options).attributions[0].values for model in (digits, random_digits))
+        return abs(np.corrcoef(trained.ravel(), random.ravel())[0, 1])
+
+    mean = np.mean([likeness(path) for path in EXAMPLES])
+    print(f"{method}: {mean:.2f}")
+    assert mean < (0.6 if method == "guided_backprop" else 0.3)
 
 
 def test_a_blank_image_drops_its_constant_sources_with_a_warning(tiny):

@@ -2,20 +2,19 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from whyserve._version import __version__
 from whyserve.audit.findings import conclude
-from whyserve.audit.jobs import Jobs
 from whyserve.audit.page import render
 from whyserve.audit.report import AuditReport
 from whyserve.audit.survey import Explains, Survey
 from whyserve.data.dataset import Dataset
 from whyserve.description import ModelDescription
-from whyserve.errors import DataError, quoted
+from whyserve.errors import DataError
+from whyserve.jobs import Jobs
 from whyserve.progress import Progress, silent
 
 PAGE, JSON = "audit.html", "audit.json"
@@ -37,7 +36,9 @@ def audit(
     notes = [f"Left out: {problem}" for problem in data.unreadable]
     if len(data) > images:
         notes.append(f"The images are a class-balanced sample of the {len(data)} given.")
-    data = _in_classes_of(description, data)
+    if len(np.unique(data.labels)) < 2:
+        raise DataError("The data set has only one class. An audit compares classes, so it needs at least two.")
+    data = data.in_classes(description.name, description.labels)
     data = data.select(data.balanced_rows(images, seed))
     digest = hashlib.sha256(f"{__version__} {description.version} {seed}".encode())
     digest.update(data.images.tobytes() + data.labels.tobytes())
@@ -52,14 +53,3 @@ def audit(
         partial.replace(out / filename)
     jobs.discard()
     return report
-
-
-def _in_classes_of(model: ModelDescription, data: Dataset) -> Dataset:
-    """Match classes by name: the data may have fewer than the model, or another order."""
-    if unknown := [name for name in data.classes if name not in model.labels]:
-        some = ", ".join(model.labels[:20]) + (", ..." if len(model.labels) > 20 else "")
-        raise DataError(f"{model.name} has no class {quoted(unknown[0])}. Name the data's classes as it does: {some}.")
-    if len(np.unique(data.labels)) < 2:
-        raise DataError("The data set has only one class. An audit compares classes, so it needs at least two.")
-    indices = np.array([model.labels.index(name) for name in data.classes])
-    return replace(data, labels=indices[data.labels], classes=tuple(model.labels))

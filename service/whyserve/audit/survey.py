@@ -6,13 +6,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from whyserve.audit.jobs import Arrays, Jobs
 from whyserve.audit.probes import PROBES
 from whyserve.audit.statistics import net_magnitude
 from whyserve.data.dataset import Dataset
 from whyserve.description import ModelDescription
 from whyserve.errors import ConfigurationError
 from whyserve.figures.pictures import picture
+from whyserve.jobs import Arrays, Jobs
 from whyserve.schema.arrays import Floats, Indices, unit_range
 from whyserve.schema.results import ExplainResult
 

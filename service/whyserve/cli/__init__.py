@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from whyserve._version import __version__
-from whyserve.cli import audit, bundles, images, serve, train
+from whyserve.cli import audit, bundles, evaluate, images, serve, train
 from whyserve.cli.console import complain
 from whyserve.errors import WhyserveError
 from whyserve.schema.results import NOTICE
@@ -18,7 +18,15 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (serve.serve, images.predict, images.explain, train.train, audit.audit, bundles.name_latents):
+for command in (
+    serve.serve,
+    images.predict,
+    images.explain,
+    train.train,
+    evaluate.evaluate,
+    audit.audit,
+    bundles.name_latents,
+):
     app.command()(command)
 app.command("import")(bundles.import_classifier)
 

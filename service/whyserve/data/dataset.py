@@ -1,11 +1,13 @@
 """A labelled data set in memory."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from whyserve.errors import DataError, quoted
 from whyserve.schema.arrays import Indices, Pixels
 
 Texts = NDArray[np.str_]
@@ -47,6 +49,14 @@ class Dataset:
             parts=None if self.parts is None else self.parts[rows],
             metadata={column: values[rows] for column, values in self.metadata.items()},
         )
+
+    def in_classes(self, model: str, labels: Sequence[str]) -> "Dataset":
+        """Renumbered to a model's labels, by name: the data may have fewer, or another order."""
+        if unknown := [name for name in self.classes if name not in labels]:
+            some = ", ".join(labels[:20]) + (", ..." if len(labels) > 20 else "")
+            raise DataError(f"{model} has no class {quoted(unknown[0])}. Name the data's classes as it does: {some}.")
+        indices = np.array([labels.index(name) for name in self.classes])
+        return replace(self, labels=indices[self.labels], classes=tuple(labels))
 
     def counts(self) -> list[int]:
         return np.bincount(self.labels, minlength=len(self.classes)).tolist()

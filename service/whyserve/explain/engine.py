@@ -14,8 +14,9 @@ from whyserve._version import __version__
 from whyserve.explain import traversals
 from whyserve.explain.subject import Maps, Subject, random_stream
 from whyserve.explain.workbench import Workbench
-from whyserve.faithfulness import Scorer
-from whyserve.fusion.fuse import fuse, gather
+from whyserve.faithfulness import Scorer, beats
+from whyserve.fusion.fuse import Context, fuse
+from whyserve.fusion.sources import gather
 from whyserve.imaging.prepare import Scan, with_input
 from whyserve.inference import softmax
 from whyserve.plan import Plan
@@ -145,9 +146,12 @@ class _Explanation:
             message = f"For {where}, these sources are flat or nowhere positive, so {outcome}: "
             self.warnings.append(ResultWarning(code="constant_map", message=message + ", ".join(sources.dropped) + "."))
         for name in self.plan.fusion:
-            self.progress(name, 0, 1)
+            report = partial(self.progress, name, 0, 1)
+            report()
             with self._timed(name):
-                fused = fuse(name, sources, self.plan.rbm_solver, self.plan.seed)
+                fused = fuse(
+                    name, sources, Context(self._scorer(output, report).merit, self.plan.rbm_solver, self.plan.seed)
+                )
             self.progress(name, 1, 1)
             yield Attribution(
                 path=_pixel_path(output),
@@ -158,24 +162,33 @@ class _Explanation:
                 weights=fused.weights,
             )
 
+    def _scorer(self, output: Output, report: Callable[[], None]) -> Scorer:
+        """Follows the target's probability, or a latent's value."""
+        classifier = self.bench.classifier
+
+        def follow(images: Floats) -> Floats:
+            report()
+            z = classifier.encoder(images)
+            return softmax(classifier.head(z))[:, self.target] if output is None else z[:, output]
+
+        return Scorer(follow, self.image, self.bench.chunk)
+
     def _score(self, attributions: list[Attribution]) -> Scores | None:
         """Score the image_to_prediction maps in place, and return a random map's scores."""
         scored = [found for found in attributions if found.path == "image_to_prediction"]
         if not scored:
             return None
         done = 0
-
-        def probability(images: Floats) -> Floats:
-            self.progress("scores", done, len(scored) + 1)
-            return softmax(self.bench.classifier.logits(images))[:, self.target]
-
         with self._timed("scores"):
-            scorer = Scorer(probability, self.image, self.bench.chunk)
+            scorer = self._scorer(None, lambda: self.progress("scores", done, len(scored) + 1))
             random_scores = scorer.scores(random_stream(self.plan.seed, "random map").random(self.image.shape[1:]))
             for found in scored:
                 done += 1
                 found.scores = scorer.scores(found.values)
         self.progress("scores", done + 1, done + 1)
+        if poor := [found.method for found in scored if found.scores and not beats(found.scores, random_scores)]:
+            message = f"On this image, these maps are no more faithful than a random one: {', '.join(poor)}."
+            self.warnings.append(ResultWarning(code="no_better_than_random", message=message))
         return random_scores
 
     def _traversals(self) -> list[Traversal]:

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple, get_args
 
 PathName = Literal["image_to_prediction", "latent_to_prediction", "image_to_latent"]
 PixelPath = Literal["image_to_prediction", "image_to_latent"]
-FusionName = Literal["rbm", "mean", "variance"]
+FusionName = Literal["rbm", "rbm_metric", "rbm_robust", "guided", "mean", "variance"]
 Solver = Literal["flow", "sklearn"]
 
 PATHS: tuple[PathName, ...] = get_args(PathName)

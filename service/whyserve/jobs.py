@@ -1,4 +1,4 @@
-"""Running an audit's many small jobs: in parallel, with retries, and with each result kept on disk."""
+"""Running many small jobs: in parallel, with retries, and with each result kept on disk."""
 
 import shutil
 import threading

@@ -1,0 +1,85 @@
+"""`whyserve evaluate`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from whyserve.cli import data as shared
+from whyserve.cli.choice import ModelOption, open_local
+from whyserve.cli.console import progress_display
+from whyserve.errors import ConfigurationError, DataError
+from whyserve.schema.methods import FUSIONS
+
+if TYPE_CHECKING:
+    from whyserve.data.dataset import Dataset
+
+Part = Literal["train", "validation", "test", "all"]
+
+
+def evaluate(
+    data: shared.DataArgument,
+    model: ModelOption = None,
+    out: Annotated[Path | None, typer.Option(help="The JSON file to save. Default: evaluation-MODEL.json.")] = None,
+    part: Annotated[
+        Part | None,
+        typer.Option(help="Of the data's own split, else of the recipe's. Default: its own test, else all."),
+    ] = None,
+    images: Annotated[int, typer.Option(min=0, help="The most images to score; 0 gives accuracy alone.")] = 100,
+    fuse: Annotated[str | None, typer.Option(help="The single methods, and the fusions' sources.")] = None,
+    fusion: Annotated[str, typer.Option(help="The fusions to score.")] = ",".join(FUSIONS),
+    noise: Annotated[int, typer.Option(min=0, max=100, help="Also fuse with this many standard-normal maps.")] = 0,
+    blur: Annotated[bool, typer.Option("--blur", help="Also score against a blurred baseline.")] = False,
+    seed: Annotated[int, typer.Option(min=0, help="Picks the images, and seeds the methods.")] = 0,
+    csv: shared.CsvOption = None,
+    label_column: shared.LabelColumnOption = None,
+    group_column: shared.GroupColumnOption = None,
+    skip_unreadable: shared.SkipOption = False,
+) -> None:
+    """Measure accuracy, and how faithful each map is. Repeat the command to resume a run that was stopped."""
+    from whyserve.data.reading import Source
+    from whyserve.evaluation import run
+    from whyserve.evaluation.table import as_markdown
+    from whyserve.plan import resolve
+    from whyserve.schema.options import ExplainOptions
+    from whyserve.settings import read_settings
+
+    bundle = open_local(model)
+    plan = resolve(ExplainOptions.parse({"fuse": fuse, "fusion": fusion}), bundle.manifest)
+    out = out or Path(f"evaluation-{plan.model}.json")
+    if out.is_dir():
+        raise ConfigurationError(f"{out} is a folder. Give --out the name of a file.")
+    spec, recipe = bundle.manifest.input, bundle.manifest.origin.get("recipe", {})
+    source = Source(data, skip_unreadable, csv, label_column, group_column)
+    dataset = shared.read_data(
+        source, spec.size, spec.channels, spec.background, recipe.get("group_pattern") if part else None
+    )
+    part = part or ("test" if dataset.parts is not None and "test" in dataset.parts else "all")
+    parameters = run.Parameters(
+        part=part, images=images, fuse=plan.fuse, fusion=plan.fusion, noise=noise, blur=blur, seed=seed
+    )
+    with progress_display(long_stages=True) as progress:
+        result = run.evaluate(bundle, read_settings(), _select(dataset, part, recipe), parameters, out, progress)
+    scores = result.accuracy
+    print(
+        "Accuracy {:.4f} ({:.4f} to {:.4f}),".format(scores.accuracy, *scores.accuracy_interval),
+        "balanced {:.4f} ({:.4f} to {:.4f}),".format(scores.balanced_accuracy, *scores.balanced_accuracy_interval),
+        f"on {scores.images} images (part: {part}).",
+    )
+    if result.table:
+        print(f"\nFaithfulness on {len(result.scored)} correctly classified images. {as_markdown(result.table)}")
+    print(f"Wrote {out}")
+
+
+def _select(data: "Dataset", part: Part, recipe: dict[str, Any]) -> "Dataset":
+    from whyserve.data.split import split
+
+    if part == "all":
+        return data
+    if data.parts is not None and part in data.parts:
+        return data.select(data.parts == part)
+    if recipe:
+        parts = split(data, recipe["test_fraction"], recipe["validation_fraction"], recipe["split_seed"])
+        if len(chosen := getattr(parts, part)):
+            return chosen
+    raise DataError(f"Neither the data nor the model's recipe gives a {part} part. Pass --part all.")

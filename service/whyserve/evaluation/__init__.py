@@ -1,0 +1,1 @@
+"""Accuracy, and the faithfulness table of Borisov et al. (Table 2), over a data set."""

@@ -58,6 +58,15 @@ def test_other_formats_are_not_images(source):
         decode(source)
 
 
+@pytest.mark.parametrize(("mode", "chunk"), [("P", b"tRNS" + bytes(300)), ("RGB", b"tEXttransparency\0yes")])
+def test_transparency_that_makes_no_sense_is_malformed(mode, chunk):
+    data = encode(Image.fromarray(COLOUR).convert(mode))
+    at = data.index(b"IDAT") - 4
+    framed = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    with pytest.raises(MalformedInputError, match="corrupt"):
+        decode(data[:at] + framed + data[at:])
+
+
 def test_too_many_pixels_are_refused_from_the_header():
     data = bytearray(encode(GREY))
     data[16:24] = struct.pack(">II", 50_000, 50_000)

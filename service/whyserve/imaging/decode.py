@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin
 
-from whyserve.errors import MalformedInputError, NotAnImageError, TooLargeError
+from whyserve.errors import MalformedInputError, NotAnImageError, TooLargeError, WhyserveError
 
 ImageSource = str | os.PathLike[str] | bytes | bytearray | Image.Image | NDArray[Any]
 
@@ -75,9 +75,11 @@ def _from_pillow(image: Image.Image, max_pixels: int) -> Picture:
         raise MalformedInputError("The image has no pixels.")
     try:
         image.load()
-    except Exception:
+        return Picture(_eight_bit(image), _orientation(image))
+    except WhyserveError:
+        raise
+    except Exception:  # A bad palette or transparency chunk shows only when the pixels are converted.
         raise _corrupt(image.format) from None
-    return Picture(_eight_bit(image), _orientation(image))
 
 
 def _orientation(image: Image.Image) -> int:

@@ -38,7 +38,7 @@ def to_onnx(module: nn.Module, example: Tensor, input_name: str, output_name: st
     """The module's graph, with a dynamic batch axis."""
     stream = io.BytesIO()
     with warnings.catch_warnings():
-        # The newer exporter is many times slower, and writes this machine's paths into the graph.
+        # The newer exporter is many times slower, and writes local paths into the graph.
         warnings.simplefilter("ignore", DeprecationWarning)
         torch.onnx.export(
             module,

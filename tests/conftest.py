@@ -51,7 +51,8 @@ def digits():
 @pytest.fixture(scope="session")
 def server(tiny_folder, tmp_path_factory):
     command = [*WHYSERVE, "serve", "--model", "digits", "--model", tiny_folder]
-    with Server(command, tmp_path_factory.mktemp("server"), WHYSERVE_MAX_BODY_BYTES=2**20) as running:
+    settings = {"WHYSERVE_MAX_BODY_BYTES": 2**20, "WHYSERVE_ALLOWED_ORIGINS": "https://pacs.example"}
+    with Server(command, tmp_path_factory.mktemp("server"), **settings) as running:
         yield running
 
 

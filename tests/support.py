@@ -2,7 +2,9 @@
 
 import contextlib
 import io
+import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -13,7 +15,9 @@ from pathlib import Path
 import httpx
 import numpy as np
 import psutil
+import pytest
 from PIL import Image
+from prometheus_client.parser import text_string_to_metric_families
 from typer.testing import CliRunner
 
 from whyserve.cli import app
@@ -117,6 +121,35 @@ def invoke(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
+def program(name):
+    """A system program's path. Without it the test is skipped, except under .ci/run, which installs them all."""
+    found = shutil.which(name) or shutil.which(name, path=f"{ROOT / '.tools/bin'}:/usr/sbin")
+    assert found or not os.environ.get("WHYSERVE_TEST_ALL"), f"{name} is not installed"
+    return found or pytest.skip(f"{name} is not installed")
+
+
+@contextlib.contextmanager
+def background(command, port, log):
+    """Another program's server, once it listens on this loopback port."""
+
+    def listens():
+        assert process.poll() is None, log.read_text()
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with log.open("wb") as output:
+        process = subprocess.Popen(list(map(str, command)), cwd=log.parent, stdout=output, stderr=output)
+    try:
+        wait_until(listens)
+        yield process
+    finally:
+        process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(5)
+        process.kill()
+        process.wait()
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
@@ -178,6 +211,17 @@ class Server:
     @property
     def log(self):
         return self._log.read_text()
+
+    def records(self):
+        """The log's lines of JSON."""
+        return [json.loads(line) for line in self.log.splitlines() if line.startswith("{") and line.endswith("}")]
+
+    def samples(self):
+        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        return [sample for family in families for sample in family.samples]
+
+    def metric(self, name, **labels):
+        return sum(each.value for each in self.samples() if each.name == name and labels.items() <= each.labels.items())
 
     def processes(self):
         """Every process that this server has been seen to start."""

@@ -1,8 +1,11 @@
 """A model on a whyserve server, with the verbs of a local one."""
 
 import http.client
+import json
 import urllib.error
 import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
@@ -10,10 +13,12 @@ from whyserve.bundle.shelf import choose
 from whyserve.description import ModelDescription, ModelList
 from whyserve.errors import ConfigurationError, UnavailableError
 from whyserve.progress import Progress, silent
+from whyserve.schema import stream
 from whyserve.schema.problem import error_from
 from whyserve.schema.results import ExplainResult, PredictResult
+from whyserve.settings import read_settings
 
-_TIMEOUT_SECONDS = 3600
+_LONGEST_SILENCE_SECONDS = 3600
 
 
 class RemoteModel:
@@ -21,30 +26,47 @@ class RemoteModel:
         if urlsplit(url).scheme not in ("http", "https"):
             raise ConfigurationError("The URL must start with http:// or https://.")
         self._url = url.rstrip("/")
+        self._key = read_settings().api_key
         try:
-            listing = ModelList.model_validate_json(self._send("/models", None))
+            with self._open("/models", None) as response:
+                listing = ModelList.model_validate_json(response.read())
         except ValueError:
             raise UnavailableError(f"{self._url} is not a whyserve gateway. Check the URL.") from None
         served = {description.name: description for description in listing.models}
         self.description: ModelDescription = served[choose(model, served, listing.default)]
 
     def predict(self, image: bytes, **options: Any) -> PredictResult:
-        return PredictResult.model_validate_json(self._send(f"/predict?{self._query(options)}", image))
+        with self._open(f"/predict?{self._query(options)}", image) as response:
+            return PredictResult.model_validate_json(response.read())
 
     def explain(self, image: bytes, *, progress: Progress = silent, **options: Any) -> ExplainResult:
-        progress("Waiting for the server", 0, 1)
-        return ExplainResult.model_validate_json(self._send(f"/explain?{self._query(options)}", image))
+        """By the streaming form, which no proxy takes for idle."""
+        with self._open(f"/explain?{self._query(options)}", image, stream.MEDIA_TYPE) as response:
+            for line in response:
+                if not line.endswith(b"\n"):
+                    break
+                if not stream.is_progress(line):
+                    return ExplainResult.model_validate_json(stream.checked(line))
+                report = json.loads(line)["progress"]
+                progress(report["stage"], report["done"], report["total"])
+        raise UnavailableError(f"{self._url} broke off its answer. Retry.")
 
     def _query(self, options: dict[str, Any]) -> str:
         return urlencode({"model": self.description.name, **options})
 
-    def _send(self, path: str, body: bytes | None) -> bytes:
-        request = urllib.request.Request(self._url + path, body, {"Content-Type": "application/octet-stream"})
+    @contextmanager
+    def _open(self, path: str, body: bytes | None, accept: str = "*/*") -> Iterator[http.client.HTTPResponse]:
+        headers = {"Content-Type": "application/octet-stream", "Accept": accept}
+        request = urllib.request.Request(self._url + path, body, headers)
+        if self._key:
+            request.add_unredirected_header("Authorization", f"Bearer {self._key.get_secret_value()}")
         try:
-            with urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS) as response:
-                return response.read()
+            with urllib.request.urlopen(request, timeout=_LONGEST_SILENCE_SECONDS) as response:
+                yield response
         except urllib.error.HTTPError as error:
             with error:
+                if error.code == 401:
+                    raise ConfigurationError(f"{self._url} needs a valid key. Set WHYSERVE_API_KEY.") from None
                 raise error_from(error.code, error.read()) from None
         except (OSError, http.client.HTTPException) as error:
             cause = getattr(error, "reason", error)

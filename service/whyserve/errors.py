@@ -27,10 +27,32 @@ class TooLargeError(WhyserveError):
     code = "too_large"
 
 
+class TooCostlyError(WhyserveError):
+    """An explanation would take more work than the server allows."""
+
+    code = "too_costly"
+
+
+class UnauthorisedError(WhyserveError):
+    """The server wants a key, and got none that it knows."""
+
+    code = "unauthorized"
+
+
+class NotAcceptableError(WhyserveError):
+    """The caller accepts none of the forms that the answer has."""
+
+    code = "not_acceptable"
+
+
 class BadOptionError(WhyserveError):
     """An option is unknown, out of range, or not offered by the model."""
 
     code = "bad_option"
+
+
+class UnfitOptionError(BadOptionError):
+    """An option does not fit this image, though it may fit the next."""
 
 
 class UnknownModelError(WhyserveError):

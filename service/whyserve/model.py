@@ -60,7 +60,7 @@ class Model:
     def predict(self, image: ImageSource, **options: Any) -> PredictResult:
         """Classify a path, a file's bytes, a PIL image or an array. The options are those of /predict."""
         parsed = PredictOptions.parse(options)
-        scan = self._scan(image, parsed.model)
+        scan = self._scan(image, parsed)
         return with_input(self._classifier.predict([scan])[0], scan, "input" in parsed.include)
 
     def explain(self, image: ImageSource, *, progress: Progress = silent, **options: Any) -> ExplainResult:
@@ -69,7 +69,7 @@ class Model:
         `progress(stage, done, total)` is called between chunks of work, and may raise to stop it.
         """
         parsed = ExplainOptions.parse(options)
-        plan, scan = resolve(parsed, self._bundle.manifest), self._scan(image, parsed.model)
+        plan, scan = resolve(parsed, self._bundle.manifest), self._scan(image, parsed)
         from whyserve.explain.engine import explain
 
         return explain(self._bench, scan, plan, progress)
@@ -106,7 +106,8 @@ class Model:
 
         return Workbench(self._classifier, self._settings.device)
 
-    def _scan(self, image: ImageSource, model: str | None) -> Scan:
-        if model not in (None, self.name):
-            raise UnknownModelError(f"This model is {self.name}, not {quoted(model)}. Load the other one.")
-        return prepare(decode(image, self._settings.max_pixels), self._bundle.manifest.input)
+    def _scan(self, image: ImageSource, options: PredictOptions | ExplainOptions) -> Scan:
+        if options.model not in (None, self.name):
+            raise UnknownModelError(f"This model is {self.name}, not {quoted(options.model)}. Load the other one.")
+        picture = decode(image, self._settings.max_pixels, options.frame, options.window)
+        return prepare(picture, self._bundle.manifest.input)

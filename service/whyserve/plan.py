@@ -1,5 +1,6 @@
 """What a model offers, and an explanation's options resolved against that."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -18,7 +19,10 @@ from whyserve.schema.methods import (
     Solver,
     split_setting,
 )
-from whyserve.schema.options import ExplainOptions, Extra
+from whyserve.schema.options import ExplainOptions, Extra, Window
+
+# A map's output: a latent's index, or None for the target class.
+Output = int | None
 
 
 class Offers(BaseModel):
@@ -45,6 +49,8 @@ class Plan(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     model: str
+    frame: int
+    window: Window | None
     include: list[Extra]
     paths: list[PathName]
     methods: list[str]
@@ -61,7 +67,17 @@ class Plan(BaseModel):
     occlusion_window: int
     occlusion_stride: int
     occlusion_baseline: float
+    traversal_steps: int
     traversal_sigmas: float | None
+
+    def outputs(self, paths: Sequence[str]) -> list[Output]:
+        target: list[Output] = [None] if "image_to_prediction" in paths else []
+        return [*target, *(self.latents if "image_to_latent" in paths else [])]
+
+    def pixel_work(self) -> dict[str, list[Output]]:
+        """Each method's outputs. A method that is also a source runs once, for the outputs of both roles."""
+        asked, fused = self.outputs(self.paths), self.outputs(self.fuse_paths)
+        return {name: fused for name in self.fuse if fused} | {name: asked for name in self.methods if asked}
 
 
 def resolve(options: ExplainOptions, manifest: Manifest) -> Plan:
@@ -80,6 +96,8 @@ def resolve(options: ExplainOptions, manifest: Manifest) -> Plan:
         "methods": [name for name in ("expected_gradients", "occlusion") if name in offered.methods],
         "fuse": PAPER_SOURCES if manifest.architecture else offered.methods,
         "latents": range(len(manifest.latents)),
+        "frame": 0,
+        "window": None,
         "traversal_sigmas": None,
     }
     values = {**defaults, **options.model_dump(exclude_none=True)}

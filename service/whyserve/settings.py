@@ -3,12 +3,13 @@
 import os
 from typing import Annotated, Literal
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from whyserve.errors import ConfigurationError
 
 Device = Literal["auto", "cpu", "cuda"]
+Origin = Annotated[str, Field(pattern=r"^(\*|[a-z][a-z0-9+.-]*://[^/\s]+)$")]  # as a browser sends it: with no path
 
 
 class Settings(BaseSettings):
@@ -20,13 +21,21 @@ class Settings(BaseSettings):
     max_body_bytes: int = Field(default=64 * 2**20, gt=0)
     max_pixels: int = Field(default=100_000_000, gt=0)
     max_batch: int = Field(default=32, gt=0)
+    max_passes: int = Field(default=200_000, gt=0)
+    decode_threads: int = Field(default=2, gt=0)
+    gateway_queue: int = Field(default=256, gt=0)
     predict_queue: int = Field(default=256, gt=0)
     explain_queue: int = Field(default=16, gt=0)
     timeout: float = Field(default=600, gt=0, allow_inf_nan=False)
     predictor_url: str | None = Field(default=None, pattern=r"^https?://")
     explainer_url: str | None = Field(default=None, pattern=r"^https?://")
+    api_keys: Annotated[list[SecretStr], NoDecode] = Field(default_factory=list)  # those that a server accepts
+    api_key: SecretStr | None = None  # the one that --url sends
+    require_keys: bool = False
+    allowed_origins: Annotated[list[Origin], NoDecode] = Field(default_factory=list)
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
 
-    @field_validator("models", mode="before")
+    @field_validator("models", "api_keys", "allowed_origins", mode="before")
     @classmethod
     def _split(cls, value: object) -> object:
         return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
@@ -34,10 +43,13 @@ class Settings(BaseSettings):
 
 def read_settings() -> Settings:
     try:
-        return Settings()
+        settings = Settings()
     except ValidationError as error:
         causes = (f"WHYSERVE_{str(e['loc'][0]).upper()}: {e['msg']}." for e in error.errors())
         raise ConfigurationError(" ".join(causes)) from None
+    if settings.require_keys and not settings.api_keys:
+        raise ConfigurationError("WHYSERVE_REQUIRE_KEYS is set, but WHYSERVE_API_KEYS holds no key. Give it one.")
+    return settings
 
 
 def cpu_threads() -> int:

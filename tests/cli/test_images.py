@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 import whyserve
+from tests.files import dicom
 from tests.support import EXAMPLES, WHYSERVE, assert_same_map, find, free_port, invoke, run
 
 
@@ -20,7 +21,7 @@ def test_predict_goes_on_past_bad_files_and_fails_at_the_end(where, tmp_path):
     (tmp_path / "text.png").write_text("hello")
     result = invoke("predict", EXAMPLES[0], tmp_path / "text.png", tmp_path / "absent.png", EXAMPLES[1], *where)
     assert [line.split("\t")[1] for line in result.stdout.splitlines()] == ["2", "3"]
-    assert "text.png: The data is not a PNG" in result.stderr
+    assert "text.png: The data is not a DICOM" in result.stderr
     assert "absent.png: No such file" in result.stderr
     assert result.exit_code == 1
 
@@ -41,7 +42,29 @@ def test_explain_writes_the_librarys_result_and_keeps_namesakes_apart(where, dig
         assert (saved.provenance.options, saved.input) == (expected.provenance.options, None)
         arrays = np.load(tmp_path / "out" / folder / "arrays.npz")
         assert_same_map(arrays["image_to_latent/occlusion/3"], find(expected, "image_to_latent", "occlusion", 3).values)
-        assert Image.open(tmp_path / "out" / folder / "maps.png").width > 500
+        assert Image.open(tmp_path / "out" / folder / "report.png").width > 500
+
+
+def test_explain_writes_every_form_of_the_chosen_frame_and_leaves_nothing_stale(where, tmp_path):
+    frames = np.stack([np.asarray(Image.open(path).resize((40, 50))) for path in EXAMPLES])
+    (scan := tmp_path / "scan.dcm").write_bytes(dicom(frames))
+    command = ["explain", scan, "--out", tmp_path, "--frame=2", "--methods=lime:9", "--fusion=none", *where]
+
+    def written(*more):
+        assert invoke(*command, *more).stdout.split("\t")[1] == "7"
+        return {path.relative_to(tmp_path / "scan").as_posix() for path in (tmp_path / "scan").rglob("*.*")}
+
+    kept = {"result.json", "arrays.npz", "report.png", "capture.dcm", "overlays/image_to_prediction-lime_9.png"}
+    assert written("--latents=4") == {*kept, "traversals.gif", "overlays/image_to_latent-lime_9-4.png"}
+    assert written("--paths=image_to_prediction") == kept
+    assert Image.open(tmp_path / "scan/overlays/image_to_prediction-lime_9.png").size == (40, 50)
+
+
+def test_a_frame_that_one_file_lacks_does_not_stop_the_others(tmp_path):
+    (scan := tmp_path / "scan.dcm").write_bytes(dicom(np.stack([np.asarray(Image.open(path)) for path in EXAMPLES])))
+    result = invoke("predict", EXAMPLES[0], scan, "--frame=1", "--model=digits")
+    assert (result.stdout.split("\t")[1], result.exit_code) == ("3", 1)
+    assert "only frame 0" in result.stderr
 
 
 @pytest.mark.parametrize(

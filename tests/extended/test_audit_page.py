@@ -1,32 +1,24 @@
-import shutil
 from dataclasses import replace
 
 import numpy as np
-import pytest
-from playwright.sync_api import sync_playwright
 
 from tests.support import bars
 from whyserve.audit.run import audit
 
-OFFLINE = ["--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update"]
 HOSTILE = '"><h1 id="injected">'
 
 
-def test_a_browser_shows_every_picture_and_asks_for_nothing_else(tiny, tmp_path):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
+def test_a_browser_shows_every_picture_and_asks_for_nothing_else(tiny, page, tmp_path):
     data = bars(24, seed=2)
     data = replace(data, names=np.char.add(HOSTILE, data.names), metadata={HOSTILE: (np.arange(24) % 2).astype(str)})
     report = audit(tiny, tiny.description, data, tmp_path)
     address, requests = (tmp_path / "audit.html").as_uri(), []
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium, args=OFFLINE).new_page()
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(address)
-        widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
-        assert page.locator("#ranking a").all_inner_texts() == [f"z{latent.index}" for latent in report.latents]
-        assert HOSTILE in page.inner_text("#z0")
-        assert page.locator("#injected").count() == 0
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(address)
+    widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
+    assert page.locator("#ranking a").all_inner_texts() == [f"z{latent.index}" for latent in report.latents]
+    assert HOSTILE in page.inner_text("#z0")
+    assert page.locator("#injected").count() == 0
     assert len(widths) == 3 + 4 * (1 + 3 + 12)
     assert all(widths)
     assert [url for url in requests if not url.startswith("data:")] == [address]

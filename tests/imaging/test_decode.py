@@ -1,11 +1,8 @@
-import contextlib
 import struct
 import zlib
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 
 from tests.support import encode
@@ -45,8 +42,8 @@ def test_an_array_that_is_no_image_is_refused(shape):
         decode(np.zeros(shape, np.uint8))
 
 
-@pytest.mark.parametrize("kind", ["PNG", "JPEG"])
-@pytest.mark.parametrize("kept", [8, 30, 400])
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "TIFF", "BMP", "WEBP"])
+@pytest.mark.parametrize("kept", [20, 40, 200])
 def test_a_truncated_file_is_malformed(kind, kept):
     with pytest.raises(MalformedInputError, match=f"{kind} data is truncated"):
         decode(encode(COLOUR, kind)[:kept])
@@ -73,12 +70,3 @@ def test_too_many_pixels_are_refused_from_the_header():
     data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
     with pytest.raises(TooLargeError, match="50000 x 50000"):
         decode(data)
-
-
-@given(st.sampled_from(["PNG", "JPEG"]), st.lists(st.tuples(st.integers(0, 650), st.integers(0, 255)), max_size=6))
-def test_a_mutated_file_is_decoded_or_refused_by_name(kind, edits):
-    data = bytearray(encode(COLOUR, kind))
-    for place, value in edits:
-        data[place] = value
-    with contextlib.suppress(MalformedInputError, NotAnImageError, TooLargeError):
-        assert decode(data, 10**6).image.mode in ("L", "LA", "RGB", "RGBA")

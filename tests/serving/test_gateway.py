@@ -5,13 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from PIL import Image
-from prometheus_client.parser import text_string_to_metric_families
 
 import whyserve
+from tests.files import dicom
 from tests.support import EXAMPLES, assert_same_map, encode
 
 PNG = EXAMPLES[1].read_bytes()
 JPEG = encode(Image.open(EXAMPLES[1]), "JPEG", quality=95)
+DICOM = dicom(np.asarray(Image.open(EXAMPLES[1])))
 FORM = {"content-type": "multipart/form-data; boundary=b"}
 JSON = {"content-type": "application/json"}
 
@@ -26,14 +27,7 @@ def assert_same_logits(answers, expected):
         np.testing.assert_allclose(answer["prediction"]["logits"], other["prediction"]["logits"], atol=1e-5)
 
 
-def metric(server, name, **labels):
-    samples = (
-        each for family in text_string_to_metric_families(server.http.get("/metrics").text) for each in family.samples
-    )
-    return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())
-
-
-@pytest.mark.parametrize("image", [PNG, JPEG], ids=["png", "jpeg"])
+@pytest.mark.parametrize("image", [PNG, JPEG, DICOM], ids=["png", "jpeg", "dicom"])
 @pytest.mark.parametrize("route", ["/predict", "/explain"])
 def test_all_three_forms_give_the_librarys_answer(server, digits, image, route):
     options = {"model": "digits", "include": "input"}
@@ -83,7 +77,7 @@ BAD_REQUESTS = {
     "empty": ({"content": b""}, 400, "malformed_input", "empty"),
     "truncated png": ({"content": PNG[:120]}, 400, "malformed_input", "truncated"),
     "truncated jpeg": ({"content": JPEG[:400]}, 400, "malformed_input", "truncated"),
-    "not an image": ({"content": b"Jane Doe"}, 415, "not_an_image", "PNG or JPEG"),
+    "not an image": ({"content": b"Jane Doe"}, 415, "not_an_image", "DICOM, PNG"),
     "too large": ({"content": PNG + bytes(2**20)}, 413, "too_large", "1,048,576 bytes"),
     "bad json": ({"content": b'{"image": ', "headers": JSON}, 400, "malformed_input", "JSON"),
     "deep json": ({"content": b"[" * 100_000, "headers": JSON}, 400, "malformed_input", "JSON"),
@@ -100,6 +94,10 @@ BAD_REQUESTS = {
     "wrong boundary": ({"content": b"Jane Doe", "headers": FORM}, 400, "malformed_input", "boundary"),
     "unknown option": ({"json": {"image": b64(PNG), "patient": "Jane Doe"}}, 422, "bad_option", "'patient'"),
     "bad value": ({"json": {"image": b64(PNG), "include": "all"}}, 422, "bad_option", "'include'"),
+    "bad window": ({"json": {"image": b64(PNG), "window": "40,0"}}, 422, "bad_option", "width"),
+    "absent frame": ({"json": {"image": b64(PNG), "frame": 1}}, 422, "bad_option", "only frame 0"),
+    "truncated dicom": ({"content": DICOM[:-99]}, 400, "malformed_input", "DICOM data is truncated"),
+    "dicom without pixels": ({"content": DICOM[: DICOM.index(b"\xe0\x7f")]}, 415, "not_an_image", "no pixels"),
     "conflict": ({"json": {"image": b64(PNG), "model": "tiny"}}, 422, "bad_option", "twice"),
     "no model": ({"content": PNG, "params": {}}, 422, "bad_option", "digits, tiny"),
     "unknown model": ({"content": PNG, "params": {"model": "../digits"}}, 404, "unknown_model", "digits, tiny"),
@@ -126,15 +124,15 @@ def test_bad_requests_leave_the_good_ones_around_them_alone(server):
     def ask(request):
         return server.http.post("/predict", **{"params": {"model": "digits"}, **request})
 
-    good = [{"content": path.read_bytes()} for path in EXAMPLES] * 12
-    bad = list(BAD_REQUESTS.values()) * 2
-    before = metric(server, "whyserve_batch_size_sum")
+    good = [{"content": EXAMPLES[number % 3].read_bytes()} for number in range(3 * len(BAD_REQUESTS))]
+    bad = list(BAD_REQUESTS.values()) * 3
+    before = server.metric("whyserve_batch_size_sum")
     with ThreadPoolExecutor(16) as pool:
         mixed = list(
             pool.map(ask, [request for pair in zip(good, bad, strict=True) for request in (pair[0], pair[1][0])])
         )
-    assert metric(server, "whyserve_batch_size_sum") - before == len(good)
-    assert_same_logits([each.json() for each in mixed[::2]], [ask(request).json() for request in good[:3]] * 12)
+    assert server.metric("whyserve_batch_size_sum") - before == len(good)
+    assert_same_logits([each.json() for each in mixed[::2]], [ask(request).json() for request in good[:3]] * len(BAD_REQUESTS))
     assert [each.status_code for each in mixed[1::2]] == [status for _, status, _, _ in bad]
 
 
@@ -143,7 +141,7 @@ def test_no_name_reaches_the_log_or_the_metrics(server):
     assert server.http.post("/predict/Jane-Doe.png", content=PNG).json()["code"] == "not_found"
     assert server.http.get("/models/Jane-Doe").status_code == 404
     assert "Jane" not in server.log + server.http.get("/metrics").text
-    assert metric(server, "whyserve_requests_total", route="/models/{name}", status="404") >= 1
+    assert server.metric("whyserve_requests_total", route="/models/{name}", status="404") >= 1
 
 
 def test_models_are_described(server, tiny):
@@ -155,9 +153,10 @@ def test_models_are_described(server, tiny):
 
 
 def test_the_front_page_and_the_openapi_document_are_our_own(server):
-    assert "not a medical device" in server.http.get("/").json()["notice"]
+    assert "not a medical device" in server.http.get("/").text
     operation = server.http.get("/openapi.json").json()["paths"]["/explain"]["post"]
-    assert len(operation["requestBody"]["content"]) == 3
+    assert {"application/dicom", "multipart/form-data", "application/json"} < operation["requestBody"]["content"].keys()
+    assert len(operation["responses"]["200"]["content"]) == 5
     assert "occlusion_window" in {parameter["name"] for parameter in operation["parameters"]}
     assert server.http.get("/predict").status_code == 405
     assert server.http.get("/livez").status_code == 200

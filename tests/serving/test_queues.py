@@ -7,6 +7,7 @@ import pytest
 from whyserve.errors import BusyError
 from whyserve.serving.batcher import Batcher
 from whyserve.serving.lane import Lane
+from whyserve.serving.lines import last
 
 
 def submit_all(items, **limits):
@@ -54,10 +55,11 @@ def test_a_full_lane_refuses_and_an_abandoned_job_stops_before_the_next_starts()
 
     async def main():
         lane = Lane(max_queue=1)
-        first, second = (asyncio.create_task(lane.run(job)) for job in (endless, lambda _: events.append("next")))
+        jobs = (endless, lambda _: events.append("next"))
+        first, second = (asyncio.create_task(last(lane.run(job))) for job in jobs)
         await asyncio.to_thread(started.wait)
         with pytest.raises(BusyError):
-            await lane.run(endless)
+            await anext(lane.run(endless))
         first.cancel()
         await second
 

@@ -1,9 +1,12 @@
 import asyncio
+import json
 
 import httpx
 
 from whyserve.errors import BusyError
-from whyserve.serving.web import Observed, new_app
+from whyserve.serving.logs import JsonFormatter
+from whyserve.serving.observing import Observed
+from whyserve.serving.web import new_app
 
 
 def answer_to(error):
@@ -23,8 +26,11 @@ def answer_to(error):
 def test_a_fault_is_logged_and_answered_without_its_message(caplog):
     response = answer_to(KeyError("Jane Doe"))
     assert (response.status_code, response.json()["code"]) == (500, "internal_error")
-    assert "KeyError in the gateway" in caplog.text
-    assert "Jane" not in caplog.text + response.text
+    (line,) = (JsonFormatter("gateway").format(record) for record in caplog.records if record.exc_info)
+    logged = json.loads(line)
+    assert (logged["error"], logged["request_id"]) == ("KeyError", response.headers["x-request-id"])
+    assert "in fail" in logged["stack"]
+    assert "Jane" not in line + response.text
 
 
 def test_a_full_queue_says_when_to_retry():

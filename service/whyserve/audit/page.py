@@ -1,7 +1,6 @@
 """The audit as one HTML page that loads nothing."""
 
 import base64
-import io
 
 import jinja2
 import numpy as np
@@ -11,7 +10,8 @@ from whyserve.audit.findings import extreme_rows
 from whyserve.audit.report import AuditReport, MeanMap
 from whyserve.audit.survey import Observations
 from whyserve.data.dataset import Dataset
-from whyserve.figures.pictures import latent_title, overlay, picture, strip
+from whyserve.figures.overlays import Scale, overlay, peak
+from whyserve.figures.pictures import latent_title, picture, png, strip
 from whyserve.schema.arrays import Floats, unit_range
 
 _MAP_PIXELS = 256
@@ -41,7 +41,8 @@ def render(report: AuditReport, seen: Observations, data: Dataset) -> str:
 
 
 def _with_hotspot(mean_map: MeanMap, backdrop: Floats) -> Image.Image:
-    image = overlay(backdrop, mean_map.values, signed=False).resize((_MAP_PIXELS,) * 2, Image.Resampling.NEAREST)
+    scan = picture(backdrop).resize((_MAP_PIXELS,) * 2, Image.Resampling.BICUBIC)
+    image = overlay(scan, mean_map.values, Scale(0, peak(mean_map.values), signed=False))
     left, top, side = (
         np.array([mean_map.hotspot[key] for key in ("left", "top", "side")]) * _MAP_PIXELS / backdrop.shape[1]
     )
@@ -50,6 +51,4 @@ def _with_hotspot(mean_map: MeanMap, backdrop: Floats) -> Image.Image:
 
 
 def _address(image: Image.Image) -> str:
-    stream = io.BytesIO()
-    image.save(stream, "PNG")
-    return "data:image/png;base64," + base64.b64encode(stream.getvalue()).decode()
+    return "data:image/png;base64," + base64.b64encode(png(image)).decode()

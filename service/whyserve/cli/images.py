@@ -10,11 +10,11 @@ import typer
 
 from whyserve.cli.choice import ModelOption, UrlOption, open_model
 from whyserve.cli.console import complain, printable, progress_display
-from whyserve.errors import MalformedInputError, NotAnImageError, TooLargeError
-from whyserve.schema.options import ExplainOptions
+from whyserve.errors import MalformedInputError, NotAnImageError, TooLargeError, UnfitOptionError
+from whyserve.schema.options import ExplainOptions, PredictOptions
 from whyserve.schema.results import PredictResult
 
-Images = Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="PNG or JPEG files.")]
+Images = Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="DICOM, PNG, JPEG, TIFF, BMP or WebP.")]
 
 
 def predict(
@@ -22,12 +22,15 @@ def predict(
     model: ModelOption = None,
     url: UrlOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print each whole result as one line of JSON.")] = False,
+    **flags: str | None,
 ) -> None:
     """Classify images. Prints each file, its label and the label's probability."""
+    options = _given(flags)
+    PredictOptions.parse(options)
     chosen = open_model(model, url)
 
     def work(path: Path, data: bytes) -> None:
-        result = chosen.predict(data)
+        result = chosen.predict(data, **options)
         if as_json:
             print(json.dumps({"file": str(path), **result.model_dump(mode="json")}), flush=True)
         else:
@@ -43,35 +46,46 @@ def explain(
     url: UrlOption = None,
     **flags: str | None,
 ) -> None:
-    """Classify and explain images. Writes result.json, arrays.npz and maps.png for each."""
+    """Classify and explain images. Writes each one's report figure, overlays, traversals, arrays and JSON."""
     from whyserve.cli.saving import folder_names, save_explanation
+    from whyserve.forms import Drawings, has_pixel_map, with_figure_defaults
+    from whyserve.imaging.decode import decode
+    from whyserve.imaging.dicom.calls import is_dicom
+    from whyserve.settings import read_settings
 
-    options = {name: value for name, value in flags.items() if value is not None}
-    include = ExplainOptions.parse(options).include
-    options["include"] = ",".join([*include, "input"])  # The maps are drawn on it.
+    options = _given(flags)
+    parsed = ExplainOptions.parse(options)
     chosen, folders = open_model(model, url), folder_names(images)
+    described = chosen.description
+    options["include"] = ",".join(with_figure_defaults(parsed, described.offers).include) or "none"
     out.mkdir(parents=True, exist_ok=True)
 
     def work(path: Path, data: bytes) -> None:
+        picture = decode(data, read_settings().max_pixels, parsed.frame, parsed.window)
         with progress_display() as progress:
             result = chosen.explain(data, progress=progress, **options)
-        save_explanation(result, out / folders[path], keep_input="input" in include)
+        source = data if is_dicom(data) and has_pixel_map(result) else None
+        save_explanation(Drawings(result, picture, described.input.background), out / folders[path], source)
         _summarise(path, result, str(out / folders[path]))
 
     _for_each(images, work)
 
 
-def _add_option_flags(command: Callable[..., None]) -> None:
-    """Give the command a flag for each option of /explain, in place of its **flags."""
+def _given(flags: dict[str, str | None]) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+def _add_option_flags(command: Callable[..., None], options: type[PredictOptions | ExplainOptions]) -> None:
+    """Give the command a flag for each option of its route, in place of its **flags."""
     own = list(inspect.signature(command).parameters.values())[:-1]
     flags = [
         inspect.Parameter(
             name,
             inspect.Parameter.KEYWORD_ONLY,
             default=None,
-            annotation=Annotated[str | None, typer.Option(help=field.description, rich_help_panel="Explanation")],
+            annotation=Annotated[str | None, typer.Option(help=field.description, rich_help_panel="Request")],
         )
-        for name, field in ExplainOptions.model_fields.items()
+        for name, field in options.model_fields.items()
         if name != "model"
     ]
     described: Any = command
@@ -79,7 +93,8 @@ def _add_option_flags(command: Callable[..., None]) -> None:
     described.__annotations__ = {parameter.name: parameter.annotation for parameter in [*own, *flags]}
 
 
-_add_option_flags(explain)
+_add_option_flags(predict, PredictOptions)
+_add_option_flags(explain, ExplainOptions)
 
 
 def _for_each(images: list[Path], work: Callable[[Path, bytes], None]) -> None:
@@ -88,7 +103,7 @@ def _for_each(images: list[Path], work: Callable[[Path, bytes], None]) -> None:
     for path in images:
         try:
             work(path, _read(path))
-        except (MalformedInputError, NotAnImageError, TooLargeError) as error:
+        except (MalformedInputError, NotAnImageError, TooLargeError, UnfitOptionError) as error:
             complain(f"Error: {path}: {error}")
             failed = True
     if failed:

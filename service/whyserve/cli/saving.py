@@ -1,12 +1,10 @@
 """The files that `whyserve explain` writes."""
 
 from pathlib import Path
-from typing import Any
 
-import numpy as np
+from whyserve.forms import Drawings, as_npz
 
-from whyserve.figures.sheet import sheet
-from whyserve.schema.results import ExplainResult
+_ANIMATION, _CAPTURE = "traversals.gif", "capture.dcm"
 
 
 def folder_names(images: list[Path]) -> dict[Path, str]:
@@ -23,21 +21,19 @@ def folder_names(images: list[Path]) -> dict[Path, str]:
     return names
 
 
-def save_explanation(result: ExplainResult, folder: Path, keep_input: bool) -> None:
-    folder.mkdir(exist_ok=True)
-    image = result.input
-    if not keep_input:
-        options = result.provenance.options
-        options["include"] = [extra for extra in options["include"] if extra != "input"]
-        result = result.model_copy(update={"input": None})
-    (folder / "result.json").write_text(result.model_dump_json(), encoding="utf-8")
-    np.savez_compressed(folder / "arrays.npz", **_arrays(result))
-    if image is not None:
-        (folder / "maps.png").write_bytes(sheet(result, image))
-
-
-def _arrays(result: ExplainResult) -> dict[str, Any]:
-    arrays = {} if result.input is None else {"input": result.input}
-    for found in result.attributions:
-        arrays[f"{found.path}/{found.method}" + ("" if found.latent is None else f"/{found.latent}")] = found.values
-    return arrays | {f"traversals/{each.latent}": each.images for each in result.traversals or ()}
+def save_explanation(drawings: Drawings, folder: Path, source: bytes | None) -> None:
+    """With the explained file as `source`, a Secondary Capture is written too."""
+    overlays = folder / "overlays"
+    overlays.mkdir(parents=True, exist_ok=True)
+    # What an earlier explanation wrote here would pass for a part of this one.
+    for stale in (*overlays.glob("image_to_*.png"), folder / _ANIMATION, folder / _CAPTURE):
+        stale.unlink(missing_ok=True)
+    (folder / "result.json").write_text(drawings.result.model_dump_json(), encoding="utf-8")
+    (folder / "arrays.npz").write_bytes(as_npz(drawings.result))
+    (folder / "report.png").write_bytes(drawings.report())
+    for name, data in drawings.overlays():
+        (overlays / f"{name}.png").write_bytes(data)
+    if animation := drawings.animation():
+        (folder / _ANIMATION).write_bytes(animation)
+    if source is not None:
+        (folder / _CAPTURE).write_bytes(drawings.capture(source))

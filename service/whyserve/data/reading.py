@@ -51,7 +51,7 @@ def read_dataset(
         )
     if group_pattern and data.groups is None:
         data = replace(data, groups=np.array([_group(name, group_pattern) for name in data.names.tolist()]))
-    return data
+    return replace(data, notes=(*data.notes, *stack.notes()))
 
 
 def _table(source: Source) -> Path | None:

@@ -1,11 +1,12 @@
 """Gathering a data set's pictures as model input."""
 
+from collections import Counter
 from typing import Literal
 
 import numpy as np
 
-from whyserve.imaging.decode import Picture
-from whyserve.imaging.prepare import InputSpec, model_pixels
+from whyserve.imaging.picture import Picture
+from whyserve.imaging.prepare import InputSpec, prepare
 from whyserve.schema.arrays import Pixels
 
 
@@ -17,11 +18,21 @@ class ImageStack:
         self._grey = InputSpec(size=size, channels=1, background=background)
         self._colour = InputSpec(size=size, channels=3, background=background)
         self._images: list[Pixels] = []
+        self._warnings: Counter[str] = Counter()
 
     def add(self, picture: Picture) -> None:
         grey = self._channels == 1 or picture.image.mode.startswith("L")
-        pixels = model_pixels(picture, self._grey if grey else self._colour)
+        scan = prepare(picture, self._grey if grey else self._colour)
+        self._warnings.update(warning.code for warning in scan.warnings)
+        pixels = scan.pixels
         self._images.append(pixels[:1].copy() if (pixels == pixels[0]).all() else pixels)
+
+    def notes(self) -> list[str]:
+        """What was ambiguous about the pictures, as a request would have been told."""
+        return [
+            f"Warning: {code} applies to {count} of the images. docs/images.md says what it means."
+            for code, count in self._warnings.items()
+        ]
 
     def finish(self) -> Pixels:
         """[N, C, H, W]"""

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from importlib import import_module, metadata
@@ -17,16 +17,16 @@ from whyserve.explain.workbench import Workbench
 from whyserve.faithfulness import Scorer, beats
 from whyserve.fusion.fuse import Context, fuse
 from whyserve.fusion.sources import gather
-from whyserve.imaging.prepare import Scan, with_input
+from whyserve.imaging.decode import decode
+from whyserve.imaging.prepare import Scan, prepare, with_input
 from whyserve.inference import softmax
-from whyserve.plan import Plan
+from whyserve.nets.device import is_out_of_memory
+from whyserve.plan import Output, Plan, resolve
 from whyserve.progress import Progress, silent
 from whyserve.schema.arrays import Floats, unit_range
 from whyserve.schema.methods import IMAGE, METHODS, PATHS, PixelPath, split_setting
+from whyserve.schema.options import ExplainOptions
 from whyserve.schema.results import Attribution, ExplainResult, Provenance, ResultWarning, Scores, Traversal
-
-# A map's output: a latent's index, or None for the target class.
-Output = int | None
 
 
 @cache
@@ -43,8 +43,27 @@ def attribute(name: str, subject: Subject, plan: Plan) -> Maps:
 
 
 def explain(bench: Workbench, scan: Scan, plan: Plan, progress: Progress = silent) -> ExplainResult:
-    """Everything that the plan asks for."""
-    return _Explanation(bench, scan, plan, progress).result()
+    """Everything that the plan asks for. Where the GPU's memory runs out, it starts again in smaller chunks."""
+    while True:
+        try:
+            return _Explanation(bench, scan, plan, progress).result()
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+        # Outside the handler, whose traceback holds the tensors that are to be freed.
+        bench = bench.with_smaller_chunks()
+
+
+def warm_up(bench: Workbench) -> None:
+    """A small explanation, so that the first caller does not pay for imports and the choice of kernels."""
+    import_methods()
+    manifest = bench.manifest
+    options = {"samples": bench.chunk, "occlusion_window": manifest.input.size, "include": "none"}
+    options |= {"fuse": "deeplift,image", "latents": [0] if manifest.latents else None}
+    if manifest.architecture is None:
+        options["fuse"] = "occlusion,image"
+    ramp = np.linspace(0, 1, 64).reshape(8, 8)
+    explain(bench, prepare(decode(ramp), manifest.input), resolve(ExplainOptions.parse(options), manifest))
 
 
 class _Explanation:
@@ -62,15 +81,12 @@ class _Explanation:
 
     def result(self) -> ExplainResult:
         plan = self.plan
-        asked, fused = self._outputs(plan.paths), self._outputs(plan.fuse_paths)
-        # A method that is also a source runs once, for the outputs of both roles.
-        wanted = {name: fused for name in plan.fuse if fused} | {name: asked for name in plan.methods if asked}
-        maps = {name: self._pixel_maps(name, outputs) for name, outputs in wanted.items()}
+        maps = {name: self._pixel_maps(name, outputs) for name, outputs in plan.pixel_work().items()}
         shown = dict.fromkeys([*plan.methods, *(plan.fuse if "sources" in plan.include else [])])
         attributions = [found for name in shown for found in maps.get(name, {}).values()]
         if "latent_to_prediction" in plan.paths:
             attributions += [self._latent_map(name) for name in plan.methods]
-        for output in fused:
+        for output in plan.outputs(plan.fuse_paths):
             attributions += self._fuse(output, {name: maps[name][output].values for name in plan.fuse})
         attributions.sort(key=lambda found: PATHS.index(found.path))
         random_scores = self._score(attributions) if "scores" in plan.include else None
@@ -90,10 +106,6 @@ class _Explanation:
             traversals=swept,
             provenance=provenance,
         )
-
-    def _outputs(self, paths: Sequence[str]) -> list[Output]:
-        target: list[Output] = [None] if "image_to_prediction" in paths else []
-        return [*target, *(self.plan.latents if "image_to_latent" in paths else [])]
 
     @contextmanager
     def _timed(self, stage: str) -> Iterator[None]:
@@ -149,9 +161,8 @@ class _Explanation:
             report = partial(self.progress, name, 0, 1)
             report()
             with self._timed(name):
-                fused = fuse(
-                    name, sources, Context(self._scorer(output, report).merit, self.plan.rbm_solver, self.plan.seed)
-                )
+                merit = self._scorer(output, report).merit
+                fused = fuse(name, sources, Context(merit, self.plan.rbm_solver, self.plan.seed, report))
             self.progress(name, 1, 1)
             yield Attribution(
                 path=_pixel_path(output),
@@ -198,11 +209,15 @@ class _Explanation:
         with self._timed("traversals"):
             mean, log_variance = weights.network.encoder.posterior(weights.references.new_tensor(self.image[None]))
             if sigmas is None:
-                sweep = traversals.quantile_sweep(weights.reference_latents)
+                sweep = traversals.quantile_sweep(weights.training_latents, self.plan.traversal_steps)
             else:
-                sweep = traversals.sigma_sweep(mean[0], log_variance[0], sigmas)
+                sweep = traversals.sigma_sweep(mean[0], log_variance[0], sigmas, self.plan.traversal_steps)
             latents = self.bench.manifest.latents
-            return [traversals.traverse(weights.network, mean[0], sweep, i, latents[i]) for i in self.plan.latents]
+            swept = []
+            for done, index in enumerate(self.plan.latents):
+                self.progress("traversals", done, len(self.plan.latents))
+                swept.append(traversals.traverse(weights.network, mean[0], sweep, index, latents[index]))
+            return swept
 
 
 def _pixel_path(output: Output) -> PixelPath:

@@ -9,9 +9,8 @@ from torch import Tensor
 from whyserve.explain.subject import Maps, Subject, random_stream
 from whyserve.plan import Plan
 from whyserve.schema.arrays import Floats, Indices
+from whyserve.schema.methods import INTEGRATION_STEPS, NOISY_SAMPLES
 
-INTEGRATION_STEPS = 50
-NOISY_SAMPLES = 32
 SMOOTHGRAD_NOISE = 0.15
 GRADIENT_SHAP_NOISE = 0.1
 # The head costs next to nothing, and a decision plot's lines should end at the logits.

@@ -9,9 +9,9 @@ from whyserve.explain.subject import Maps, Subject, random_stream
 from whyserve.imaging.segments import superpixels
 from whyserve.plan import Plan
 from whyserve.schema.arrays import Floats
+from whyserve.schema.methods import LIME_SAMPLES
 
 LIME_SEGMENTS = 100
-LIME_SAMPLES = 256
 LIME_PENALTY = 1.0
 
 

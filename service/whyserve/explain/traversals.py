@@ -7,19 +7,18 @@ from whyserve.bundle.manifest import Latent
 from whyserve.nets.network import Network
 from whyserve.schema.results import Traversal
 
-STEPS = 7
 _OUTER_QUANTILE = 0.02
 
 
-def quantile_sweep(reference_latents: Tensor) -> Tensor:
+def quantile_sweep(reference_latents: Tensor, steps: int) -> Tensor:
     """[steps, L]: evenly spaced quantiles of each latent over [R, L] references."""
-    levels = torch.linspace(_OUTER_QUANTILE, 1 - _OUTER_QUANTILE, STEPS).to(reference_latents)
+    levels = torch.linspace(_OUTER_QUANTILE, 1 - _OUTER_QUANTILE, steps).to(reference_latents)
     return torch.quantile(reference_latents, levels, dim=0)
 
 
-def sigma_sweep(mean: Tensor, log_variance: Tensor, sigmas: float) -> Tensor:
+def sigma_sweep(mean: Tensor, log_variance: Tensor, sigmas: float, steps: int) -> Tensor:
     """[steps, L]: μ ± kσ of one image's posterior, as in Klein et al."""
-    return mean + torch.linspace(-sigmas, sigmas, STEPS).to(mean)[:, None] * (log_variance / 2).exp()
+    return mean + torch.linspace(-sigmas, sigmas, steps).to(mean)[:, None] * (log_variance / 2).exp()
 
 
 def traverse(network: Network, z: Tensor, sweep: Tensor, index: int, latent: Latent) -> Traversal:

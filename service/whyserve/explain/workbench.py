@@ -1,5 +1,6 @@
 """A bundle made ready for attribution: its graphs, its networks, its references and its chunk sizes."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from whyserve.errors import UnavailableError
 from whyserve.explain.readout import Readout
 from whyserve.explain.subject import Differentiable, Subject
 from whyserve.inference import Classifier, softmax
@@ -33,6 +35,8 @@ class Weights:
     network: Network
     references: Tensor  # [R, C, H, W]
     reference_latents: Tensor  # [R, L]
+    # [R, L]: those of the images that the references stand for. A decoded image's own lie nearer the middle.
+    training_latents: Tensor
 
 
 class Workbench:
@@ -50,7 +54,16 @@ class Workbench:
         references = load_references(classifier.bundle, network)
         self.chunk = self._chunk(_activation_bytes(network.encoder, references[:1]))
         latents = torch.cat([network.encoder(part) for part in references.split(self.chunk)])
-        self.weights = Weights(network, references, latents)
+        codes = classifier.bundle.arrays().get("codes")
+        self.weights = Weights(network, references, latents, latents if codes is None else latents.new_tensor(codes))
+
+    def with_smaller_chunks(self) -> "Workbench":
+        if self.chunk == 1:
+            raise UnavailableError("The GPU's memory is too full for even one image at a time. Retry, or free some.")
+        torch.cuda.empty_cache()
+        smaller = copy.copy(self)
+        smaller.chunk = self.chunk // 2
+        return smaller
 
     def _chunk(self, bytes_per_image: int) -> int:
         return min(_LARGEST_CHUNK, max(2, _CHUNK_BYTES[self.device.type] // bytes_per_image))

@@ -1,13 +1,12 @@
-"""Arrays to Pillow images."""
+"""Arrays to Pillow images, and images to files."""
+
+import io
+from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from PIL import Image
 
 from whyserve.schema.arrays import Floats
-
-SIGNED, ABSOLUTE = "bwr", "Purples"
-_PEAK_QUANTILE = 0.995
 
 
 def latent_title(index: int, name: str | None) -> str:
@@ -25,13 +24,13 @@ def strip(images: Floats) -> Image.Image:
     return picture(np.concatenate(list(images), axis=2))
 
 
-def peak(values: Floats) -> float:
-    """The magnitude that gets full colour. A few extreme pixels would wash out the rest."""
-    return float(np.quantile(np.abs(values), _PEAK_QUANTILE) or np.abs(values).max() or 1)
+def fitted(size: tuple[int, int], width: int, height: int) -> tuple[int, int]:
+    """The largest size of the same shape within a box."""
+    scale = min(width / size[0], height / size[1])
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
-def overlay(image: Floats, values: Floats, signed: bool) -> Image.Image:
-    """An [H, W] map over a pale copy of its [C, H, W] image: red for and blue against, or purple."""
-    scaled = (values / peak(values)).clip(-1, 1)
-    colours = colormaps[SIGNED]((scaled + 1) / 2) if signed else colormaps[ABSOLUTE](scaled)
-    return picture(colours[..., :3].transpose(2, 0, 1) * (0.6 + 0.4 * image.mean(0)))
+def png(image: Image.Image, **options: Any) -> bytes:
+    stream = io.BytesIO()
+    image.save(stream, "PNG", compress_level=1, **options)
+    return stream.getvalue()

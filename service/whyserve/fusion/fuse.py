@@ -19,6 +19,7 @@ class Context:
     merit: Callable[[Floats], float]  # of an [H, W] map, by asking the model; higher is better
     solver: Solver = "flow"
     seed: int = 0
+    pulse: Callable[[], None] = lambda: None  # called during a long fit; may raise to stop it
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,10 @@ def _variance(sources: Sources, context: Context) -> _Outcome:
 
 
 def _fitted(sources: Sources, context: Context, is_inverted: Callable[[Floats], bool]) -> _Outcome:
-    machine = (rbm.fit_flow if context.solver == "flow" else rbm.fit_sklearn)(sources.visible, context.seed)
+    if context.solver == "flow":
+        machine = rbm.fit_flow(sources.visible, context.seed)
+    else:
+        machine = rbm.fit_sklearn(sources.visible, context.seed, context.pulse)
     if flipped := is_inverted(machine.hidden(sources.visible)):
         machine = machine.flipped()
     settings = {"solver": context.solver, "batch_size": rbm.BATCH, "learning_rate": rbm.RATE, "epochs": rbm.EPOCHS}

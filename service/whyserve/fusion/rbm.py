@@ -4,12 +4,12 @@
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.integrate import solve_ivp
 from scipy.special import expit
-from sklearn.neural_network import BernoulliRBM
 
 from whyserve.schema.arrays import Floats
 
@@ -32,9 +32,18 @@ class Rbm(NamedTuple):
         return Rbm(-self.weights, -self.hidden_bias)
 
 
-def fit_sklearn(visible: Floats, seed: int) -> Rbm:
-    """The plain definition: persistent contrastive divergence, as the paper ran it."""
-    state = np.random.RandomState(np.random.MT19937(seed))
+def fit_sklearn(visible: Floats, seed: int, pulse: Callable[[], None] = lambda: None) -> Rbm:
+    """The plain definition: persistent contrastive divergence, as the paper ran it. `pulse` may raise to stop it."""
+    from sklearn.neural_network import BernoulliRBM
+
+    class Pulsing(np.random.RandomState):
+        """The fit takes no callback, but it draws random numbers in every step."""
+
+        def uniform(self, *arguments: Any, **keywords: Any) -> Any:
+            pulse()
+            return super().uniform(*arguments, **keywords)
+
+    state = Pulsing(np.random.MT19937(seed))
     machine = BernoulliRBM(n_components=1, batch_size=BATCH, learning_rate=RATE, n_iter=EPOCHS, random_state=state)
     machine.fit(visible)
     return Rbm(machine.components_[0], float(machine.intercept_hidden_[0]))

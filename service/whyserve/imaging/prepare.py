@@ -4,25 +4,32 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageChops
 from pydantic import BaseModel, ConfigDict, Field
 
-from whyserve.imaging.decode import Picture
+from whyserve.imaging.picture import Picture, to_upright
 from whyserve.schema.arrays import Pixels, unit_range
 from whyserve.schema.results import Geometry, PredictResult, ResultWarning, Size
 
-# Per EXIF orientation: what turns the stored image upright, and the map from upright to stored
-# coordinates, both on the unit square.
-_ORIENTATIONS = {
-    1: (None, [[1, 0, 0], [0, 1, 0]]),
-    2: (Image.Transpose.FLIP_LEFT_RIGHT, [[-1, 0, 1], [0, 1, 0]]),
-    3: (Image.Transpose.ROTATE_180, [[-1, 0, 1], [0, -1, 1]]),
-    4: (Image.Transpose.FLIP_TOP_BOTTOM, [[1, 0, 0], [0, -1, 1]]),
-    5: (Image.Transpose.TRANSPOSE, [[0, 1, 0], [1, 0, 0]]),
-    6: (Image.Transpose.ROTATE_270, [[0, 1, 0], [-1, 0, 1]]),
-    7: (Image.Transpose.TRANSVERSE, [[0, -1, 1], [-1, 0, 1]]),
-    8: (Image.Transpose.ROTATE_90, [[0, -1, 1], [1, 0, 0]]),
+# Per EXIF orientation, the map from upright to stored coordinates, both on the unit square.
+_UPRIGHT_TO_STORED = {
+    1: [[1, 0, 0], [0, 1, 0]],
+    2: [[-1, 0, 1], [0, 1, 0]],
+    3: [[-1, 0, 1], [0, -1, 1]],
+    4: [[1, 0, 0], [0, -1, 1]],
+    5: [[0, 1, 0], [1, 0, 0]],
+    6: [[0, 1, 0], [-1, 0, 1]],
+    7: [[0, -1, 1], [-1, 0, 1]],
+    8: [[0, -1, 1], [1, 0, 0]],
 }
+_COLOUR_NOISE = 4  # levels by which a grey scan's channels may differ after lossy compression
+
+_COLOUR_DISCARDED = ResultWarning(
+    code="colour_discarded", message="The image has colour, and the model takes grey. Only its brightness was used."
+)
+_BLANK = ResultWarning(
+    code="blank_image", message="The model's input is one flat colour. Check the image, its frame and its window."
+)
 
 
 class InputSpec(BaseModel):
@@ -50,8 +57,17 @@ class Scan:
 
 
 def prepare(picture: Picture, spec: InputSpec) -> Scan:
-    """The model's pixels, with their place in the original."""
-    return Scan(model_pixels(picture, spec), _geometry(picture, spec.size))
+    """Composite, convert the channels, turn upright and resize, in that order."""
+    image, warnings = flatten(picture.image, spec.background), list(picture.warnings)
+    if spec.channels == 1 and image.mode == "RGB":
+        if _has_colour(image):
+            warnings.append(_COLOUR_DISCARDED)
+        image = image.convert("L")
+    image = to_upright(image, picture.orientation).resize((spec.size, spec.size), Image.Resampling.LANCZOS)
+    pixels = np.broadcast_to(np.atleast_3d(np.asarray(image)).transpose(2, 0, 1), spec.shape).copy()
+    if (pixels == pixels[:, :1, :1]).all():
+        warnings.append(_BLANK)
+    return Scan(pixels, _geometry(picture, spec.size), tuple(warnings))
 
 
 def with_input(result: PredictResult, scan: Scan, wanted: bool) -> PredictResult:
@@ -59,25 +75,24 @@ def with_input(result: PredictResult, scan: Scan, wanted: bool) -> PredictResult
     return result.model_copy(update={"input": unit_range(scan.pixels)}) if wanted else result
 
 
-def model_pixels(picture: Picture, spec: InputSpec) -> Pixels:
-    """Composite, convert the channels, turn upright and resize, in that order. Returns [C, H, W]."""
-    image = picture.image
-    if image.mode.endswith("A"):
-        mode = image.mode[:-1]
-        backdrop = Image.new(mode, image.size, (round(spec.background * 255),) * len(mode))
-        image = Image.composite(image.convert(mode), backdrop, image.getchannel("A"))
-    if spec.channels == 1:
-        image = image.convert("L")
-    if (turn := _ORIENTATIONS[picture.orientation][0]) is not None:
-        image = image.transpose(turn)
-    pixels = np.atleast_3d(np.asarray(image.resize((spec.size, spec.size), Image.Resampling.LANCZOS)))
-    return np.broadcast_to(pixels.transpose(2, 0, 1), spec.shape).copy()
+def flatten(image: Image.Image, background: float) -> Image.Image:
+    """Mode L or RGB, with the background showing through where the image is transparent."""
+    if not image.mode.endswith("A"):
+        return image
+    mode = image.mode[:-1]
+    backdrop = Image.new(mode, image.size, (round(background * 255),) * len(mode))
+    return Image.composite(image.convert(mode), backdrop, image.getchannel("A"))
+
+
+def _has_colour(image: Image.Image) -> bool:
+    red, green, blue = image.split()
+    return any(np.asarray(ImageChops.difference(green, other)).max() > _COLOUR_NOISE for other in (red, blue))
 
 
 def _geometry(picture: Picture, size: int) -> Geometry:
     width, height = picture.image.size
     model_to_unit = np.array([[1 / size, 0, 0.5 / size], [0, 1 / size, 0.5 / size], [0, 0, 1]])
-    upright_to_stored = np.array([*_ORIENTATIONS[picture.orientation][1], [0, 0, 1]])
+    upright_to_stored = np.array([*_UPRIGHT_TO_STORED[picture.orientation], [0, 0, 1]])
     unit_to_original = np.array([[width, 0, -0.5], [0, height, -0.5]])
     return Geometry(
         original=Size(width=width, height=height),

@@ -1,5 +1,7 @@
 """Choosing PyTorch's device."""
 
+import re
+
 import torch
 
 from whyserve.errors import ConfigurationError
@@ -23,3 +25,9 @@ def torch_device(wanted: Device) -> torch.device:
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cuda.matmul.allow_tf32 = False
     return torch.device("cuda")
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """ONNX Runtime, cuDNN and cuBLAS say so only in their messages."""
+    pattern = r"out of memory|Failed to allocate memory|STATUS_ALLOC_FAILED"
+    return isinstance(error, torch.OutOfMemoryError) or re.search(pattern, str(error)) is not None

@@ -30,6 +30,10 @@ METHODS = {
     "guided_backprop": Method("hooked", True),
 }
 
+INTEGRATION_STEPS = 50
+NOISY_SAMPLES = 32
+LIME_SAMPLES = 256
+
 # The grey image is a source for fusion, though it explains nothing by itself.
 IMAGE = "image"
 

@@ -13,6 +13,7 @@ from pydantic import (
     Field,
     NonNegativeInt,
     ValidationError,
+    WithJsonSchema,
     model_validator,
 )
 
@@ -20,6 +21,9 @@ from whyserve.errors import BadOptionError, describe, quoted
 from whyserve.schema.methods import IMAGE, METHODS, FusionName, PathName, PixelPath, Solver
 
 MAX_SUPERPIXELS = 2000
+_LARGEST_VALUE = 1e30
+
+Window = Literal["auto"] | tuple[float, float]  # center, width
 
 
 def _listed(value: object) -> object:
@@ -53,6 +57,18 @@ def _as_text(value: object) -> object:
     return str(value) if isinstance(value, int | np.integer) else value
 
 
+def _window(value: Any) -> Window:
+    if isinstance(value, str) and value.strip() == "auto":
+        return "auto"
+    try:
+        center, width = map(float, value.split(",") if isinstance(value, str) else value)
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError("it is auto, or center,width such as 40,400") from None
+    if not (abs(center) < _LARGEST_VALUE and 0 < width < _LARGEST_VALUE):
+        raise ValueError(f"its width must be above 0, and both numbers below {_LARGEST_VALUE:g}")
+    return center, width
+
+
 _LIST, _UNIQUE = BeforeValidator(_listed), AfterValidator(_unique)
 MethodName = Annotated[str, AfterValidator(lambda name: _method(name))]
 SourceName = Annotated[str, AfterValidator(_source)]
@@ -63,6 +79,10 @@ class _Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     model: str | None = Field(default=None, description="The bundle's name. Needed when several are served.")
+    frame: NonNegativeInt | None = Field(default=None, description="The frame or page of the file, from 0.")
+    window: Annotated[Window, BeforeValidator(_window), WithJsonSchema({"type": "string"})] | None = Field(
+        default=None, description="For grey images: center,width, or auto for min to max. Default: the file's own."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -120,6 +140,7 @@ class ExplainOptions(_Options):
     occlusion_window: int | None = Field(default=None, ge=1, description="Side of the window, in pixels.")
     occlusion_stride: int | None = Field(default=None, ge=1, description="Step of the window, in pixels.")
     occlusion_baseline: float | None = Field(default=None, ge=0, le=1, description="The window's value.")
+    traversal_steps: int = Field(default=7, ge=2, le=64, description="Images in each traversal.")
     traversal_sigmas: float | None = Field(
         default=None, gt=0, le=1000, description="Sweep over this many posterior deviations, not quantiles."
     )

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
 from whyserve.errors import BusyError
+from whyserve.serving import metrics
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -24,12 +25,14 @@ class Batcher(Generic[Item, Result]):
         self._max_queue = max_queue
         self._queue: deque[tuple[Item, asyncio.Future[Result]]] = deque()
         self._worker: asyncio.Task[None] | None = None
+        self._queued, self._running = (metrics.WORK.labels("predictor", state) for state in ("queued", "running"))
 
     async def submit(self, item: Item) -> Result:
         if len(self._queue) >= self._max_queue:
             raise BusyError("The predictor's queue is full. Retry shortly.")
         future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self._queue.append((item, future))
+        self._queued.inc()
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._drain())
         return await future
@@ -37,8 +40,11 @@ class Batcher(Generic[Item, Result]):
     async def _drain(self) -> None:
         while self._queue:
             taken = [self._queue.popleft() for _ in range(min(self._max_batch, len(self._queue)))]
+            self._queued.dec(len(taken))
             if batch := [(item, future) for item, future in taken if not future.cancelled()]:
+                self._running.inc(len(batch))
                 await self._run(batch)
+                self._running.dec(len(batch))
 
     async def _run(self, batch: list[tuple[Item, asyncio.Future[Result]]]) -> None:
         try:

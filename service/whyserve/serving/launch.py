@@ -16,7 +16,7 @@ import psutil
 
 from whyserve.bundle.shelf import open_all
 from whyserve.errors import ConfigurationError, UnavailableError
-from whyserve.serving.lifecycle import LAUNCHER_VARIABLE
+from whyserve.serving import LAUNCHER_VARIABLE
 from whyserve.settings import Settings
 
 _DRAIN_SECONDS = 5
@@ -38,6 +38,8 @@ def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str, lis
         for link, bundle in zip(links, bundles.values(), strict=True):
             link.symlink_to(bundle.folder, target_is_directory=True)
         environment = {
+            # On a terminal, a line for every request would bury the messages that matter.
+            "WHYSERVE_LOG_LEVEL": "warning" if sys.stderr.isatty() else "info",
             **os.environ,
             "BENTOML_HOME": home,
             "WHYSERVE_MODELS": ",".join(map(str, links)),

@@ -2,11 +2,18 @@
 
 from typing import Any
 
+from fastapi import FastAPI
 from pydantic import BaseModel
 
 from whyserve.schema.problem import MEDIA_TYPE, STATUSES, Problem
+from whyserve.serving.negotiation import DICOM, NDJSON, NPZ, PNG
 
 _FILE = {"type": "string", "format": "binary"}
+_RAW_TYPES = (
+    "application/octet-stream",
+    "application/dicom",
+    *(f"image/{kind}" for kind in ("png", "jpeg", "tiff", "bmp", "webp")),
+)
 
 
 def image_request(options: type[BaseModel]) -> dict[str, Any]:
@@ -26,9 +33,11 @@ def image_request(options: type[BaseModel]) -> dict[str, Any]:
         }
 
     content = {
-        "application/octet-stream": {"schema": _FILE},
+        **{name: {"schema": _FILE} for name in _RAW_TYPES},
         "multipart/form-data": form(_FILE, textual),
-        "application/json": form({"type": "string", "contentEncoding": "base64"}, typed),
+        "application/json": form(
+            {"type": "string", "contentEncoding": "base64"}, {name: _as_json(each) for name, each in typed.items()}
+        ),
     }
     return {
         "parameters": [{"name": name, "in": "query", "schema": schema} for name, schema in textual.items()],
@@ -36,20 +45,59 @@ def image_request(options: type[BaseModel]) -> dict[str, Any]:
     }
 
 
+def _value(schema: dict[str, Any]) -> dict[str, Any]:
+    return schema["anyOf"][0] if "anyOf" in schema else schema
+
+
 def _as_text(schema: dict[str, Any]) -> dict[str, Any]:
     """Outside JSON there is no null, and a list is comma-separated."""
-    value = schema["anyOf"][0] if "anyOf" in schema else schema
-    return {
-        **({"type": "string"} if value["type"] == "array" else value),
-        "description": schema["description"],
-    }
+    value = _value(schema)
+    if value["type"] == "array":
+        value = {"type": "string", **({"default": ",".join(value["default"]) or "none"} if "default" in value else {})}
+    return {**value, "description": schema["description"]}
 
 
-def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
+def _as_json(schema: dict[str, Any]) -> dict[str, Any]:
+    """In JSON, null leaves an option out, and a list may be written as it is outside JSON."""
+    value = _value(schema)
+    others = [{"type": "string"}] * (value["type"] == "array")
+    return {"anyOf": [value, *others, {"type": "null"}], "description": schema["description"]}
+
+
+def other_forms() -> dict[str, Any]:
+    """The forms of /explain's answer besides JSON."""
+    description = (
+        f"By `Accept`: JSON; `{PNG}`, the report figure; `{DICOM}`, a Secondary Capture; `{NPZ}`, the arrays; or "
+        f'`{NDJSON}`: lines of {{"progress": {{"stage", "done", "total"}}}}, then the result or {{"error": PROBLEM}}.'
+    )
+    content = {name: {"schema": _FILE} for name in (PNG, DICOM, NPZ)} | {NDJSON: {"schema": {"type": "string"}}}
+    return {"description": description, "content": content}
+
+
+def problems(*statuses: int, but: int | None = None) -> dict[int | str, dict[str, Any]]:
     """The error responses with these statuses, or all of them."""
-    content = {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}
-    return {
-        status: {"description": f"Code `{kind.code}`.", "content": content}
-        for kind, status in STATUSES.items()
-        if status in statuses or not statuses
-    }
+    responses: dict[int | str, dict[str, Any]] = {}
+    for status in sorted(set(statuses or STATUSES.values()) - {but}):
+        codes = " or ".join(f"`{kind.code}`" for kind in STATUSES if STATUSES[kind] == status)
+        responses[status] = {
+            "description": f"Code {codes}.",
+            "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}},
+        }
+        if status in (429, 503):
+            responses[status]["headers"] = {"Retry-After": {"required": True, "schema": {"type": "integer"}}}
+    return responses
+
+
+def allow_keys(app: FastAPI) -> None:
+    """A key is optional in the document, because only some servers ask for one."""
+    derive = app.openapi
+
+    def document() -> dict[str, Any]:
+        derived = derive()
+        derived["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        derived["security"] = [{}, {"key": []}]
+        # FastAPI adds its own validation error, which a path of any text never raises.
+        derived["paths"]["/models/{name}"]["get"]["responses"].pop("422", None)
+        return derived
+
+    app.openapi = document  # type: ignore[method-assign]

@@ -1,5 +1,6 @@
 """The predictor runner: batched ONNX Runtime. It never imports PyTorch."""
 
+import asyncio
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -11,10 +12,12 @@ from whyserve.bundle.shelf import open_all
 from whyserve.imaging.prepare import Scan, with_input
 from whyserve.schema.options import PredictOptions
 from whyserve.schema.results import PredictResult
-from whyserve.serving import metrics, wire
+from whyserve.serving import gpu, metrics, wire
 from whyserve.serving.batcher import Batcher
-from whyserve.serving.lifecycle import end_with_supervisors, preflight, service_options
-from whyserve.serving.web import Observed, json_response, new_app, read_body
+from whyserve.serving.lifecycle import preflight, service_options, start_worker
+from whyserve.serving.lines import ACCEPTED, Lines, error_line, stream
+from whyserve.serving.observing import Observed
+from whyserve.serving.web import new_app
 from whyserve.settings import read_settings
 
 if TYPE_CHECKING:
@@ -31,7 +34,8 @@ def check_gpu() -> None:
 
 def _predict(classifier: "Classifier", scans: list[Scan]) -> list[PredictResult]:
     metrics.BATCH_SIZE.observe(len(scans))
-    return classifier.predict(scans)
+    with metrics.timed("predictor", "inference"):
+        return classifier.predict(scans)
 
 
 @bentoml.service(**service_options())
@@ -45,23 +49,34 @@ class Predictor:
     def __init__(self) -> None:
         from whyserve.inference import Classifier  # The gateway imports this module, and needs no runtime.
 
-        end_with_supervisors()
-        settings = read_settings()
+        settings = start_worker("predictor")
         self.bundles = open_all(settings)
+        classifiers = {name: Classifier(bundle, settings.device) for name, bundle in self.bundles.items()}
         self.batchers = {
-            name: Batcher(
-                partial(_predict, Classifier(bundle, settings.device)),
-                settings.max_batch,
-                settings.predict_queue,
-            )
-            for name, bundle in self.bundles.items()
+            name: Batcher(partial(_predict, classifier), settings.max_batch, settings.predict_queue)
+            for name, classifier in classifiers.items()
         }
+        device = next(iter(classifiers.values())).device
+        metrics.announce("predictor", self.bundles, device)
+        if device == "cuda":
+            gpu.watch_memory("predictor")
+
+    async def answers(self, jobs: list[wire.Job]) -> Lines:
+        """A line for each job, in their order."""
+        yield ACCEPTED
+        yield b"\n".join(await asyncio.gather(*map(self._answer, jobs)))
+
+    async def _answer(self, job: wire.Job) -> bytes:
+        try:
+            job.check(self.bundles)
+            include = PredictOptions.parse(job.options).include
+            result = await self.batchers[job.model].submit(job.scan)
+            metrics.count_prediction("predictor", result)
+            return with_input(result, job.scan, "input" in include).model_dump_json().encode()
+        except Exception as error:
+            return error_line(error)
 
 
 @app.post("/run")
 async def run(request: Request) -> Response:
-    predictor = bentoml.get_current_service()
-    name, scan, options = wire.unpack(await read_body(request, wire.LARGEST_JOB), predictor.bundles)
-    include = PredictOptions.parse(options).include
-    result = await predictor.batchers[name].submit(scan)
-    return json_response(with_input(result, scan, "input" in include).model_dump_json())
+    return await stream(request, bentoml.get_current_service().answers(await wire.read_jobs(request)))

@@ -1,19 +1,25 @@
-"""A job on its way from the gateway to a runner: one line of JSON, then the pixels. Nothing is pickled."""
+"""Jobs on their way from the gateway to a runner. Each is a line of JSON, then its pixels. Nothing is pickled."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
-from pydantic import BaseModel
+from fastapi import Request
+from pydantic import BaseModel, Field
 
 from whyserve.bundle.reading import Bundle
 from whyserve.errors import MalformedInputError, UnavailableError
 from whyserve.imaging.prepare import InputSpec, Scan
 from whyserve.schema.results import Geometry, ResultWarning
+from whyserve.serving.observing import ID_PATTERN, exchange
+from whyserve.serving.web import read_body
 
-LARGEST_JOB = 16 * 2**20
+LARGEST_CALL = 32 * 2**20
 
 
 class _Header(BaseModel):
+    request_id: str = Field(pattern=ID_PATTERN)
     model: str
     input: InputSpec
     options: dict[str, object]
@@ -21,8 +27,22 @@ class _Header(BaseModel):
     warnings: tuple[ResultWarning, ...]
 
 
-def pack(bundle: Bundle, scan: Scan, options: BaseModel) -> bytes:
+class Job(NamedTuple):
+    request_id: str
+    model: str
+    input: InputSpec
+    scan: Scan
+    options: dict[str, object]
+
+    def check(self, bundles: Mapping[str, Bundle]) -> None:
+        """A job that gets past this cannot spoil a batch."""
+        if self.model not in bundles or bundles[self.model].manifest.input != self.input:
+            raise UnavailableError("The gateway and the runner hold different models. Retry once they are updated.")
+
+
+def pack(request_id: str, bundle: Bundle, scan: Scan, options: BaseModel) -> bytes:
     header = _Header(
+        request_id=request_id,
         model=bundle.manifest.name,
         input=bundle.manifest.input,
         options=options.model_dump(exclude_unset=True),
@@ -32,14 +52,22 @@ def pack(bundle: Bundle, scan: Scan, options: BaseModel) -> bytes:
     return header.model_dump_json().encode() + b"\n" + scan.pixels.tobytes()
 
 
-def unpack(body: bytes, bundles: Mapping[str, Bundle]) -> tuple[str, Scan, dict[str, object]]:
-    """The model's name, the scan and the options. A job that gets past this cannot spoil a batch."""
-    line, _, data = body.partition(b"\n")
+async def read_jobs(request: Request) -> list[Job]:
+    body = await read_body(request, LARGEST_CALL)
     try:
-        header = _Header.model_validate_json(line)
-        pixels = np.frombuffer(data, np.uint8).reshape(header.input.shape)
-    except ValueError:
+        jobs = list(_unpack(body))
+        exchange.get().ids = [jobs[0].request_id, *(job.request_id for job in jobs[1:])]
+    except (ValueError, IndexError, OverflowError):
         raise MalformedInputError("This is a runner, and that is not a job. Send images to the gateway.") from None
-    if header.model not in bundles or bundles[header.model].manifest.input != header.input:
-        raise UnavailableError("The gateway and the runner hold different models. Retry once they are updated.")
-    return header.model, Scan(pixels, header.geometry, header.warnings), header.options
+    return jobs
+
+
+def _unpack(body: bytes) -> Iterator[Job]:
+    at = 0
+    while at < len(body):
+        end = body.index(b"\n", at) + 1
+        header = _Header.model_validate_json(body[at:end])
+        pixels = np.frombuffer(body, np.uint8, math.prod(header.input.shape), end).reshape(header.input.shape)
+        scan = Scan(pixels, header.geometry, header.warnings)
+        yield Job(header.request_id, header.model, header.input, scan, header.options)
+        at = end + pixels.size

@@ -1,0 +1,43 @@
+"""One map on the scan at full size, with its legend and notices burned in below."""
+
+from PIL import Image
+
+from whyserve.figures.canvas import ALERT, FAINT, Canvas
+from whyserve.figures.captions import headline, model_line, scores_line
+from whyserve.figures.overlays import draw_legend, overlay, scale_of
+from whyserve.figures.pictures import latent_title
+from whyserve.schema.results import NOTICE, Attribution, ExplainResult
+
+NARROWEST = 480
+
+
+def main_map(result: ExplainResult) -> Attribution:
+    """The first fused map of the prediction, else its first map, else a latent's."""
+    pixel_maps = [found for found in result.attributions if found.path != "latent_to_prediction"]
+    return min(pixel_maps, key=lambda found: (found.path != "image_to_prediction", found.weights is None))
+
+
+def describe_map(result: ExplainResult, found: Attribution) -> str:
+    latent = found.latent
+    output = result.target if latent is None else latent_title(latent, result.prediction.latent_names[latent])
+    scores = f": {scores_line(found.scores)}" if found.scores else ""
+    return f"Map of {output} by {found.method}{' fusion' * (found.weights is not None)}{scores}."
+
+
+def annotated(result: ExplainResult, scan: Image.Image) -> Image.Image:
+    """The upright scan keeps its pixel grid, from the top left corner, and no text covers it."""
+    found, width = main_map(result), max(scan.width, NARROWEST)
+    size, scale = max(13, min(width, 4096) // 44), scale_of(found)
+    notes, inner = Canvas(width), width - 2 * size
+    top = notes.text(headline(result), size, size // 2, inner, size * 5 // 4, bold=True, most_lines=3)
+    top = notes.text(describe_map(result, found), size, top, inner, size)
+    top = draw_legend(notes, scale.signed, size, top + size // 3, inner, size, f"Scale {scale}.") + size // 3
+    for warning in result.warnings[:4]:
+        top = notes.text(f"Warning: {warning.message}", size, top, inner, size, ALERT)
+    top = notes.text(model_line(result), size, top, inner, size, FAINT)
+    top = notes.text(NOTICE, size, top, inner, size, ALERT, bold=True)
+    footer = notes.finish(top + size // 2)
+    image = Image.new("RGB", (width, scan.height + footer.height))
+    image.paste(overlay(scan, found.values, scale))
+    image.paste(footer, (0, scan.height))
+    return image

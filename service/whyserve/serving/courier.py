@@ -1,0 +1,67 @@
+"""Predictions share their trips to the runner, since a trip costs more than a small model does."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import aclosing
+
+from whyserve.errors import UnavailableError
+from whyserve.schema.stream import checked
+from whyserve.serving.lines import Lines
+
+_LONGEST_WAIT_SECONDS = 0.02
+_LARGEST_LOAD = 4 * 2**20
+
+_Parcel = tuple[bytes, asyncio.Future[bytes]]
+
+
+class Courier:
+    """A job leaves at once if no call is under way. Otherwise it waits briefly for company.
+
+    It never waits long for an earlier call to end: work held back here could reach no other replica, and the
+    runners' autoscaler would not see it.
+    """
+
+    def __init__(self, run: Callable[[bytes], Lines], most_jobs: int) -> None:
+        self._run = run
+        self._most_jobs = most_jobs
+        self._waiting: list[_Parcel] = []
+        self._calls: set[asyncio.Task[None]] = set()
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def send(self, job: bytes) -> bytes:
+        loop = asyncio.get_running_loop()
+        answer: asyncio.Future[bytes] = loop.create_future()
+        self._waiting.append((job, answer))
+        is_full = len(self._waiting) >= self._most_jobs or sum(len(each) for each, _ in self._waiting) > _LARGEST_LOAD
+        if is_full or not self._calls:
+            self._leave()
+        elif self._timer is None:
+            self._timer = loop.call_later(_LONGEST_WAIT_SECONDS, self._leave)
+        return checked(await answer)
+
+    def _leave(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        parcels, self._waiting, self._timer = [each for each in self._waiting if not each[1].done()], [], None
+        if parcels:
+            call = asyncio.create_task(self._deliver(parcels))
+            self._calls.add(call)
+            call.add_done_callback(self._calls.discard)
+
+    async def _deliver(self, parcels: list[_Parcel]) -> None:
+        failure: Exception = UnavailableError("The predictor left a request unanswered. Retry shortly.")
+        answers = (answer for _, answer in parcels)
+        try:
+            async with aclosing(self._run(b"".join(job for job, _ in parcels))) as lines:
+                await anext(lines)
+                async for line in lines:
+                    if not (answer := next(answers)).done():
+                        answer.set_result(line)
+        except Exception as error:
+            failure = error
+        for answer in answers:
+            if not answer.done():
+                answer.set_exception(failure)
+        self._calls.discard(asyncio.current_task())
+        if not self._calls:
+            self._leave()

@@ -1,0 +1,55 @@
+"""The viewer: a page of plain JavaScript modules at /. The routes under /viewer are its own, and not public."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+from PIL import Image
+
+from whyserve.figures.pictures import fitted, png
+from whyserve.imaging.picture import to_upright
+from whyserve.imaging.prepare import flatten
+from whyserve.schema.options import PredictOptions
+from whyserve.serving.submission import enter
+
+_FOLDER = Path(__file__).parent
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".png": "image/png"}
+_HEADERS = {
+    # The browser itself then refuses any request to a third party, and any script in the page's text.
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+_PREVIEW_SIDE = 1024
+
+
+def add_routes(app: FastAPI) -> None:
+    for path in sorted(_FOLDER.iterdir()):
+        if path.suffix in _TYPES:
+            route = "/" if path.name == "index.html" else f"/viewer/{path.name}"
+            app.get(route, include_in_schema=False)(_constant(path.read_bytes(), _TYPES[path.suffix]))
+    app.post("/viewer/preview", include_in_schema=False)(_preview)
+
+
+def _constant(content: bytes, media_type: str) -> Callable[[], Awaitable[Response]]:
+    async def serve() -> Response:
+        return Response(content, media_type=media_type, headers=_HEADERS)
+
+    return serve
+
+
+async def _preview(request: Request) -> Response:
+    """The upright scan as the service decodes it. A browser reads neither DICOM nor TIFF."""
+    front = enter(request)
+
+    def draw() -> bytes:
+        submission = front.read(request, body, PredictOptions)
+        picture = submission.picture()
+        image = flatten(picture.image, submission.bundle.manifest.input.background)
+        if max(image.size) > _PREVIEW_SIDE:
+            image = image.resize(fitted(image.size, _PREVIEW_SIDE, _PREVIEW_SIDE), Image.Resampling.LANCZOS)
+        return png(to_upright(image, picture.orientation))
+
+    async with front.explain_desk.admit(request) as body:
+        content = await front.explain_desk.compute("render", draw)
+    return Response(content, media_type="image/png", headers={"Cache-Control": "no-store"})

@@ -1,4 +1,4 @@
-"""The entry point that bentofile.yaml names. A Bento carries the package's source, not an install of it."""
+"""The entry points for bentofile.yaml and k8s/. A Bento carries the package's source, not an install of it."""
 
 import sys
 from pathlib import Path
@@ -8,6 +8,8 @@ sys.path.insert(0, str(Path(__file__).parent))
 if "whyserve.serving" not in sys.modules:
     sys.modules.pop("whyserve", None)
 
+from whyserve.serving.explainer import Explainer
 from whyserve.serving.gateway import Gateway
+from whyserve.serving.predictor import Predictor
 
-__all__ = ["Gateway"]
+__all__ = ["Explainer", "Gateway", "Predictor"]

@@ -172,16 +172,16 @@ def is_alive(process):
 class Server:
     """A real server process on loopback. `command` gets --port added."""
 
-    def __init__(self, command, folder, **variables):
+    def __init__(self, command, folder, cwd=None, **variables):
         folder.mkdir(exist_ok=True)
-        port = free_port()
+        self.port = port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         self.http = httpx.Client(base_url=self.url, timeout=PATIENCE, trust_env=False)
         self._log = folder / "server.log"
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
                 [*map(str, command), "--host", "127.0.0.1", "--port", str(port)],
-                cwd=folder,
+                cwd=cwd or folder,
                 env=environment(**{"BENTOML_HOME": folder / "bentoml", **variables}),
                 stdout=log,
                 stderr=log,

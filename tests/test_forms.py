@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageOps
 from scipy.ndimage import center_of_mass
 
-from tests.files import PATIENT, dicom, instance
+from tests.files import PATIENT, dicom, instance, item
 from tests.imaging.test_twins import oriented
 from tests.support import find
 from whyserve.forms import Drawings, as_npz
@@ -62,10 +62,13 @@ def test_signed_maps_are_red_and_blue_and_absolute_ones_purple(tiny, bar):
 
 
 def test_a_capture_joins_the_study_and_refers_to_the_frame(tiny, bar):
-    data = dicom(instance(np.stack([bar * 0, bar]), "RGB", AccessionNumber="A7", StudyDate="2020.01.02"))
+    attributes = {"AccessionNumber": "A7", "StudyDate": "2020.01.02", "SOPClassUID": "1.2.3.99"}
+    attributes["OtherPatientIDsSequence"] = [item(PatientID="Ärzte-7")]
+    data = dicom(instance(np.stack([bar * 0, bar]), "RGB", **attributes))
     drawings = pointing_at_the_bright_pixels(tiny, data, frame=1)
     first, second = (pydicom.dcmread(io.BytesIO(drawings.capture(data))) for _ in range(2))
     assert (first.StudyInstanceUID, first.PatientName, first.AccessionNumber) == ("1.2.3", PATIENT, "A7")
+    assert first.OtherPatientIDsSequence[0].PatientID == "Ärzte-7"
     assert len({"1.2.3.4", first.SeriesInstanceUID, second.SeriesInstanceUID}) == 3
     (source,) = first.SourceImageSequence
     assert (source.ReferencedSOPInstanceUID, source.ReferencedFrameNumber) == ("1.2.3.4.5", 2)

@@ -5,8 +5,11 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
+from tests.files import dicom
 from tests.support import EXAMPLES, ROOT, Server, run
 
 
@@ -47,6 +50,8 @@ def assert_serves(server):
     attributions = server.http.post("/explain?model=digits", content=image).json()["attributions"]
     assert len({each["path"] for each in attributions}) == 3
     assert "rbm" in {each["method"] for each in attributions}
+    assert server.http.post("/predict?model=digits", content=dicom(np.asarray(Image.open(EXAMPLES[2])))).is_success
+    assert server.http.get("/viewer/main.js").is_success
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

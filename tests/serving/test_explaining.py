@@ -72,7 +72,9 @@ def test_a_capture_needs_a_map(server):
 def test_only_listed_origins_may_call_from_a_browser(server):
     def allowed(origin):
         asked = {"origin": origin, "access-control-request-method": "POST"}
-        preflight = server.http.options("/explain", headers={**asked, "access-control-request-headers": "authorization"})
+        preflight = server.http.options(
+            "/explain", headers={**asked, "access-control-request-headers": "authorization"}
+        )
         refusal = server.http.post("/predict", headers={"origin": origin})
         return [each.headers.get("access-control-allow-origin") for each in (preflight, refusal)]
 

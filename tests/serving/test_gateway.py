@@ -132,7 +132,9 @@ def test_bad_requests_leave_the_good_ones_around_them_alone(server):
             pool.map(ask, [request for pair in zip(good, bad, strict=True) for request in (pair[0], pair[1][0])])
         )
     assert server.metric("whyserve_batch_size_sum") - before == len(good)
-    assert_same_logits([each.json() for each in mixed[::2]], [ask(request).json() for request in good[:3]] * len(BAD_REQUESTS))
+    assert_same_logits(
+        [each.json() for each in mixed[::2]], [ask(request).json() for request in good[:3]] * len(BAD_REQUESTS)
+    )
     assert [each.status_code for each in mixed[1::2]] == [status for _, status, _, _ in bad]
 
 

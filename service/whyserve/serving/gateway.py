@@ -44,6 +44,8 @@ class Gateway:
         start_worker("gateway")
         self.bundles = open_all(settings)
         metrics.announce("gateway", self.bundles, "cpu")
+        for runner in ("predictor", "explainer"):
+            metrics.RETRIES.labels(runner)
 
     @bentoml.on_startup
     async def connect(self) -> None:

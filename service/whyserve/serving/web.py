@@ -1,7 +1,6 @@
 """What the three services' HTTP sides share: errors, body limits and disconnects."""
 
 import asyncio
-import io
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import Any, TypeVar
@@ -53,18 +52,16 @@ async def read_body(request: Request, limit: int, reserve: Callable[[int], None]
     """The body, refused as soon as it is known to be over the limit. `reserve` hears of each piece, and may raise."""
     if int(request.headers.get("content-length", 0)) > limit:
         raise _too_large(limit)
-    loop = asyncio.get_running_loop()
+    loop, pieces, size = asyncio.get_running_loop(), [], 0
     try:
-        # A BytesIO grows in place and hands its bytes over uncopied, so a body takes its own size once.
-        with io.BytesIO() as body:
-            async with asyncio.timeout(_STALL_SECONDS) as stall:
-                async for piece in request.stream():
-                    if body.tell() + len(piece) > limit:
-                        raise _too_large(limit)
-                    reserve(len(piece))
-                    body.write(piece)
-                    stall.reschedule(loop.time() + _STALL_SECONDS)
-            return body.getvalue()
+        async with asyncio.timeout(_STALL_SECONDS) as stall:
+            async for piece in request.stream():
+                if (size := size + len(piece)) > limit:
+                    raise _too_large(limit)
+                reserve(len(piece))
+                pieces.append(piece)
+                stall.reschedule(loop.time() + _STALL_SECONDS)
+        return b"".join(pieces)
     except TimeoutError:
         raise MalformedInputError(f"The upload stalled for {_STALL_SECONDS} s. Send the whole body again.") from None
 

@@ -15,6 +15,7 @@ from whyserve.training.checkpoint import Checkpoint
 
 SECONDS_BETWEEN_CHECKPOINTS = 20.0
 _WARMUP_SHARE = 0.02
+_STEPS_BETWEEN_SWEEPS = 25
 
 # The loss of these rows at this step. All its randomness must come from the generator.
 Objective = Callable[[Indices, int, Generator], Tensor]
@@ -41,6 +42,13 @@ def balanced_batch(members: list[Indices], size: int, rng: np.random.Generator) 
     return np.concatenate(
         [rng.choice(rows, share, replace=share > len(rows)) for rows, share in zip(members, shares, strict=True)]
     )
+
+
+def _sweep_vanishing(optimiser: torch.optim.Adam) -> None:
+    """Weight decay shrinks a dead unit's weights without end, and subnormal products slow a CPU severalfold."""
+    for weights, state in optimiser.state.items():
+        for tensor, least in ((weights.data, 1e-10), (state["exp_avg"], 1e-14), (state["exp_avg_sq"], 1e-32)):
+            tensor.masked_fill_(tensor.abs() < least, 0)
 
 
 def optimise(
@@ -77,6 +85,8 @@ def optimise(
         optimiser.param_groups[0]["lr"] = schedule.rate(step)
         optimiser.step()
         done = step + 1
+        if done % _STEPS_BETWEEN_SWEEPS == 0 or done == schedule.steps:
+            _sweep_vanishing(optimiser)
         if checkpoint and (done == schedule.steps or time.monotonic() - saved > SECONDS_BETWEEN_CHECKPOINTS):
             checkpoint.save({"module": module.state_dict(), "optimiser": optimiser.state_dict(), "step": done})
             saved = time.monotonic()

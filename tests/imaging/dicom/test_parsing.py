@@ -36,7 +36,9 @@ def test_an_object_with_no_pixels_is_named_from_the_standards_list(kind, said):
 
 
 def test_video_is_named():
-    data = dicom(GREY, uid.JPEGBaseline8Bit).replace(b"\x16\x001.2.840.10008.1.2.4.50", b"\x18\x001.2.840.10008.1.2.4.102\0")
+    data = dicom(GREY, uid.JPEGBaseline8Bit).replace(
+        b"\x16\x001.2.840.10008.1.2.4.50", b"\x18\x001.2.840.10008.1.2.4.102\0"
+    )
     with pytest.raises(NotAnImageError, match=r"H\.264"):
         decode(data)
 

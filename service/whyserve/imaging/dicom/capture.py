@@ -7,13 +7,13 @@ from pydicom import Dataset
 from pydicom.uid import generate_uid
 
 from whyserve._version import __version__
+from whyserve.imaging.dicom.parsing import frame_count
 from whyserve.schema.arrays import Pixels
 from whyserve.schema.results import NOTICE, ModelId
 
 _SERIES_NUMBER = 9000  # far behind a study's acquired series
 # What stays true of the source's pixels under an overlay.
 _INHERITED = (
-    "BodyPartExamined",
     "ImageLaterality",
     "PatientOrientation",
     "AnatomicalOrientationType",
@@ -57,7 +57,7 @@ def capture(pixels: Pixels, source: Dataset | None, frame: int, model: ModelId, 
     else:
         _join(image, source, frame)
         image.StudyInstanceUID = image.StudyInstanceUID or study
-    if "ImageLaterality" not in image and (source is None or "Laterality" in source or "BodyPartExamined" not in image):
+    if "ImageLaterality" not in image:
         image.Laterality = "" if source is None else source.get("Laterality") or ""
     stream = io.BytesIO()
     image.save_as(stream, enforce_file_format=True)
@@ -69,16 +69,19 @@ def _new_uid() -> str:
 
 
 def _join(image: highdicom.sc.SCImage, source: Dataset, frame: int) -> None:
-    source.decode()  # Names become text, to be written again as UTF-8.
     # The source's values are copied as they are, valid or not: an archive matches patients by them.
-    image.copy_patient_and_study_information(source)
+    # highdicom looks up what to copy by the source's class, and knows no retired or private one.
+    stand_in = source[:]
+    stand_in.add_new("SOPClassUID", "UI", image.SOPClassUID)
+    image.copy_patient_and_study_information(stand_in)
+    list(image.iterall())  # Nested values become text, to be written again as UTF-8.
     for keyword in _INHERITED:
         if source.get(keyword):
             image[keyword] = source[keyword]
     if not (source.get("SOPClassUID") and source.get("SOPInstanceUID")):
         return
     reference = _reference(source)
-    if "NumberOfFrames" in source and (int(source.NumberOfFrames or 1) > 1 or "FrameIncrementPointer" in source):
+    if frame_count(source) > 1:
         reference.ReferencedFrameNumber = frame + 1
     image.SourceImageSequence = [reference]
     if source.get("SeriesInstanceUID"):

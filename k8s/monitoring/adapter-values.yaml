@@ -1,0 +1,13 @@
+# Values for prometheus-adapter's Helm chart. They give the runners' autoscalers their metric.
+rules:
+  custom:
+    - seriesQuery: 'whyserve_work{namespace!="",pod!=""}'
+      resources:
+        overrides:
+          namespace: {resource: namespace}
+          pod: {resource: pod}
+      name:
+        matches: ^whyserve_work$
+        as: whyserve_work
+      # Queued plus running. The mean evens out predictions, which come and go between two scrapes.
+      metricsQuery: sum by (<<.GroupBy>>) (avg_over_time(<<.Series>>{<<.LabelMatchers>>}[30s]))

@@ -1,0 +1,51 @@
+# promtool test rules alerts.test.yaml
+rule_files: [alerts.yaml]
+tests:
+  - name: a healthy service raises nothing
+    interval: 1m
+    input_series:
+      - {series: 'whyserve_model_info{role="gateway",model="m",version="a"}', values: 1x90}
+      - {series: 'whyserve_model_info{role="predictor",model="m",version="a"}', values: 1x90}
+      - {series: 'whyserve_model_info{role="explainer",model="m",version="a"}', values: 1x90}
+      - {series: 'whyserve_requests_total{role="gateway",route="/predict",status="200"}', values: 0+1000x90}
+      - {series: 'whyserve_requests_total{role="gateway",route="/predict",status="429"}', values: 0+10x90}
+      - {series: 'whyserve_errors_total{role="gateway",code="unavailable"}', values: 0+1x90}
+      - {series: 'whyserve_errors_total{role="gateway",code="bad_option"}', values: 0+300x90}
+      - {series: 'whyserve_request_duration_seconds_bucket{role="gateway",route="/predict",le="0.5"}', values: 0+999x90}
+      - {series: 'whyserve_request_duration_seconds_bucket{role="gateway",route="/predict",le="5.0"}', values: 0+1000x90}
+      - {series: 'whyserve_request_duration_seconds_bucket{role="gateway",route="/predict",le="+Inf"}', values: 0+1000x90}
+      - {series: 'whyserve_predictions_total{model="m"}', values: 0+1000x90}
+      - {series: 'whyserve_out_of_distribution_total{model="m"}', values: 0+10x90}
+      - {series: 'whyserve_predictions_total{model="rarely used"}', values: 0+0.1x90}
+      - {series: 'whyserve_out_of_distribution_total{model="rarely used"}', values: 0+0.1x90}
+      - {series: 'whyserve_gpu_memory_bytes{pod="p",kind="used"}', values: 50x90}
+      - {series: 'whyserve_gpu_memory_bytes{pod="p",kind="total"}', values: 100x90}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 80m, exp_samples: []}
+
+  - name: each fault raises its alert
+    interval: 1m
+    input_series:
+      - {series: 'whyserve_model_info{role="gateway",model="m",version="a"}', values: 1x90}
+      - {series: 'whyserve_model_info{role="predictor",model="m",version="b"}', values: 1x90}
+      - {series: 'whyserve_requests_total{role="gateway",route="/predict",status="200"}', values: 0+1000x90}
+      - {series: 'whyserve_requests_total{role="gateway",route="/explain",status="429"}', values: 0+10x90}
+      - {series: 'whyserve_errors_total{role="gateway",code="unavailable"}', values: 0+20x90}
+      - {series: 'whyserve_request_duration_seconds_bucket{role="gateway",route="/predict",le="0.5"}', values: 0+900x90}
+      - {series: 'whyserve_request_duration_seconds_bucket{role="gateway",route="/predict",le="5.0"}', values: 0+1000x90}
+      - {series: 'whyserve_request_duration_seconds_bucket{role="gateway",route="/predict",le="+Inf"}', values: 0+1000x90}
+      - {series: 'whyserve_predictions_total{model="m"}', values: 0+1000x90}
+      - {series: 'whyserve_out_of_distribution_total{model="m"}', values: 0+300x90}
+      - {series: 'whyserve_gpu_memory_bytes{pod="p",kind="used"}', values: 99x90}
+      - {series: 'whyserve_gpu_memory_bytes{pod="p",kind="total"}', values: 100x90}
+    promql_expr_test:
+      - expr: count by (alertname, role, route, model, pod) (ALERTS{alertstate="firing"})
+        eval_time: 80m
+        exp_samples:
+          - {labels: '{alertname="WhyserveServiceDown",role="explainer"}', value: 1}
+          - {labels: '{alertname="WhyserveErrors"}', value: 1}
+          - {labels: '{alertname="WhyserveOverloaded",route="/explain"}', value: 1}
+          - {labels: '{alertname="WhyserveSlowPredictions"}', value: 1}
+          - {labels: '{alertname="WhyserveUnfamiliarImages",model="m"}', value: 1}
+          - {labels: '{alertname="WhyserveMixedVersions",model="m"}', value: 1}
+          - {labels: '{alertname="WhyserveGpuMemoryFull",pod="p"}', value: 1}

@@ -1,0 +1,57 @@
+groups:
+  - name: whyserve
+    rules:
+      - alert: WhyserveServiceDown
+        expr: |
+          absent(whyserve_model_info{role="gateway"})
+          or absent(whyserve_model_info{role="predictor"})
+          or absent(whyserve_model_info{role="explainer"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No {{ $labels.role }} is up with a model loaded.
+      - alert: WhyserveErrors
+        # By code, since an error that ends a stream comes after the status 200.
+        expr: |
+          sum(rate(whyserve_errors_total{role="gateway",code=~"internal_error|unavailable|timed_out"}[5m]))
+          / sum(rate(whyserve_requests_total{role="gateway",route=~"/predict|/explain"}[5m])) > 0.01
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Over 1% of requests fail on the server's side.
+      - alert: WhyserveOverloaded
+        expr: |
+          sum by (route) (rate(whyserve_requests_total{role="gateway",status="429"}[5m]))
+          / sum by (route) (rate(whyserve_requests_total{role="gateway"}[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 5% of {{ $labels.route }} requests are turned away. Check the autoscaler and its maximum.
+      - alert: WhyserveSlowPredictions
+        expr: |
+          histogram_quantile(0.99,
+            sum by (le) (rate(whyserve_request_duration_seconds_bucket{role="gateway",route="/predict"}[5m]))) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: One prediction in a hundred takes over a second.
+      - alert: WhyserveUnfamiliarImages
+        expr: |
+          sum by (model) (increase(whyserve_out_of_distribution_total[1h]))
+          / (sum by (model) (increase(whyserve_predictions_total[1h])) > 50) > 0.2
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 20% of the images sent to {{ $labels.model }} are unlike its training data.
+      - alert: WhyserveMixedVersions
+        expr: count by (model) (count by (model, version) (whyserve_model_info)) > 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The pods hold different versions of {{ $labels.model }}. A rollout may be stuck.
+      - alert: WhyserveGpuMemoryFull
+        expr: whyserve_gpu_memory_bytes{kind="used"} / ignoring (kind) whyserve_gpu_memory_bytes{kind="total"} > 0.95
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The GPU of {{ $labels.pod }} is over 95% full.

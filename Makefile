@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve test test-extended lint install
+.PHONY: serve test test-extended loadtest benchmark lint install
 
 serve: install
 	$(BIN)/whyserve serve $(ARGS)
@@ -12,6 +12,12 @@ test: install
 
 test-extended: install
 	$(BIN)/pytest -m extended $(ARGS)
+
+loadtest: install
+	$(BIN)/python -m loadtest.run $(ARGS)
+
+benchmark: install
+	$(BIN)/python -m loadtest.benchmarks $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -19,7 +19,7 @@ from whyserve.settings import read_settings
 _cases = cache(read_cases)
 
 
-@events.init_command_line_parser.add_listener
+@events.init_command_line_parser.add_listener  # type: ignore[untyped-decorator]
 def add_options(parser: ArgumentParser, **_: Any) -> None:
     parser.add_argument("--model", default="digits", help="A shipped model, or the folder of the one that is served.")
     parser.add_argument("--images", default=str(ROOT / "examples"), help="A folder of images to send.")
@@ -38,7 +38,8 @@ class Caller(FastHttpUser):
 
     def ask(self, route: str) -> None:
         case, pause = random.choice(self.cases), 0
-        request: Any = self.client.post(
+        client: Any = self.client  # Its annotations leave out bytes, which it takes.
+        request = client.post(
             f"{route}?model={case.model}", data=case.image, headers=self.headers, name=route, catch_response=True
         )
         with request as response:

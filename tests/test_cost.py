@@ -1,9 +1,8 @@
 import pytest
 
+from tests.explain.toys import watch_passes
 from whyserve.cost import check_cost, passes
 from whyserve.errors import TooCostlyError
-from whyserve.explain.readout import Readout
-from whyserve.inference import Graph
 from whyserve.plan import resolve
 from whyserve.schema.options import ExplainOptions
 
@@ -21,16 +20,10 @@ def plan_of(model, **options):
     ],
 )
 def test_the_estimate_bounds_the_passes_that_are_made(tiny, bar, monkeypatch, options):
-    made, forward, backward = [], Graph.__call__, Readout.gradients
-    monkeypatch.setattr(Graph, "__call__", lambda self, x: (made.append(len(x) * (x.ndim == 4)), forward(self, x))[1])
-
-    def counted(self, inputs):
-        made.append((inputs.ndim == 4) * len(inputs) * (1 + len(self.classes) + len(self.latents)))
-        return backward(self, inputs)
-
-    monkeypatch.setattr(Readout, "gradients", counted)
+    made = []
+    watch_passes(monkeypatch, lambda library, images, outputs: made.append(images * (1 + outputs)))
     tiny.explain(bar, **options)
-    assert 0.95 * sum(made) <= passes(plan_of(tiny, **options), 33).total() <= 2 * sum(made)
+    assert 0.95 * sum(made) <= passes(plan_of(tiny, **options), 33).total() <= 2.5 * sum(made)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 
 import numpy as np
 import pydicom
@@ -9,7 +10,7 @@ from scipy.ndimage import center_of_mass
 
 from tests.files import PATIENT, dicom, instance, item
 from tests.imaging.test_twins import oriented
-from tests.support import find
+from tests.support import ROOT, find
 from whyserve.forms import Drawings, as_npz
 from whyserve.imaging.decode import decode
 
@@ -46,6 +47,15 @@ def test_a_planted_patch_is_coloured_at_its_original_pixels(tiny, orientation):
     capture = Image.fromarray(pydicom.dcmread(io.BytesIO(drawings.capture(data))).pixel_array[: len(upright)])
     for image in (ImageOps.exif_transpose(opened(overlay)), capture):
         np.testing.assert_allclose(center_of_mass(redness(image)), center_of_mass(upright), atol=1)
+
+
+def test_the_manuals_use_of_the_geometry_finds_the_patch_too(tiny):
+    stored = np.zeros((96, 160), np.uint8)
+    stored[20:35, 100:125] = 200
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/figures.md").read_text(), re.DOTALL)
+    names = {"numpy": np, "result": pointing_at_the_bright_pixels(tiny, oriented(stored, 6)).result}
+    exec(example, names)
+    np.testing.assert_allclose(center_of_mass(names["on_original"]), [27, 112], atol=0.5)
 
 
 def test_signed_maps_are_red_and_blue_and_absolute_ones_purple(tiny, bar):

@@ -51,6 +51,17 @@ class Graph:
     def _run(self, batch: Floats) -> Floats:
         return self._session.run(None, {self._input: np.ascontiguousarray(batch, np.float32)})[0]
 
+    def binds(self, device: str) -> bool:
+        return device == self.device and not self._fixed_batch
+
+    def run_bound(self, address: int, shape: tuple[int, ...]) -> Floats:
+        """Run on a float32 batch that lies at this address on the graph's device, by I/O binding: nothing is copied."""
+        binding = self._session.io_binding()
+        binding.bind_input(self._input, self.device, 0, np.float32, shape, address)
+        binding.bind_output(self._session.get_outputs()[0].name)
+        self._session.run_with_iobinding(binding)
+        return binding.copy_outputs_to_cpu()[0]
+
 
 def _gpu_is_present() -> bool:
     """The GPU wheel lists CUDA as available even with no GPU, so ask the driver as well."""

@@ -196,7 +196,7 @@ def test_a_traversal_sweeps_one_latent_over_the_stated_range(tiny, bar, sigmas):
     mean, log_variance = (part[0] for part in tiny.encoder.posterior(torch.tensor(result.input)[None]))
     swept = result.traversals[2]
     if sigmas is None:
-        ends = np.quantile(tiny.encoder(tiny.references)[:, 2], [0.02, 0.98])
+        ends = np.quantile(tiny._bundle.arrays()["codes"][:, 2], [0.02, 0.98])
     else:
         ends = mean[2] + torch.tensor([-3, 3]) * (log_variance[2] / 2).exp()
         np.testing.assert_allclose(swept.images[3], result.traversals[0].images[3], atol=1e-5)

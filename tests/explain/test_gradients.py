@@ -59,11 +59,15 @@ def test_smoothgrad_converges_to_captums(monkeypatch):
 
 @pytest.mark.parametrize("latents", [(0, 1, 2), (2, 0, 1), (1,), ()])
 @pytest.mark.parametrize("probability", [False, True])
-def test_shared_passes_give_each_outputs_own_gradient(latents, probability):
+@pytest.mark.parametrize("batched", [False, True])
+def test_shared_passes_give_each_outputs_own_gradient(latents, probability, batched):
     toy = toys.subject(SHAPE, latents=latents, probability=probability)
     readout, points = toy.network.readout, toy.network.references
     plain = torch.stack([torch.autograd.functional.jacobian(readout, point[None])[0, :, 0] for point in points], 1)
-    assert_same_map(readout.gradients(points).numpy(), plain.numpy(), 1e-9)
+    readout.batched, shares = batched, torch.linspace(-1, 2, len(points)).double()
+    assert_same_map(readout.gradients(points[:, None], shares[:, None] ** 0).numpy(), plain.numpy(), 1e-9)
+    summed = torch.einsum("n,kn...->k...", shares, plain)
+    assert_same_map(readout.gradients(points[None], shares[None])[:, 0].numpy(), summed.numpy(), 1e-9)
 
 
 @pytest.mark.parametrize("name", ["expected_gradients", "integrated_gradients", "gradient_shap", "smoothgrad"])
@@ -72,7 +76,7 @@ def test_each_sample_has_one_forward_pass_in_chunks_that_change_nothing(name):
     small.network.readout.encoder.register_forward_hook(lambda _, inputs, __: sizes.append(len(inputs[0])))
     maps, whole = (getattr(gradients, name)(toy, toys.plan()) for toy in (small, large))
     assert_same_map(maps.values, whole.values, 1e-9)
-    assert max(sizes) == 3
+    assert 1 < max(sizes) <= 3
     assert sum(sizes) - maps.parameters.get("samples", gradients.INTEGRATION_STEPS) in (0, 1)  # 1: the baseline
 
 

@@ -3,29 +3,26 @@
 import pytest
 import torch
 
+from tests.explain.toys import watch_passes
 from tests.support import assert_same_map
 from whyserve.errors import UnavailableError
-from whyserve.explain.readout import Readout
-from whyserve.inference import Graph
 
 OPTIONS = {"fuse": "smoothgrad,lime", "fusion": "mean", "latents": 0}
 FAILURES = {
-    "torch": (Readout, "gradients", torch.OutOfMemoryError("CUDA")),
-    "onnx": (Graph, "__call__", RuntimeError("Failed to allocate memory for requested buffer of size 9")),
+    "torch": torch.OutOfMemoryError("CUDA"),
+    "onnx": RuntimeError("Failed to allocate memory for requested buffer of size 9"),
 }
 
 
-def limit(monkeypatch, library, most_images):
-    owner, name, error = FAILURES[library]
-    original, refused = getattr(owner, name), []
+def limit(monkeypatch, limited, most_images):
+    refused = []
 
-    def limited(self, batch):
-        if batch.ndim == 4 and len(batch) > most_images:
-            refused.append(len(batch))
-            raise error
-        return original(self, batch)
+    def check(library, images, outputs):
+        if library == limited and images > most_images:
+            refused.append(images)
+            raise FAILURES[library]
 
-    monkeypatch.setattr(owner, name, limited)
+    watch_passes(monkeypatch, check)
     return refused
 
 

@@ -3,10 +3,11 @@ import torch
 from captum.attr import Occlusion
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.linear_model import Ridge
 
 from tests.explain import toys
 from tests.support import assert_same_map
-from whyserve.explain.perturbation import lime, occlusion
+from whyserve.explain.perturbation import lime, occlusion, ridge
 from whyserve.imaging.segments import superpixels
 
 
@@ -21,6 +22,13 @@ def test_occlusion_is_captums_for_any_size_window_and_stride(data, size, channel
             torch.tensor(toy.x)[None], (channels, window, window), (channels, stride, stride), baseline, output
         )
         np.testing.assert_allclose(values, expected[0, 0], atol=1e-7)
+
+
+@given(st.integers(1, 30), st.integers(1, 3), st.integers(0, 99))
+def test_the_ridge_regression_is_scikit_learns(features, outputs, seed):
+    rng = np.random.default_rng(seed)
+    x, y, weights = rng.random((40, features)) < 0.5, rng.normal(5, 1, (40, outputs)), rng.random(40)
+    np.testing.assert_allclose(ridge(x, y, weights), Ridge().fit(x, y, weights).coef_.reshape(outputs, -1), atol=1e-9)
 
 
 def test_lime_of_a_linear_model_gives_each_superpixels_contribution():

@@ -5,8 +5,11 @@ import torch
 from torch import nn
 
 from whyserve.bundle.reading import open_bundle
+from whyserve.explain.patches import Occluder
 from whyserve.explain.readout import Readout
 from whyserve.explain.subject import Differentiable, Subject
+from whyserve.explain.transposed import ChainReadout
+from whyserve.inference import Graph
 from whyserve.plan import resolve
 from whyserve.schema.options import ExplainOptions
 
@@ -33,11 +36,29 @@ def subject(shape, linear=False, latents=(0, 1, 2), references=5, chunk=7, proba
     return Subject(
         x=rng.random(shape),
         baseline=np.full(shape, 0.25),
-        evaluate=lambda batch: readout(torch.tensor(batch)).numpy(),
+        evaluate=lambda batch: readout(torch.as_tensor(batch)).numpy(),
         chunk=chunk,
         differentiable=Differentiable(readout, starts, readout(starts).numpy(), chunk),
         report=lambda done, total: None,
     )
+
+
+def watch_passes(monkeypatch, watch):
+    """Call watch(library, images, backward passes of each) before every pass of a CNN bundle's encoder."""
+
+    def wrap(owner, name, library, describe):
+        original = getattr(owner, name)
+
+        def watched(self, *arguments):
+            watch(library, *describe(self, *arguments))
+            return original(self, *arguments)
+
+        monkeypatch.setattr(owner, name, watched)
+
+    wrap(Graph, "__call__", "onnx", lambda _, batch: (len(batch) * (batch.ndim == 4), 0))
+    wrap(Graph, "run_bound", "onnx", lambda _, address, shape: (shape[0], 0))
+    wrap(Occluder, "latents", "torch", lambda _, windows: (windows.stop - windows.start, 0))
+    wrap(ChainReadout, "gradients", "torch", lambda readout, _, shares: (shares.numel(), readout.passes_at_once))
 
 
 def linear_weights(toy):

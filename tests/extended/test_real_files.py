@@ -23,7 +23,8 @@ NO_PIXELS = {"ExplVR_LitEndNoMeta": "RT Ion Plan", "rtplan": "RT Plan", "test-SR
 def by_dcmtk(path, folder, frame=0):
     header = pydicom.dcmread(path, force=True, stop_before_pixels=True)
     if "2000" in header.file_meta.TransferSyntaxUID.name:  # dcmtk has no such codec, so GDCM unpacks the file.
-        assert run([program("gdcmconv"), "--raw", path, path := folder / "raw.dcm"]).returncode == 0
+        assert run([program("gdcmconv"), "--raw", path, folder / "raw.dcm"]).returncode == 0
+        path = folder / "raw.dcm"
     voi = ["+Wl", 1] if "VOILUTSequence" in header else ["+Wi", 1] if "WindowCenter" in header else []
     voi = voi or ["+Wm"] * (header.BitsStored > 8 and header.SamplesPerPixel == 1)
     done = run([program("dcmj2pnm"), *voi, "+F", frame + 1, path, folder / "out.pnm"])

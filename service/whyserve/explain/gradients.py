@@ -1,6 +1,9 @@
 """Methods that average gradients. Each makes one forward pass per sample, for all outputs at once."""
 
-from collections.abc import Callable
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,18 +20,38 @@ GRADIENT_SHAP_NOISE = 0.1
 LATENT_STEPS_PER_SAMPLE = 8
 
 
+class _Batch(NamedTuple):
+    points: Tensor  # [G, M, ...]
+    shares: Tensor  # [G, M]: a number for each point's gradient
+    factors: Tensor | float  # [G, ...]: what each group's sum is multiplied by
+
+
 def expected_gradients(subject: Subject, plan: Plan) -> Maps:
     """The mean of (x - x₀) · ∇f(x₀ + α(x - x₀)) over references x₀ and α in [0, 1] (Erion et al. 2019)."""
     network, rng = subject.network, random_stream(plan.seed, "expected_gradients")
     x, steps = network.tensor(subject.x), 1 if subject.is_image else LATENT_STEPS_PER_SAMPLE
     picks, alphas = stratified_draws(len(network.references), plan.samples, steps, rng)
 
-    def sample(part: slice) -> tuple[Tensor, Tensor]:
-        starts = network.references[picks[part].tolist()]
-        return starts + _per_row(alphas[part], x) * (x - starts), (x - starts) / len(picks)
+    def batches() -> Iterator[_Batch]:
+        for draws in _by_reference(picks, network.points_per_pass):
+            starts = network.references[picks[draws[:, 0]].tolist()]
+            points = starts[:, None] + _per_row(alphas[draws], x) * (x - starts)[:, None]
+            yield _Batch(points, x.new_full(draws.shape, 1 / len(picks)), x - starts)
 
     parameters = {"samples": plan.samples, "steps_per_sample": steps, "seed": plan.seed}
-    return Maps(_weighted_gradients(subject, len(picks), sample), parameters, network.reference_outputs[picks].mean(0))
+    return Maps(_summed(subject, len(picks), batches()), parameters, network.reference_outputs[picks].mean(0))
+
+
+def _by_reference(picks: Indices, most: int) -> Iterator[Indices]:
+    """All the draws, as [G, M] arrays of at most `most`. The draws of one row share their reference."""
+    rows = defaultdict(list)
+    for reference in np.unique(picks):
+        draws = np.flatnonzero(picks == reference)
+        for row in np.array_split(draws, math.ceil(len(draws) / most)):
+            rows[len(row)].append(row)
+    for members, alike in rows.items():
+        for start in range(0, len(alike), most // members):
+            yield np.array(alike[start : start + most // members])
 
 
 def stratified_draws(references: int, samples: int, steps: int, rng: np.random.Generator) -> tuple[Indices, Floats]:
@@ -47,11 +70,12 @@ def integrated_gradients(subject: Subject, plan: Plan) -> Maps:
     x, start = subject.network.tensor(subject.x), subject.network.tensor(subject.baseline)
     nodes, weights = np.polynomial.legendre.leggauss(INTEGRATION_STEPS)
 
-    def sample(part: slice) -> tuple[Tensor, Tensor]:
-        return start + _per_row((1 + nodes[part]) / 2, x) * (x - start), _per_row(weights[part] / 2, x) * (x - start)
+    def batch(part: slice) -> _Batch:
+        points = start + _per_row((1 + nodes[part]) / 2, x) * (x - start)
+        return _Batch(points[None], subject.network.tensor(weights[None, part] / 2), x - start)
 
     parameters = {"steps": INTEGRATION_STEPS, "quadrature": "gausslegendre", **subject.describe_baseline()}
-    return Maps(_weighted_gradients(subject, INTEGRATION_STEPS, sample), parameters, subject.at(subject.baseline))
+    return Maps(_chunked(subject, INTEGRATION_STEPS, batch), parameters, subject.at(subject.baseline))
 
 
 def gradient_shap(subject: Subject, plan: Plan) -> Maps:
@@ -60,49 +84,56 @@ def gradient_shap(subject: Subject, plan: Plan) -> Maps:
     start = subject.network.tensor(subject.baseline)
     alphas = stratified_draws(1, NOISY_SAMPLES, 1, rng)[1]
 
-    def sample(part: slice) -> tuple[Tensor, Tensor]:
+    def batch(part: slice) -> _Batch:
         ends = _noisy(subject, part, GRADIENT_SHAP_NOISE, rng)
-        return start + _per_row(alphas[part], start) * (ends - start), (ends - start) / NOISY_SAMPLES
+        return _apart(start + _per_row(alphas[part], start) * (ends - start), (ends - start) / NOISY_SAMPLES)
 
     parameters = {"samples": NOISY_SAMPLES, "noise": GRADIENT_SHAP_NOISE, "seed": plan.seed}
-    values = _weighted_gradients(subject, NOISY_SAMPLES, sample)
+    values = _chunked(subject, NOISY_SAMPLES, batch)
     return Maps(values, {**parameters, **subject.describe_baseline()}, subject.at(subject.baseline))
 
 
 def saliency(subject: Subject, plan: Plan) -> Maps:
     """|∇f(x)| (Simonyan et al. 2014)."""
     x = subject.network.tensor(subject.x)[None]
-    return Maps(_weighted_gradients(subject, 1, lambda _: (x, 1.0), absolute=True), {"absolute": True})
+    return Maps(_summed(subject, 1, [_apart(x, 1.0)], absolute=True), {"absolute": True})
 
 
 def smoothgrad(subject: Subject, plan: Plan) -> Maps:
     """The mean saliency of noisy copies of the input (Smilkov et al. 2017)."""
     rng = random_stream(plan.seed, "smoothgrad")
 
-    def sample(part: slice) -> tuple[Tensor, float]:
-        return _noisy(subject, part, SMOOTHGRAD_NOISE, rng), 1 / NOISY_SAMPLES
+    def batch(part: slice) -> _Batch:
+        return _apart(_noisy(subject, part, SMOOTHGRAD_NOISE, rng), 1 / NOISY_SAMPLES)
 
     parameters = {"samples": NOISY_SAMPLES, "noise": SMOOTHGRAD_NOISE, "seed": plan.seed, "absolute": True}
-    return Maps(_weighted_gradients(subject, NOISY_SAMPLES, sample, absolute=True), parameters)
+    return Maps(_chunked(subject, NOISY_SAMPLES, batch, absolute=True), parameters)
 
 
-def _weighted_gradients(
-    subject: Subject,
-    count: int,
-    sample: Callable[[slice], tuple[Tensor, Tensor | float]],
-    absolute: bool = False,
-) -> Floats:
-    """Σ weight · ∇f(point), over the (points, weights) that `sample` makes one chunk at a time."""
-    total = subject.network.tensor(np.zeros(()))
-    for part in subject.chunks(count, subject.network.chunk):
-        points, weights = sample(part)
-        gradients = subject.network.readout.gradients(points)
-        total = total + (gradients.abs_() if absolute else gradients).mul_(weights).sum(1)
+def _apart(points: Tensor, factors: Tensor | float) -> _Batch:
+    """Points [N, ...] that each have a factor of their own."""
+    return _Batch(points[:, None], points.new_ones(len(points), 1), factors)
+
+
+def _chunked(subject: Subject, count: int, batch: Callable[[slice], _Batch], absolute: bool = False) -> Floats:
+    size = subject.network.points_per_pass
+    return _summed(subject, count, (batch(slice(at, min(at + size, count))) for at in range(0, count, size)), absolute)
+
+
+def _summed(subject: Subject, count: int, batches: Iterable[_Batch], absolute: bool = False) -> Floats:
+    """Σ factor · share · ∇f(point) over `count` points, which are made one batch at a time."""
+    total, done = subject.network.tensor(np.zeros(())), 0
+    for points, shares, factors in batches:
+        subject.report(done, count)
+        gradients = subject.network.readout.gradients(points, shares)
+        total = total + (gradients.abs_() if absolute else gradients).mul_(factors).sum(1)
+        done += shares.numel()
+    subject.report(count, count)
     return subject.to_maps(total)
 
 
 def _per_row(values: Floats, like: Tensor) -> Tensor:
-    return torch.as_tensor(values).to(like).view(-1, *[1] * like.ndim)
+    return torch.as_tensor(values).to(like).view(*values.shape, *[1] * like.ndim)
 
 
 def _noisy(subject: Subject, part: slice, deviation: float, rng: np.random.Generator) -> Tensor:

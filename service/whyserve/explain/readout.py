@@ -8,38 +8,70 @@ class Readout(nn.Module):
     """Inputs [N, ...] to [N, K]: the chosen classes' outputs, then the chosen latent means."""
 
     def __init__(
-        self, encoder: nn.Module, head: nn.Module, classes: list[int], latents: list[int], probability: bool
+        self,
+        encoder: nn.Module,
+        head: nn.Module,
+        classes: list[int],
+        latents: list[int],
+        probability: bool,
+        batched: bool = False,
     ) -> None:
+        """With `batched`, the outputs' backward passes run as one, which suits a GPU."""
         super().__init__()
         self.encoder = encoder
         self.head = head
         self.classes = classes
         self.latents = latents
         self.probability = probability
+        self.batched = batched
+
+    @property
+    def passes_at_once(self) -> int:
+        """At most this many backward passes of one input are in memory together."""
+        return max(1, len(self.latents) + len(self.classes)) if self.batched else 1
 
     def forward(self, inputs: Tensor) -> Tensor:
-        z = self.encoder(inputs)
-        return torch.cat([self._class_outputs(z), z[:, self.latents]], 1)
+        return self.from_latents(self.encoder(inputs))
 
-    def gradients(self, inputs: Tensor) -> Tensor:
-        """Every output's gradient at every input, [K, N, ...], from one forward pass."""
-        with torch.enable_grad():
-            inputs = inputs.detach().requires_grad_()
-            z = self.encoder(inputs)
-            outputs = self._class_outputs(z)
-            by_latent = [_gradient(z[:, latent], inputs) for latent in self.latents]
-            if len(self.latents) < z.shape[1]:
-                return torch.stack([*(_gradient(output, inputs) for output in outputs.T), *by_latent])
-            # With the whole latent Jacobian at hand, the chain rule spares the classes their passes.
-            jacobian = torch.stack(by_latent)
-            slopes = [_gradient(output, z)[:, self.latents] for output in outputs.T]
-            return torch.stack([*(torch.einsum("nl,ln...->n...", slope, jacobian) for slope in slopes), *by_latent])
-
-    def _class_outputs(self, z: Tensor) -> Tensor:
+    def from_latents(self, z: Tensor) -> Tensor:
         logits = self.head(z)
-        return (logits.softmax(1) if self.probability else logits)[:, self.classes]
+        return torch.cat([(logits.softmax(1) if self.probability else logits)[:, self.classes], z[:, self.latents]], 1)
+
+    def gradients(self, points: Tensor, shares: Tensor) -> Tensor:
+        """Per output and group, Σ share · gradient over the group's M points, from one forward pass.
+
+        Points [G, M, ...] and shares [G, M] give [K, G, ...].
+        """
+        with torch.enable_grad():
+            inputs = points.flatten(0, 1).detach().requires_grad_()
+            z = self.encoder(inputs)
+            seeds, mix = self.basis(z)
+            if self.batched:
+                (rows,) = torch.autograd.grad(z, inputs, seeds.transpose(0, 1), is_grads_batched=True)
+            else:
+                rows = torch.stack([gradient_of(z, inputs, seed) for seed in seeds.unbind(1)])
+        mix = mix.unflatten(0, shares.shape) * shares[..., None, None]
+        return torch.einsum("gmkr,rgm...->kg...", mix, rows.unflatten(1, shares.shape))
+
+    def basis(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        """The R directions in z to take backwards, [N, R, L], and each output as a mix of them, [N, K, R].
+
+        With every latent among the outputs, the chain rule spares the classes their own passes.
+        """
+        (count, width), classes = z.shape, len(self.classes)
+        outputs, picks = self.from_latents(z), torch.eye(classes + len(self.latents)).to(z)
+        slopes = z.new_zeros(count, len(picks), width)
+        slopes[:, range(classes, len(picks)), self.latents] = 1
+        for row in range(classes):
+            slopes[:, row] = gradient_of(outputs, z, picks[row].expand_as(outputs))
+        if len(self.latents) == width:
+            return torch.eye(width).to(z).expand(count, -1, -1), slopes
+        return slopes, picks.expand(count, -1, -1)
 
 
-def _gradient(outputs: Tensor, inputs: Tensor) -> Tensor:
-    # The rows of a batch do not interact, so the gradient of their sum is each row's own gradient.
-    return torch.autograd.grad(outputs.sum(), inputs, retain_graph=True)[0]
+def gradient_of(outputs: Tensor, inputs: Tensor, seed: Tensor) -> Tensor:
+    """The gradient of seed · outputs. The rows of a batch do not interact, so each gets its own.
+
+    Passing the seed as `grad_outputs` would import SymPy, which takes seconds.
+    """
+    return torch.autograd.grad((outputs * seed).sum(), inputs, retain_graph=True)[0]

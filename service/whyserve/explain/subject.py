@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from whyserve.explain.chain import Chain
 from whyserve.explain.readout import Readout
 from whyserve.schema.arrays import Floats
 
@@ -21,6 +23,12 @@ class Differentiable:
     references: Tensor  # [R, ...]
     reference_outputs: Floats  # [R, K]
     chunk: int  # inputs per pass
+    chain: Chain | None = None  # the encoder, where the fast paths apply
+
+    @property
+    def points_per_pass(self) -> int:
+        """A backward pass keeps no activations of its own, so it takes about a quarter of a forward one's memory."""
+        return max(1, min(self.chunk, 4 * self.chunk // self.readout.passes_at_once))
 
     def tensor(self, values: Floats) -> Tensor:
         return torch.as_tensor(values, dtype=self.references.dtype, device=self.references.device)
@@ -32,10 +40,11 @@ class Subject:
 
     x: Floats
     baseline: Floats  # shaped like x: what stands for "absent"
-    evaluate: Callable[[Floats], Floats]  # [N, ...] to [N, K], without gradients
+    evaluate: Callable[[Tensor], Floats]  # [N, ...] to [N, K], without gradients
     chunk: int  # inputs per call of `evaluate`
     differentiable: Differentiable | None
     report: Callable[[int, int], None]  # (done, total); may raise to cancel
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
 
     @property
     def is_image(self) -> bool:
@@ -49,7 +58,11 @@ class Subject:
 
     def at(self, point: Floats) -> Floats:
         """The outputs [K] at one input."""
-        return self.evaluate(point[None])[0]
+        return self.evaluate(self.tensor(point[None]))[0]
+
+    def tensor(self, values: NDArray[Any]) -> Tensor:
+        """Altered inputs are made on the device, so that no batch of them has to cross to it."""
+        return torch.as_tensor(values, device=self.device)
 
     def describe_baseline(self) -> dict[str, Any]:
         """The baseline as a parameter to report: an image's one value, or every latent's."""

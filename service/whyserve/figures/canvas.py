@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-import matplotlib
 from PIL import Image, ImageDraw, ImageFont
 
 Colour = tuple[int, int, int]
@@ -18,6 +17,8 @@ LINE_SPACING = 1.3
 
 @cache
 def _font(size: int, bold: bool) -> ImageFont.FreeTypeFont:
+    import matplotlib  # Here, so that a server does not wait for it to start.
+
     name = "DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf"
     return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", name), size)
 

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.ticker import MaxNLocator
 from PIL import Image, ImageDraw
 
 from whyserve.figures.canvas import FAINT, PAPER, Canvas, Colour
@@ -37,6 +35,8 @@ def draw_decision(
     canvas: Canvas, result: ExplainResult, decision: Decision, left: int, top: int, width: int, row_height: int
 ) -> int:
     """Each latent's step spans its own row, and the lines end at the top. Returns the bottom of the legend."""
+    from matplotlib.ticker import MaxNLocator  # Here, so that a server does not wait for it to start.
+
     labels, chances = list(result.prediction.probabilities), list(result.prediction.probabilities.values())
     target = labels.index(result.target)
     shown = sorted(range(len(labels)), key=lambda at: (at != target, -chances[at]))[:_MOST_CLASSES]
@@ -73,5 +73,7 @@ def draw_decision(
 
 
 def _colour(number: int) -> Colour:
+    from matplotlib import colormaps
+
     red, green, blue, _ = colormaps["tab10"](number, bytes=True)
     return int(red), int(green), int(blue)

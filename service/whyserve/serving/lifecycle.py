@@ -13,8 +13,8 @@ from concurrent.futures import ProcessPoolExecutor
 from types import FrameType
 from typing import Any
 
+import bentoml
 import psutil
-from _bentoml_sdk import Service  # bentoml.Service, where a type checker can find it
 
 from whyserve.bundle.shelf import open_all
 from whyserve.errors import WhyserveError
@@ -24,7 +24,7 @@ from whyserve.settings import Settings, read_settings
 _SERVER_TICK_SECONDS = 0.3  # Uvicorn has stopped accepting by then.
 
 
-class _LeanService(Service[Any]):
+class _LeanService(bentoml.Service[Any]):  # type: ignore[misc]
     def to_asgi(self, is_main: bool = True) -> Any:
         """Without BentoML's tracing, which records paths, and its timeout, which keeps each past request's timer."""
         app: Any = super().to_asgi(is_main)

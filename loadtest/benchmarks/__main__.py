@@ -1,0 +1,64 @@
+"""python -m loadtest.benchmarks DATA"""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+import torch
+import typer
+
+from loadtest.benchmarks import alone, attribution, fusion, serving
+from loadtest.benchmarks.stage import Stage
+from whyserve.errors import WhyserveError
+from whyserve.nets.device import torch_device
+
+_AGAINST_PEERS = {
+    "attribution": attribution.rows,
+    "rbm": fusion.rbm_rows,
+    "pipeline": fusion.pipeline_rows,
+    "serving": serving.rows,
+}
+_ALONE = {"answering": alone.answering, "memory": alone.memory, "growth": alone.growth}
+_PARTS = ",".join([*_AGAINST_PEERS, *_ALONE])
+
+
+def _print(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def _header(*cells: str) -> None:
+    print()
+    _print(*cells)
+    _print(*["---"] * len(cells))
+
+
+def main(
+    data: Annotated[Path, typer.Argument(help="The public data: oct/oct.npz and oct/originals.")],
+    device: Literal["cpu", "cuda"] = "cpu",
+    only: Annotated[str, typer.Option(help="The parts to run.")] = _PARTS,
+    rounds: Annotated[int, typer.Option(min=1, max=20, help="Runs of each side; the median counts.")] = 3,
+    out: Annotated[Path, typer.Option(help="For the benchmarks' own models and logs.")] = Path("runs/benchmarks"),
+) -> None:
+    """Print the tables of docs/performance.md. Run it on an otherwise idle machine."""
+    parts = only.split(",")
+    if not set(parts) <= {*_AGAINST_PEERS, *_ALONE}:
+        raise typer.BadParameter(f"--only takes any of {_PARTS}.")
+    os.environ["WHYSERVE_DEVICE"] = torch_device(device).type
+    out.mkdir(parents=True, exist_ok=True)
+    stage = Stage(data, out, device, rounds)
+    print(f"On {device}, with {torch.get_num_threads()} threads. Medians of {rounds}.")
+    if chosen := [_AGAINST_PEERS[part] for part in parts if part in _AGAINST_PEERS]:
+        _header("Work", "Peer", "whyserve", "Ratio", "Goal", "Notes")
+        for row in (row for rows in chosen for row in rows(stage)):
+            _print(*row.cells())
+    if measured := [_ALONE[part] for part in parts if part in _ALONE]:
+        _header("Figure", "Measured")
+        for figure in (figure for figures in measured for figure in figures(stage)):
+            _print(*figure)
+
+
+if __name__ == "__main__":
+    try:
+        typer.run(main)
+    except WhyserveError as error:
+        raise SystemExit(f"Error: {error}") from None

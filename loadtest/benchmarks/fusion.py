@@ -1,0 +1,124 @@
+"""The RBM against scikit-learn's, and a whole fused and scored map against Captum, scikit-learn and PyTorch."""
+
+import statistics
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from captum import attr
+from captum._utils.models.linear_model import SkLearnRidge
+from sklearn.neural_network import BernoulliRBM
+from torch import Tensor
+
+import whyserve
+from loadtest.benchmarks.attribution import CaptumPeer
+from loadtest.benchmarks.measuring import Row, fastest, in_turn, rank_correlation, require, require_same, seconds, timed
+from loadtest.benchmarks.stage import Stage
+from whyserve import faithfulness
+from whyserve.explain.gradients import GRADIENT_SHAP_NOISE, SMOOTHGRAD_NOISE
+from whyserve.explain.perturbation import LIME_SEGMENTS
+from whyserve.fusion import rbm
+from whyserve.fusion.sources import gather
+from whyserve.imaging.segments import superpixels
+from whyserve.schema.arrays import Floats
+from whyserve.schema.methods import INTEGRATION_STEPS, LIME_SAMPLES, NOISY_SAMPLES
+
+_FUSED_ALONE: dict[str, Any] = {"methods": "none", "paths": "image_to_prediction"}
+
+
+def _by_sklearn(visible: Floats) -> Floats:
+    machine = BernoulliRBM(1, batch_size=rbm.BATCH, learning_rate=rbm.RATE, n_iter=rbm.EPOCHS, random_state=0)
+    return _upright(machine.fit_transform(visible)[:, 0], visible)
+
+
+def _by_flow(visible: Floats) -> Floats:
+    return _upright(rbm.fit_flow(visible, 0).hidden(visible), visible)
+
+
+def _upright(values: Floats, visible: Floats) -> Floats:
+    return -values if rbm.is_inverted(values, visible.mean(1)) else values
+
+
+def rbm_rows(stage: Stage) -> Iterator[Row]:
+    """On real source maps, of another scan in each round."""
+    for size, source in ((128, "retina"), (256, stage.paper_cnn(256))):
+        model, times, agreements = whyserve.load(source), [], []
+        for path in stage.originals[::3][: stage.rounds]:
+            result = model.explain(path, **_FUSED_ALONE, fusion="mean", include="sources")
+            visible = gather({each.method: each.values for each in result.attributions if not each.weights}).visible
+            theirs, expected = timed(partial(_by_sklearn, visible))
+            ((ours, values),) = in_turn(5, partial(_by_flow, visible))
+            times.append((theirs, ours))
+            agreements.append(rank_correlation(values, expected))
+        theirs, ours = map(statistics.median, zip(*times, strict=True))
+        require((agreement := statistics.median(agreements)) >= 0.99, f"the RBMs' median Spearman is {agreement:.4f}")
+        note = f"Median Spearman {agreement:.4f}"
+        yield Row(f"RBM fit, {size} px", seconds(theirs), seconds(ours), theirs / ours, "200x", note)
+
+
+def _captum_sources(peer: CaptumPeer, batch: int) -> dict[str, Floats]:
+    module, x, target = peer.whole, peer.x, peer.target
+    start = torch.full_like(x, peer.model.description.defaults.baseline)
+    segments = peer.stage.tensor(superpixels(x[0].cpu().numpy(), LIME_SEGMENTS))[None, None]
+    leaf = x.clone().requires_grad_()
+    maps = {
+        "gradient_shap": attr.GradientShap(module).attribute(x, start, NOISY_SAMPLES, GRADIENT_SHAP_NOISE, target),
+        "deeplift": attr.DeepLift(module).attribute(leaf, start, target),
+        "lime": attr.Lime(module, SkLearnRidge(alpha=1.0)).attribute(
+            x, start, target, feature_mask=segments, n_samples=LIME_SAMPLES, perturbations_per_eval=batch
+        ),
+        "saliency": attr.Saliency(module).attribute(leaf, target),
+        "smoothgrad": attr.NoiseTunnel(attr.Saliency(module)).attribute(
+            leaf, "smoothgrad", NOISY_SAMPLES, batch, SMOOTHGRAD_NOISE, target=target
+        ),
+        "integrated_gradients": attr.IntegratedGradients(module).attribute(
+            x, start, target, n_steps=INTEGRATION_STEPS, internal_batch_size=batch
+        ),
+        "guided_backprop": attr.GuidedBackprop(module).attribute(leaf, target),
+        "image": x,
+    }
+    return {name: values[0].sum(0).detach().cpu().numpy() for name, values in maps.items()}
+
+
+def _torch_scores(peer: CaptumPeer, values: Floats, batch: int) -> list[float]:
+    x, mean = peer.x, peer.x.mean((2, 3), keepdim=True).expand_as(peer.x)
+
+    def area(start: Tensor, end: Tensor, places: object, counts: object) -> float:
+        masks = peer.stage.tensor(places) < peer.stage.tensor(counts)[:, None, None, None]
+        curve = [peer.whole(torch.where(part, end, start)).softmax(1)[:, peer.target] for part in masks.split(batch)]
+        return float(torch.trapezoid(torch.cat(curve), dx=1 / (len(masks) - 1)))
+
+    places, counts = faithfulness.ranks(values), np.rint(np.linspace(0, values.size, faithfulness.STEPS + 1))
+    segments = superpixels(x[0].cpu().numpy(), faithfulness.IROF_SEGMENTS)
+    order = faithfulness.ranks(np.bincount(segments.ravel(), values.ravel()) / np.bincount(segments.ravel()))
+    irof = 1 - area(x, mean, order[segments], np.arange(len(order) + 1))
+    return [area(mean, x, places, counts), area(x, mean, places, counts), irof]
+
+
+def pipeline_rows(stage: Stage) -> Iterator[Row]:
+    model, image = whyserve.load("retina"), stage.originals[0].read_bytes()
+    peer = CaptumPeer(model, stage)
+    batch = fastest((8, 16, 32, 64), partial(_captum_sources, peer))
+
+    def by_peers() -> tuple[dict[str, Floats], Floats]:
+        sources = _captum_sources(peer, batch)
+        fused = _by_sklearn(gather(sources).visible).reshape(peer.x.shape[2:])
+        for values in (fused, np.random.default_rng(0).random(fused.shape)):  # whyserve scores a random map too.
+            _torch_scores(peer, values, batch)
+        return sources, fused
+
+    detailed = model.explain(image, **_FUSED_ALONE, include="sources")
+    (theirs, (sources, fused)), (ours, result) = in_turn(
+        stage.rounds, by_peers, lambda: model.explain(image, **_FUSED_ALONE)
+    )
+    for each in detailed.attributions:
+        if each.method in ("deeplift", "saliency", "integrated_gradients", "guided_backprop", "image"):
+            require_same(each.values, sources[each.method], f"{each.method} maps")
+    (found,) = result.attributions
+    require_same([*found.model_dump()["scores"].values()], _torch_scores(peer, found.values, batch), "scores")
+    # Three of the sources are random, and the two sides draw differently.
+    require((agreement := rank_correlation(found.values, fused)) > 0.7, f"the fused maps' Spearman is {agreement:.2f}")
+    note = f"Batches of {batch}. Spearman {agreement:.2f}, with different random draws"
+    yield Row("Eight sources, RBM and scores, `retina`", seconds(theirs), seconds(ours), theirs / ours, "10x", note)

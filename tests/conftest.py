@@ -6,7 +6,8 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import whyserve
-from tests.support import WHYSERVE, Server, bars, channels_last, tiny_recipe
+from tests.processes import WHYSERVE, Server
+from tests.support import bars, channels_last, tiny_recipe
 from whyserve.training.pipeline import train
 
 settings.register_profile(

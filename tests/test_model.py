@@ -7,7 +7,8 @@ import pytest
 import torch
 
 import whyserve
-from tests.support import EXAMPLES, run
+from tests.processes import run
+from tests.support import EXAMPLES
 from whyserve.errors import ConfigurationError
 from whyserve.nets.device import torch_device
 

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import whyserve
-from tests.support import bars, invoke, tiny_recipe, write_folders
+from tests.processes import invoke
+from tests.support import bars, tiny_recipe, write_folders
 from whyserve import jobs
 from whyserve.audit.report import AuditReport
 from whyserve.audit.run import audit
@@ -164,4 +165,4 @@ def test_names_show_everywhere_as_text_and_the_page_loads_nothing(tiny_folder, t
     invoke(
         "explain", next(write_folders(bars(1), tmp_path / "one").rglob("*.png")), "--model", folder, "--out", tmp_path
     )
-    assert (tmp_path / "0/maps.png").exists()  # Matplotlib would fail on the name as mathematics.
+    assert (tmp_path / "0/report.png").exists()

@@ -8,7 +8,8 @@ from PIL import Image
 
 import whyserve
 from tests.files import dicom
-from tests.support import EXAMPLES, WHYSERVE, assert_same_map, find, free_port, invoke, run
+from tests.processes import WHYSERVE, free_port, invoke, run
+from tests.support import EXAMPLES, assert_same_map, find
 
 
 @pytest.fixture(params=["local", "remote"])

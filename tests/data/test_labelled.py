@@ -113,7 +113,8 @@ def test_images_without_a_row_and_rows_without_a_group_are_noted(read):
     data = read("image,label,lesion_id\n001,a,\n002,b,\n")
     assert "1 images have no row, and are not used: scans/003.png" in data.notes
     assert len(set(data.groups)) == 2
-    assert "2 rows have no group" in data.notes[-1]
+    assert "2 rows have no group" in data.notes[-2]
+    assert "blank_image applies to 2 of the images" in data.notes[-1]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import ttest_1samp
 
-from tests.support import bars, channels_last, invoke, write_folders
+from tests.processes import invoke
+from tests.support import bars, channels_last, write_folders
 from whyserve.errors import DataError
 from whyserve.evaluation.table import paired, tabulate
 

@@ -1,6 +1,7 @@
 """The fast paths of a CNN encoder against their plain definitions, in float64, on each device."""
 
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -68,12 +69,13 @@ def subjects(device, architecture, spec, latents, probability):
     return plain, replace(plain, differentiable=fast)
 
 
-@given(shapes(), st.integers(1, 3), st.integers(1, 3))
-def test_the_transposed_pass_gives_autograds_gradients(device, shape, groups, members):
+@given(shapes(), st.integers(1, 3), st.integers(1, 5), st.sampled_from([1, 20_000, 10**9]))
+def test_the_transposed_pass_gives_autograds_gradients(device, shape, groups, members, room):
     plain, fast = subjects(device, *shape)
     rng = np.random.default_rng(0)
     points, shares = (plain.tensor(rng.random(size)) for size in ((groups, members, *plain.x.shape), (groups, members)))
-    found, expected = (each.network.readout.gradients(points, shares).cpu().numpy() for each in (fast, plain))
+    with mock.patch("whyserve.explain.transposed._CPU_BYTES", room):
+        found, expected = (each.network.readout.gradients(points, shares).cpu().numpy() for each in (fast, plain))
     assert_same(found, expected)
 
 

@@ -58,7 +58,9 @@ def watch_passes(monkeypatch, watch):
     wrap(Graph, "__call__", "onnx", lambda _, batch: (len(batch) * (batch.ndim == 4), 0))
     wrap(Graph, "run_bound", "onnx", lambda _, address, shape: (shape[0], 0))
     wrap(Occluder, "latents", "torch", lambda _, windows: (windows.stop - windows.start, 0))
-    wrap(ChainReadout, "gradients", "torch", lambda readout, _, shares: (shares.numel(), readout.passes_at_once))
+    wrap(
+        ChainReadout, "gradients", "torch", lambda readout, _, shares, pulse: (shares.numel(), len(readout.latents) + 1)
+    )
 
 
 def linear_weights(toy):

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import yaml
 
-from tests.support import ROOT, Server, program, run
+from tests.processes import Server, program, run
+from tests.support import ROOT
 
 KEY = "second-key"
 IMAGE_FOLDER = "/home/bentoml/bento"

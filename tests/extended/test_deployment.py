@@ -20,7 +20,8 @@ from tests.extended.cluster import IMAGE_FOLDER, KEY, objects, pod, round_robin
 from tests.extended.traffic import CHEAP, Traffic
 from tests.files import PATIENT, dicom, instance
 from tests.imaging.test_decode import GREY
-from tests.support import EXAMPLES, PATIENCE, ROOT, background, free_port, is_alive, program, run, wait_until
+from tests.processes import PATIENCE, background, free_port, is_alive, program, run, wait_until
+from tests.support import EXAMPLES, ROOT
 
 IMAGE = EXAMPLES[0].read_bytes()
 LONG = "/explain?model=retina&samples=10000"

@@ -7,7 +7,8 @@ import pytest
 from skimage import data as photographs
 
 import whyserve
-from tests.support import ROOT, WHYSERVE, Server, bars, encode, invoke, write_folders
+from tests.processes import WHYSERVE, Server, invoke
+from tests.support import ROOT, bars, encode, write_folders
 from whyserve.nets.pretrained import read_weights
 
 CAT = encode(photographs.chelsea())

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from tests.support import EXAMPLES, WHYSERVE, Server, free_port, is_alive, run, wait_until
+from tests.processes import WHYSERVE, Server, free_port, is_alive, run, wait_until
+from tests.support import EXAMPLES
 
 IMAGE = EXAMPLES[0].read_bytes()
 

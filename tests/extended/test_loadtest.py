@@ -4,7 +4,8 @@ import sys
 
 from loadtest.answers import fault_in
 from tests.extended.traffic import cases
-from tests.support import ROOT, run
+from tests.processes import run
+from tests.support import ROOT
 
 
 def test_the_load_test_starts_a_server_and_writes_its_report(tmp_path):

@@ -7,7 +7,8 @@ import pytest
 import yaml
 
 from tests.extended.cluster import objects, rendered
-from tests.support import ROOT, background, free_port, program, run, wait_until
+from tests.processes import background, free_port, program, run, wait_until
+from tests.support import ROOT
 
 VARIANTS = ("k8s", "k8s/overlays/cpu", "k8s/overlays/volume")
 

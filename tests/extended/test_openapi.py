@@ -7,7 +7,8 @@ from pathlib import Path
 import jsonschema_rs
 import pytest
 
-from tests.support import EXAMPLES, run
+from tests.processes import run
+from tests.support import EXAMPLES
 
 IMAGE = EXAMPLES[0].read_bytes()
 

@@ -5,7 +5,8 @@ import re
 
 import httpx
 
-from tests.support import ROOT, background, free_port, program, run
+from tests.processes import background, free_port, program, run
+from tests.support import ROOT
 
 
 def test_a_stored_scan_is_explained_and_the_result_joins_its_study(public_data, server, tmp_path):

@@ -10,7 +10,8 @@ import pytest
 from PIL import Image
 
 from tests.files import dicom
-from tests.support import EXAMPLES, ROOT, Server, run
+from tests.processes import Server, run
+from tests.support import EXAMPLES, ROOT
 
 
 def succeed(command, cwd=None, **variables):

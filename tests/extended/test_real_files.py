@@ -9,8 +9,8 @@ from PIL import Image
 
 from tests.files import dicom, instance, table
 from tests.imaging.dicom.test_display import SIGNED
+from tests.processes import program, run
 from tests.serving.test_mutations import statuses
-from tests.support import program, run
 from whyserve.errors import NotAnImageError
 from whyserve.forms import Drawings
 from whyserve.imaging.decode import decode

@@ -4,7 +4,8 @@ from scipy.stats import spearmanr
 from sklearn.metrics import balanced_accuracy_score
 
 import whyserve
-from tests.support import WHYSERVE, Server, find
+from tests.processes import WHYSERVE, Server
+from tests.support import find
 from whyserve.data.reading import Source, read_dataset
 from whyserve.data.split import split
 from whyserve.data.stack import ImageStack

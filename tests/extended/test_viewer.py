@@ -6,7 +6,8 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from tests.files import dicom
-from tests.support import EXAMPLES, PATIENCE, find, wait_until
+from tests.processes import PATIENCE, wait_until
+from tests.support import EXAMPLES, find
 from whyserve.figures.overlays import scale_of
 
 expect.set_options(timeout=PATIENCE * 250)

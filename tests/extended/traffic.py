@@ -11,7 +11,8 @@ import aiohttp
 import numpy as np
 
 from loadtest.answers import fault_in, read_cases
-from tests.support import PATIENCE, ROOT
+from tests.processes import PATIENCE
+from tests.support import ROOT
 
 CHEAP = {"methods": "saliency", "fuse": "saliency,image", "include": "none", "latents": "0"}
 MOST_REQUESTS = 50_000

@@ -7,7 +7,8 @@ from PIL import Image
 from scipy.special import expit, softmax
 
 import whyserve
-from tests.support import find, invoke
+from tests.processes import invoke
+from tests.support import find
 from whyserve.errors import BadOptionError, WhyserveError
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (16, 16, 3), dtype=np.uint8)

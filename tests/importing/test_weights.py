@@ -5,7 +5,8 @@ from captum.attr import DeepLift
 from torch import nn
 
 import whyserve
-from tests.support import assert_same_map, bars, find, invoke, write_folders
+from tests.processes import invoke
+from tests.support import assert_same_map, bars, find, write_folders
 from whyserve.errors import WhyserveError
 from whyserve.nets.resnet import resnet
 from whyserve.schema.methods import METHODS

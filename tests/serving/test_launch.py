@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import EXAMPLES, WHYSERVE, Server, free_port, is_alive, run, wait_until
+from tests.processes import WHYSERVE, Server, free_port, is_alive, run, wait_until
+from tests.support import EXAMPLES
 
 SERVE = [*WHYSERVE, "serve", "--model", "digits"]
 

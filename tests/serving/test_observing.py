@@ -2,8 +2,8 @@ import sys
 import uuid
 from types import SimpleNamespace
 
+from tests.processes import wait_until
 from tests.serving.test_gateway import PNG
-from tests.support import wait_until
 from whyserve.serving import gpu, metrics
 
 

@@ -7,17 +7,8 @@ import torch
 from torch import nn
 
 import whyserve
-from tests.support import (
-    WHYSERVE,
-    bars,
-    channels_last,
-    environment,
-    run,
-    tiny_flags,
-    tiny_recipe,
-    wait_until,
-    write_folders,
-)
+from tests.processes import WHYSERVE, environment, run, wait_until
+from tests.support import bars, channels_last, tiny_flags, tiny_recipe, write_folders
 from whyserve.bundle.manifest import CARD, FILES, MANIFEST
 from whyserve.errors import BundleError, ConfigurationError, DataError
 from whyserve.training import export

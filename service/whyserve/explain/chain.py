@@ -29,7 +29,11 @@ class Link:
 class Chain:
     normalise: Normalise
     links: list[Link]
-    tail: nn.Module  # from the last link's output to the latent means
+    pool: nn.Module  # the mean over the last link's pixels, or nothing
+    dense: nn.Module  # from there to the latent means
+
+    def tail(self, top: Tensor) -> Tensor:
+        return self.dense(self.pool(top))
 
     def activations(self, images: Tensor) -> list[Tensor]:
         """The normalised images, then each link's output.
@@ -50,7 +54,8 @@ def chain_of(encoder: Encoder) -> Chain | None:
     if any(isinstance(layer, nn.Sequential) for layer in layers):
         return None
     links = [_link(layers[start:end]) for start, end in pairwise(ends)]
-    return Chain(encoder.normalise, links, nn.Sequential(*layers[ends[-1] :], encoder.hidden, encoder.mean).eval())
+    *pool, flatten = layers[ends[-1] :]
+    return Chain(encoder.normalise, links, nn.Sequential(*pool), nn.Sequential(flatten, encoder.hidden, encoder.mean))
 
 
 def _link(layers: list[nn.Module]) -> Link:

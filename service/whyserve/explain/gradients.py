@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -124,8 +125,7 @@ def _summed(subject: Subject, count: int, batches: Iterable[_Batch], absolute: b
     """Σ factor · share · ∇f(point) over `count` points, which are made one batch at a time."""
     total, done = subject.network.tensor(np.zeros(())), 0
     for points, shares, factors in batches:
-        subject.report(done, count)
-        gradients = subject.network.readout.gradients(points, shares)
+        gradients = subject.network.readout.gradients(points, shares, partial(subject.report, done, count))
         total = total + (gradients.abs_() if absolute else gradients).mul_(factors).sum(1)
         done += shares.numel()
     subject.report(count, count)

@@ -35,19 +35,19 @@ class _Layer:
 
     def __init__(self, whole: Tensor, spans: _Spans, starts: Tensor, size: int) -> None:
         self._whole = pad(whole[0].permute(1, 2, 0), (0, 0, 1, 1, 1, 1)).flatten(0, 1)  # [pixels, C]
-        self._width, self._patch_size = whole.shape[-1] + 2, spans.size
-        self._places = starts[:, None] + torch.arange(size, device=starts.device)  # [P, size]
-        self._in_patch = self._places - spans.origin[:, None]
-        self._changed = (spans.first[:, None] <= self._places) & (self._places <= spans.last[:, None])
+        places = starts[:, None] + torch.arange(size, device=starts.device)  # [P, size]
+        is_changed = (spans.first[:, None] <= places) & (places <= spans.last[:, None])
+        # A pixel's index is its row's part plus its column's. Outside the change, a part drags it below zero.
+        self._in_whole = [((places + 1) * step).int() for step in (whole.shape[-1] + 2, 1)]
+        in_patch = places - spans.origin[:, None]
+        self._in_patch = [torch.where(is_changed, in_patch * step, -(2**30)).int() for step in (spans.size, 1)]
 
     def regions(self, patches: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
         """[N, C, size, size], from the changed patches [N, C, q, q] of the windows at these positions."""
-        size = self._patch_size
-        own = len(self._whole) + size**2 * torch.arange(len(rows), device=rows.device)[:, None]
-        sources = torch.where(
-            self._changed[rows, :, None] & self._changed[columns, None],
-            (own + size * self._in_patch[rows])[..., None] + self._in_patch[columns, None],
-            (self._width * (self._places[rows] + 1) + 1)[..., None] + self._places[columns, None],
+        own = len(self._whole) + patches.shape[-1] ** 2 * torch.arange(len(rows), device=rows.device).int()
+        sources = torch.maximum(
+            (own[:, None] + self._in_patch[0][rows])[..., None] + self._in_patch[1][columns, None],
+            self._in_whole[0][rows, :, None] + self._in_whole[1][columns, None],
         )
         pixels = torch.cat([self._whole, patches.permute(0, 2, 3, 1).flatten(0, 2)])
         return pixels.index_select(0, sources.flatten()).unflatten(0, sources.shape).permute(0, 3, 1, 2)

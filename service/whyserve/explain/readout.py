@@ -1,5 +1,7 @@
 """All the outputs that an explanation asks about, as one differentiable function."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -37,10 +39,10 @@ class Readout(nn.Module):
         logits = self.head(z)
         return torch.cat([(logits.softmax(1) if self.probability else logits)[:, self.classes], z[:, self.latents]], 1)
 
-    def gradients(self, points: Tensor, shares: Tensor) -> Tensor:
+    def gradients(self, points: Tensor, shares: Tensor, pulse: Callable[[], None] = lambda: None) -> Tensor:
         """Per output and group, Σ share · gradient over the group's M points, from one forward pass.
 
-        Points [G, M, ...] and shares [G, M] give [K, G, ...].
+        Points [G, M, ...] and shares [G, M] give [K, G, ...]. `pulse` is called between passes, and may raise.
         """
         with torch.enable_grad():
             inputs = points.flatten(0, 1).detach().requires_grad_()
@@ -49,7 +51,10 @@ class Readout(nn.Module):
             if self.batched:
                 (rows,) = torch.autograd.grad(z, inputs, seeds.transpose(0, 1), is_grads_batched=True)
             else:
-                rows = torch.stack([gradient_of(z, inputs, seed) for seed in seeds.unbind(1)])
+                rows = inputs.new_empty(seeds.shape[1], *inputs.shape)
+                for row, seed in enumerate(seeds.unbind(1)):
+                    pulse()
+                    rows[row] = gradient_of(z, inputs, seed)
         mix = mix.unflatten(0, shares.shape) * shares[..., None, None]
         return torch.einsum("gmkr,rgm...->kg...", mix, rows.unflatten(1, shares.shape))
 

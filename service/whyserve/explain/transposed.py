@@ -5,12 +5,18 @@ ordinary convolution, batch norm costs nothing, and points whose gradients are s
 Maps are [N, H, W, C] here, the order in which they lie in memory.
 """
 
+from collections.abc import Callable
+from itertools import product
+
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import conv2d, pad
 
 from whyserve.explain.chain import Chain, Link
 from whyserve.explain.readout import Readout, gradient_of
+
+# Maps grow on the way down. On a CPU the batch is split as they do, so that they stay near the cache.
+_CPU_BYTES = 6 * 2**20
 
 
 def transposed_kernels(chain: Chain) -> list[Tensor]:
@@ -35,35 +41,51 @@ def _transposed(link: Link, weight: Tensor) -> Tensor:
 
 class ChainReadout(Readout):
     def __init__(self, plain: Readout, chain: Chain, kernels: list[Tensor]) -> None:
-        super().__init__(plain.encoder, plain.head, plain.classes, plain.latents, plain.probability, batched=True)
+        super().__init__(plain.encoder, plain.head, plain.classes, plain.latents, plain.probability, plain.batched)
         self._chain = chain
         self._kernels = kernels
 
-    def gradients(self, points: Tensor, shares: Tensor) -> Tensor:
-        groups, members = shares.shape
-        activations = self._chain.activations(points.flatten(0, 1))
-        gradient, mix = self._through_tail(activations[-1], shares)
-        for link, kernel, below in list(zip(self._chain.links, self._kernels, activations, strict=False))[:0:-1]:
-            gradient = _through_relu(_convolve(gradient, kernel, below.shape[-1] // link.stride), below, link.stride)
-        side = points.shape[-1]
-        if members > 1:  # No ReLU lies below the first layer, so a group's sum can pass through it as one.
-            gradient = _mixed(mix, gradient)
-        cells = _convolve(gradient, self._kernels[0], side // 2)
-        if members == 1:
-            cells = _mixed(mix, cells)
-        pixels = nn.functional.pixel_shuffle(cells.unflatten(3, (4, -1)).permute(0, 4, 3, 1, 2), 2)[:, :, 0]
-        return pixels[..., 1 : side + 1, 1 : side + 1].unflatten(0, (groups, -1)).transpose(0, 1)
+    def gradients(self, points: Tensor, shares: Tensor, pulse: Callable[[], None] = lambda: None) -> Tensor:
+        pulse()
+        *below, top = self._chain.activations(points.flatten(0, 1))
+        gradient, mix = self._through_tail(top)
+        grouped = [each.unflatten(0, shares.shape) for each in (gradient, mix * shares.view(-1, 1, 1), *below)]
+        return self._descend(*grouped).transpose(0, 1)
 
-    def _through_tail(self, features: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
-        """The gradients of R outputs at the last link, [N x R, H, W, C], and their mix into all K, [G, K, M x R]."""
+    def _through_tail(self, top: Tensor) -> tuple[Tensor, Tensor]:
+        """The gradients of R outputs below the last ReLU, [N, R, H, W, C], and their mix into all K, [N, K, R]."""
+        pooled = self._chain.pool(top)
         with torch.enable_grad():
-            z = self._chain.tail(features).requires_grad_()
-            seeds, mix = self.basis(z)
-            copies = features.repeat_interleave(seeds.shape[1], 0).requires_grad_()
-            gradient = gradient_of(self._chain.tail(copies), copies, seeds.flatten(0, 1))
-        gradient = (gradient * (copies > 0)).permute(0, 2, 3, 1).contiguous()
-        mix = mix.unflatten(0, shares.shape) * shares[..., None, None]
-        return gradient, mix.transpose(1, 2).flatten(2)
+            seeds, mix = self.basis(self._chain.dense(pooled).requires_grad_())
+            copies = pooled.repeat_interleave(seeds.shape[1], 0).requires_grad_()
+            gradient = gradient_of(self._chain.dense(copies), copies, seeds.flatten(0, 1))
+        gradient = gradient.permute(0, 2, 3, 1).unflatten(0, seeds.shape[:2]) * (pooled.numel() / top.numel())
+        return (top.sign().permute(0, 2, 3, 1)[:, None] * gradient).contiguous(), mix
+
+    def _descend(self, gradient: Tensor, mix: Tensor, *below: Tensor) -> Tensor:
+        """[G, K, C, H, W], from the gradient at the link above the last of these activations. All start [G, M]."""
+        *lower, activation = below
+        (groups, members, rows), level = gradient.shape[:3], len(lower)
+        fit = max(2, _CPU_BYTES // (rows * activation[0, 0].nbytes))
+        if level and not self.batched and groups * members > fit:
+            axis, size = (0, max(1, fit // members)) if groups > 1 else (1, fit)
+            pieces = zip(*(each.split(size, axis) for each in (gradient, mix, *below)), strict=True)
+            results = [self._descend(*piece) for piece in pieces]
+            return torch.cat(results) if axis == 0 else torch.stack(results).sum(0)
+        stride, side, flat = self._chain.links[level].stride, activation.shape[-1], gradient.flatten(0, 2)
+        if level:
+            flat = _through_relu(
+                _convolve(flat, self._kernels[level], side // stride), activation.flatten(0, 1), stride
+            )
+            return self._descend(flat.unflatten(0, gradient.shape[:3]), mix, *lower)
+        # No ReLU lies below the first link, so a group's sum can pass through it as one.
+        mix = mix.transpose(1, 2).flatten(2)
+        cells = _convolve(_mixed(mix, flat) if members > 1 else flat, self._kernels[0], side // 2)
+        cells = (cells if members > 1 else _mixed(mix, cells)).unflatten(3, (2, 2, -1))
+        pixels = cells.new_empty(len(cells), cells.shape[-1], cells.shape[1], 2, cells.shape[2], 2)
+        for y, x in product(range(2), repeat=2):
+            pixels[:, :, :, y, :, x] = cells[:, :, :, y, x].permute(0, 3, 1, 2)
+        return pixels.flatten(4).flatten(2, 3)[..., 1 : side + 1, 1 : side + 1].unflatten(0, (groups, -1))
 
 
 def _convolve(gradient: Tensor, kernel: Tensor, side: int) -> Tensor:

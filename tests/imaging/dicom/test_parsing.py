@@ -2,6 +2,7 @@ import struct
 import tracemalloc
 import zlib
 
+import numpy as np
 import pytest
 from pydicom import uid
 
@@ -73,7 +74,12 @@ def test_a_deflated_file_is_refused_without_being_inflated(attributes, tag, caus
     assert peak < 100 * 2**20
 
 
-def test_a_codestream_may_not_be_larger_than_the_header_says():
-    data = dicom(GREY, uid.JPEGBaseline8Bit).replace(b"\x08\x00\x14\x00\x1e", b"\x08\x30\x00\x30\x00")
+@pytest.mark.parametrize(
+    ("syntax", "layout"), [(uid.JPEGBaseline8Bit, ">BHH"), (uid.JPEGLSLossless, ">BHH"), (uid.JPEG2000Lossless, ">HII")]
+)
+def test_a_codestream_may_not_be_larger_than_the_header_says(syntax, layout):
+    before = 8 if layout == ">BHH" else 0  # the precision, or the capabilities
+    true, huge = (struct.pack(layout, before, side, side) for side in (60, 30_000))
+    data = dicom(np.tile(GREY, (3, 2)), syntax).replace(true, huge, 1)
     with pytest.raises(MalformedInputError, match="not of the size"):
         decode(data)

@@ -1,9 +1,7 @@
 """One frame's stored values, from any transfer syntax."""
 
-import io
 import struct
 
-from PIL import Jpeg2KImagePlugin
 from pydicom import Dataset, uid
 from pydicom.encaps import get_frame
 from pydicom.pixels.decoders.base import get_decoder
@@ -58,17 +56,21 @@ def _check_codestream(dataset: Dataset, frame: int) -> None:
     if "ExtendedOffsetTable" in dataset:
         offsets = (dataset.ExtendedOffsetTable, dataset.ExtendedOffsetTableLengths)
     encoded = get_frame(dataset.PixelData, frame, number_of_frames=frame_count(dataset), extended_offsets=offsets)
-    if encoded.startswith(b"\xff\xd8"):
-        size = _jpeg_size(encoded)
-    else:
-        size = Jpeg2KImagePlugin.Jpeg2KImageFile(io.BytesIO(encoded)).size
-    if size != (dataset.Columns, dataset.Rows):
+    size = _jpeg_size(encoded) if encoded.startswith(b"\xff\xd8") else _jpeg_2000_size(encoded)
+    if size != (dataset.Columns, dataset.Rows, dataset.SamplesPerPixel) or dataset.SamplesPerPixel > 3:
         raise MalformedInputError("The compressed frame is not of the size in the DICOM header. Send an intact file.")
 
 
-def _jpeg_size(encoded: bytes) -> tuple[int, int]:
+def _jpeg_size(encoded: bytes) -> tuple[int, int, int]:
+    """Width, height and components."""
     at = 2
     while encoded[at + 1] not in _FRAME_MARKERS:
         at += 1 if encoded[at + 1] == 0xFF else 2 + int.from_bytes(encoded[at + 2 : at + 4])
-    height, width = struct.unpack_from(">HH", encoded, at + 5)
-    return width, height
+    height, width, components = struct.unpack_from(">HHB", encoded, at + 5)
+    return width, height, components
+
+
+def _jpeg_2000_size(encoded: bytes) -> tuple[int, int, int]:
+    """From the SIZ segment. A JP2 wrapper states a size too, but the codec does not go by that."""
+    right, bottom, left, top, components = struct.unpack_from(">8x4I16xH", encoded, encoded.index(b"\xff\x4f\xff\x51"))
+    return right - left, bottom - top, components

@@ -103,7 +103,7 @@ def test_every_png_gives_libpngs_pixels(public_data, tmp_path):
 def faults(data, folder):
     (folder / "checked.dcm").write_bytes(data)
     report = run([program("dciodvfy"), folder / "checked.dcm"]).stderr
-    return report, {line for line in report.splitlines() if line.startswith("Error")}
+    return report, {line.partition(" in (0x")[0] for line in report.splitlines() if line.startswith("Error")}
 
 
 def test_dciodvfy_finds_no_error_of_ours_in_a_capture(public_data, tiny, tmp_path):
@@ -113,7 +113,7 @@ def test_dciodvfy_finds_no_error_of_ours_in_a_capture(public_data, tiny, tmp_pat
         capture = Drawings(result, decode(data), 0).capture(data)
         report, errors = faults(capture, tmp_path)
         assert "SCImage" in report
-        # The patient's and the study's values are copied as they are, with the faults that they have.
+        # The source's identifiers and its patient's and study's values are copied as they are, with the faults that they have.
         inherited = faults(data, tmp_path)[1] if path.suffix == ".dcm" else set()
         if path.stem == "SC_rgb_rle_2frame":  # It has two frames, in a class that the standard gives only one.
             inherited |= {line for line in errors if "ReferencedFrameNumber" in line}

@@ -3,13 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from whyserve.explain.crew import in_order
 from whyserve.explain.subject import Maps, Subject, random_stream
 from whyserve.plan import Plan
 from whyserve.schema.arrays import Floats, Indices
@@ -123,12 +124,18 @@ def _chunked(subject: Subject, count: int, batch: Callable[[slice], _Batch], abs
 
 def _summed(subject: Subject, count: int, batches: Iterable[_Batch], absolute: bool = False) -> Floats:
     """Σ factor · share · ∇f(point) over `count` points, which are made one batch at a time."""
-    total, done = subject.network.tensor(np.zeros(())), 0
-    for points, shares, factors in batches:
-        gradients = subject.network.readout.gradients(points, shares, partial(subject.report, done, count))
-        total = total + (gradients.abs_() if absolute else gradients).mul_(factors).sum(1)
-        done += shares.numel()
-    subject.report(count, count)
+    network, done = subject.network, 0
+
+    def weighted(batch: _Batch) -> tuple[Tensor, int]:
+        gradients = network.readout.gradients(batch.points, batch.shares, lambda: subject.report(done, count))
+        return (gradients.abs_() if absolute else gradients).mul_(batch.factors).sum(1), batch.shares.numel()
+
+    total = network.tensor(np.zeros(()))
+    subject.report(0, count)
+    with closing(in_order(weighted, batches, network.workers)) as parts:
+        for part, points in parts:
+            total, done = total + part, done + points
+            subject.report(done, count)
     return subject.to_maps(total)
 
 

@@ -1,6 +1,7 @@
 """Methods that hide parts of the input. Each hidden copy is evaluated once, for all outputs."""
 
 import math
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from whyserve.explain.chain import Chain
+from whyserve.explain.crew import in_order
 from whyserve.explain.patches import Occluder
 from whyserve.explain.subject import Maps, Subject, random_stream
 from whyserve.imaging.segments import superpixels
@@ -17,7 +19,7 @@ from whyserve.schema.methods import LIME_SAMPLES
 
 LIME_SEGMENTS = 100
 LIME_PENALTY = 1.0
-_MOST_PATCHES_PER_IMAGE = 8
+_MOST_PATCHES_PER_IMAGE = 16
 
 
 def occlusion(subject: Subject, plan: Plan) -> Maps:
@@ -53,12 +55,19 @@ def _falls(subject: Subject, rows: Floats, columns: Floats, value: float) -> Flo
 
 
 def _falls_by_patches(subject: Subject, chain: Chain, starts: Indices, window: int, value: float) -> Floats:
-    network = subject.network
+    network, from_latents = subject.network, subject.network.readout.from_latents
     occluder = Occluder(chain, network.tensor(subject.x), subject.tensor(starts), window, value)
     # A patch is a fraction of an image, so more of them fit in a pass.
-    chunk = subject.chunk * min(_MOST_PATCHES_PER_IMAGE, max(1, subject.x.shape[1] // (2 * window)) ** 2)
-    outputs = [network.readout.from_latents(occluder.latents(part)) for part in subject.chunks(len(starts) ** 2, chunk)]
-    return (network.readout.from_latents(occluder.whole) - torch.cat(outputs)).cpu().numpy()
+    most = subject.chunk * min(_MOST_PATCHES_PER_IMAGE, max(1, subject.x.shape[1] ** 2 // (2 * window**2)))
+    count = len(starts) ** 2
+    size = math.ceil(count / (network.workers * math.ceil(count / most / network.workers)))  # equal shares
+    parts, outputs = (slice(at, min(at + size, count)) for at in range(0, count, size)), []
+    subject.report(0, count)
+    with closing(in_order(lambda part: from_latents(occluder.latents(part)), parts, network.workers)) as results:
+        for result in results:
+            outputs.append(result)
+            subject.report(min(len(outputs) * size, count), count)
+    return (from_latents(occluder.whole) - torch.cat(outputs)).cpu().numpy()
 
 
 def window_cover(side: int, window: int, stride: int) -> Floats:

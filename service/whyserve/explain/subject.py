@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from whyserve.explain.chain import Chain
+from whyserve.explain.crew import cpu_workers
 from whyserve.explain.readout import Readout
 from whyserve.schema.arrays import Floats
 
@@ -24,6 +25,11 @@ class Differentiable:
     reference_outputs: Floats  # [R, K]
     chunk: int  # inputs per pass
     chain: Chain | None = None  # the encoder, where the fast paths apply
+
+    @property
+    def workers(self) -> int:
+        """Batches that run side by side."""
+        return cpu_workers() if self.chain and not self.references.is_cuda else 1
 
     @property
     def points_per_pass(self) -> int:

@@ -46,7 +46,7 @@ class ChainReadout(Readout):
         self._kernels = kernels
 
     def gradients(self, points: Tensor, shares: Tensor, pulse: Callable[[], None] = lambda: None) -> Tensor:
-        pulse()
+        """A batch takes a moment, so `pulse` is not called."""
         *below, top = self._chain.activations(points.flatten(0, 1))
         gradient, mix = self._through_tail(top)
         grouped = [each.unflatten(0, shares.shape) for each in (gradient, mix * shares.view(-1, 1, 1), *below)]
@@ -74,9 +74,8 @@ class ChainReadout(Readout):
             return torch.cat(results) if axis == 0 else torch.stack(results).sum(0)
         stride, side, flat = self._chain.links[level].stride, activation.shape[-1], gradient.flatten(0, 2)
         if level:
-            flat = _through_relu(
-                _convolve(flat, self._kernels[level], side // stride), activation.flatten(0, 1), stride
-            )
+            flat = _convolve(flat, self._kernels[level], side // stride)
+            flat = _through_relu(flat, activation.flatten(0, 1), stride)
             return self._descend(flat.unflatten(0, gradient.shape[:3]), mix, *lower)
         # No ReLU lies below the first link, so a group's sum can pass through it as one.
         mix = mix.transpose(1, 2).flatten(2)

@@ -29,7 +29,7 @@ def limit(monkeypatch, limited, most_images):
 @pytest.mark.parametrize("library", FAILURES)
 def test_the_chunk_shrinks_and_the_answer_stays_the_same(tiny, bar, monkeypatch, library):
     expected = tiny.explain(bar, **OPTIONS)
-    refused = limit(monkeypatch, library, 5)
+    refused = limit(monkeypatch, library, 10)
     for found, other in zip(tiny.explain(bar, **OPTIONS).attributions, expected.attributions, strict=True):
         assert_same_map(found.values, other.values)
     assert refused

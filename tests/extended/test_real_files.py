@@ -113,7 +113,7 @@ def test_dciodvfy_finds_no_error_of_ours_in_a_capture(public_data, tiny, tmp_pat
         capture = Drawings(result, decode(data), 0).capture(data)
         report, errors = faults(capture, tmp_path)
         assert "SCImage" in report
-        # The source's identifiers and its patient's and study's values are copied as they are, with the faults that they have.
+        # The source's identifiers, patient and study are copied as they are, with their faults.
         inherited = faults(data, tmp_path)[1] if path.suffix == ".dcm" else set()
         if path.stem == "SC_rgb_rle_2frame":  # It has two frames, in a class that the standard gives only one.
             inherited |= {line for line in errors if "ReferencedFrameNumber" in line}

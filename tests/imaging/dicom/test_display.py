@@ -48,6 +48,13 @@ def test_8_bits_keep_their_levels_and_deeper_ones_are_stretched():
     assert shown(np.array([[10, 12, 20]], np.uint16)).tolist() == [[0, 51, 255]]
 
 
+def test_floating_point_pixels_are_stretched_and_nan_is_black():
+    dataset = instance(np.zeros((1, 4), np.uint16), BitsAllocated=32)
+    del dataset.PixelData, dataset.BitsStored, dataset.HighBit, dataset.PixelRepresentation
+    dataset.FloatPixelData = np.array([-1, np.nan, -0.7, 0.5], "<f4").tobytes()
+    assert shown(dataset).tolist() == [[0, 0, 51, 255]]
+
+
 def test_bits_above_those_stored_are_not_pixels():
     dataset = instance(np.array([[0, 819, 4095]], np.uint16), bits=12)
     dataset.PixelData = np.array([0xF000, 819, 4095], "<u2").tobytes()

@@ -76,10 +76,9 @@ function explain() {
 }
 
 function open(file, name) {
+  if (scan) byId("frame").value = byId("window").value = ""; // They were chosen for the last file.
   scan = file;
   byId("file-name").textContent = name;
-  // They were chosen for the last file.
-  byId("frame").value = byId("window").value = "";
   explain();
 }
 

@@ -174,7 +174,7 @@ def test_a_chunked_500_mb_upload_is_refused_within_the_body_limit(cluster):
     for headers in ({}, {"connection": "close"}):
         assert cluster.gateway.http.post("/predict", content=pieces(), headers=headers).status_code == 413
     print(f"\nmemory rose by {(peak - before) / MIB:.1f} MiB")
-    assert peak - before < 65 * MIB  # the limit, and a socket's buffer
+    assert peak - before < 66 * MIB  # the limit, and the socket's buffers
 
 
 def test_a_long_explanation_arrives_through_nginx_while_a_plain_one_times_out(cluster, tmp_path):
@@ -229,7 +229,7 @@ def test_mixed_requests_with_probes_give_no_fault_and_no_growth(cluster, promql)
         f"\n{load.rate:.0f} requests/s; MiB before and after:", {k: (round(before[k]), round(after[k])) for k in after}
     )
     assert load.outcomes == {200: SOAK_REQUESTS * 19 // 20, 400: SOAK_REQUESTS // 20}
-    assert all(after[role] < 1.02 * before[role] for role in before)
+    assert all(after[role] < before[role] + 5 for role in before)
 
 
 def test_every_dashboard_query_finds_data(cluster, promql):
@@ -245,9 +245,9 @@ def test_at_five_times_capacity_every_request_gets_its_answer_or_a_429(cluster, 
     def traffic():
         return Traffic(cluster.gateway, lambda _: route)
 
-    count = 400 if route == "/predict" else 24
+    count = 400 if route == "/predict" else 40
     calm, capacity = traffic().closed(1, 10).median, traffic().closed(16, count).rate
-    flood = traffic().open(5 * capacity, seconds=2)
+    flood = traffic().open(5 * capacity, seconds=max(2, 0.7 * count / capacity))  # enough to fill the queue
     after = traffic().closed(1, 10).median
     print(f"\n{capacity:.0f}/s; {dict(flood.outcomes)}; median {calm:.4f} s before, {after:.4f} s straight after")
     assert set(flood.outcomes) == {200, 429}

@@ -29,12 +29,12 @@ _OTHER_REMEDY = "list fewer 'methods', 'fuse' sources or 'latents'"
 
 def passes(plan: Plan, size: int) -> Counter[str]:
     """An upper estimate per method, and for the fusion and the scores."""
-    asked, fused = len(plan.outputs(plan.paths)), len(plan.outputs(plan.fuse_paths))
+    fused = len(plan.outputs(plan.fuse_paths))
     cost = Counter({name: _method(name, len(outputs), plan, size) for name, outputs in plan.pixel_work().items()})
     merits = {"rbm_metric": 2, "guided": len(plan.fuse) + _GUIDED_STEPS}
     fits = len({"rbm", "rbm_metric"} & set(plan.fusion)) * (plan.rbm_solver == "sklearn")
     cost["fusion"] = fused * (_MERIT * sum(merits.get(name, 0) for name in plan.fusion) + fits * _SKLEARN_FIT)
-    if "scores" in plan.include and "image_to_prediction" in plan.paths and (asked or fused):
+    if "scores" in plan.include and "image_to_prediction" in plan.paths:
         is_fused = "image_to_prediction" in plan.fuse_paths
         shown = {*plan.methods, *(plan.fuse if "sources" in plan.include and is_fused else ())}
         cost["scores"] = _SCORE * (1 + len(shown) + len(plan.fusion) * is_fused)

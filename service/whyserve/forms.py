@@ -37,7 +37,7 @@ def with_figure_defaults(options: ExplainOptions, offered: Offers) -> ExplainOpt
 
 def check_capture(plan: Plan, original: Size) -> None:
     """Refuse, before the work is done, an explanation that cannot become a Secondary Capture."""
-    if not (plan.fuse_paths or (plan.methods and plan.paths != ["latent_to_prediction"])):
+    if not plan.pixel_work():
         raise BadOptionError("A DICOM answer shows a map, and these options give none. Ask for a method on pixels.")
     if max(original.width, original.height) > _LONGEST_CAPTURE_SIDE:
         raise TooLargeError(f"A DICOM answer takes sides of up to {_LONGEST_CAPTURE_SIDE:,} pixels. Scale it down.")

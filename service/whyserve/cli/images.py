@@ -56,12 +56,12 @@ def explain(
     options = _given(flags)
     parsed = ExplainOptions.parse(options)
     chosen, folders = open_model(model, url), folder_names(images)
-    described = chosen.description
+    described, max_pixels = chosen.description, read_settings().max_pixels
     options["include"] = ",".join(with_figure_defaults(parsed, described.offers).include) or "none"
     out.mkdir(parents=True, exist_ok=True)
 
     def work(path: Path, data: bytes) -> None:
-        picture = decode(data, read_settings().max_pixels, parsed.frame, parsed.window)
+        picture = decode(data, max_pixels, parsed.frame, parsed.window)
         with progress_display() as progress:
             result = chosen.explain(data, progress=progress, **options)
         source = data if is_dicom(data) and has_pixel_map(result) else None

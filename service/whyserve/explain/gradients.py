@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from whyserve.explain.crew import in_order
-from whyserve.explain.subject import Maps, Subject, random_stream
+from whyserve.explain.subject import Maps, Subject, random_stream, slices
 from whyserve.plan import Plan
 from whyserve.schema.arrays import Floats, Indices
 from whyserve.schema.methods import INTEGRATION_STEPS, NOISY_SAMPLES
@@ -118,8 +118,7 @@ def _apart(points: Tensor, factors: Tensor | float) -> _Batch:
 
 
 def _chunked(subject: Subject, count: int, batch: Callable[[slice], _Batch], absolute: bool = False) -> Floats:
-    size = subject.network.points_per_pass
-    return _summed(subject, count, (batch(slice(at, min(at + size, count))) for at in range(0, count, size)), absolute)
+    return _summed(subject, count, map(batch, slices(count, subject.network.points_per_pass)), absolute)
 
 
 def _summed(subject: Subject, count: int, batches: Iterable[_Batch], absolute: bool = False) -> Floats:

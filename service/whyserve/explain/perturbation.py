@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from whyserve.explain.chain import Chain
 from whyserve.explain.crew import in_order
 from whyserve.explain.patches import Occluder
-from whyserve.explain.subject import Maps, Subject, random_stream
+from whyserve.explain.subject import Maps, Subject, random_stream, slices
 from whyserve.imaging.segments import superpixels
 from whyserve.plan import Plan
 from whyserve.schema.arrays import Floats, Indices
@@ -61,7 +61,7 @@ def _falls_by_patches(subject: Subject, chain: Chain, starts: Indices, window: i
     most = subject.chunk * min(_MOST_PATCHES_PER_IMAGE, max(1, subject.x.shape[1] ** 2 // (2 * window**2)))
     count = len(starts) ** 2
     size = math.ceil(count / (network.workers * math.ceil(count / most / network.workers)))  # equal shares
-    parts, outputs = (slice(at, min(at + size, count)) for at in range(0, count, size)), []
+    parts, outputs = slices(count, size), []
     subject.report(0, count)
     with closing(in_order(lambda part: from_latents(occluder.latents(part)), parts, network.workers)) as results:
         for result in results:

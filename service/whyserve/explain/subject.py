@@ -76,9 +76,9 @@ class Subject:
 
     def chunks(self, total: int, size: int) -> Iterator[slice]:
         """Cut the work into pieces of bounded memory, and report each."""
-        for start in range(0, total, size):
-            self.report(start, total)
-            yield slice(start, min(start + size, total))
+        for part in slices(total, size):
+            self.report(part.start, total)
+            yield part
         self.report(total, total)
 
     def to_maps(self, values: Tensor) -> Floats:
@@ -91,6 +91,10 @@ class Maps:
     values: Floats  # [K, H, W] or [K, L]
     parameters: dict[str, Any] = field(default_factory=dict)
     base_values: Floats | None = None  # [K], where the values should add up to the output minus these
+
+
+def slices(total: int, size: int) -> Iterator[slice]:
+    return (slice(start, min(start + size, total)) for start in range(0, total, size))
 
 
 def random_stream(seed: int, purpose: str) -> np.random.Generator:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from whyserve.imaging.levels import eight_bit
 from whyserve.schema.arrays import Floats
 
 
@@ -15,7 +16,7 @@ def latent_title(index: int, name: str | None) -> str:
 
 def picture(image: Floats) -> Image.Image:
     """[C, H, W] in [0, 1]."""
-    pixels = np.rint(image.clip(0, 1) * 255).astype(np.uint8)
+    pixels = eight_bit(image.clip(0, 1))
     return Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
 
 

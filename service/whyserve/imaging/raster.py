@@ -139,9 +139,9 @@ def _shallow(image: Image.Image, layout: object, window: Window | None) -> Pictu
 
 def _deep_png(image: Image.Image, data: bytes, layout: str) -> Values:
     """All 16 bits of a PNG with several channels. Pillow keeps the high bytes; another layout gives the low ones."""
-    again = PngImagePlugin.PngImageFile(io.BytesIO(data))
     if image.tell():
         return np.asarray(image)
+    again = PngImagePlugin.PngImageFile(io.BytesIO(data))
     again.tile = [again.tile[0]._replace(args="RGBA" if layout == "LA;16B" else layout.replace("16B", "16L"))]
     if layout == "LA;16B":
         return np.ascontiguousarray(again).view(">u2").astype(np.uint16)

@@ -10,6 +10,8 @@ exclude:
 envs:
   - name: BENTOML_DO_NOT_TRACK
     value: "True"
+  - name: ORT_DISABLE_TELEMETRY
+    value: "1"
 docker:
   python_version: "3.11"
 python:
@@ -17,6 +19,7 @@ python:
   # BentoML does not read these from pyproject.toml. A test keeps the two lists equal.
   packages:
     - "aiohttp>=3.10,<4"
+    - "beautifulsoup4>=4.13,<5"
     - "bentoml>=1.4.40,<1.5"
     - "captum>=0.9,<1"
     - "fastapi>=0.115,<1"

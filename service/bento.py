@@ -9,7 +9,7 @@ if "whyserve.serving" not in sys.modules:
     sys.modules.pop("whyserve", None)
 
 from whyserve.serving.explainer import Explainer
-from whyserve.serving.gateway import Gateway
+from whyserve.serving.gateway.service import Gateway
 from whyserve.serving.predictor import Predictor
 
 __all__ = ["Explainer", "Gateway", "Predictor"]

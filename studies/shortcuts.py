@@ -18,7 +18,7 @@ from whyserve.data.dataset import Dataset
 from whyserve.data.split import split
 from whyserve.model import load
 from whyserve.nets.loading import load_network
-from whyserve.progress import silent
+from whyserve.schema.progress import silent
 from whyserve.training.fit import fit_head
 from whyserve.training.recipe import Recipe, read_recipe
 from whyserve.training.summary import posterior

@@ -16,6 +16,7 @@ configMapGenerator:
     literals:
       - WHYSERVE_MODELS=digits,retina
       - BENTOML_DO_NOT_TRACK=True
+      - ORT_DISABLE_TELEMETRY=1
       # The root file system is read-only, so everything that a library may write goes to /tmp.
       - HOME=/tmp
       - BENTOML_HOME=/tmp/bentoml

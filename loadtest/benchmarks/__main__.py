@@ -8,7 +8,7 @@ import torch
 import typer
 
 from loadtest.benchmarks import alone, attribution, fusion, serving
-from loadtest.benchmarks.stage import Stage
+from loadtest.benchmarks.setup import Setup
 from whyserve.errors import WhyserveError
 from whyserve.nets.device import torch_device
 
@@ -45,15 +45,15 @@ def main(
         raise typer.BadParameter(f"--only takes any of {_PARTS}.")
     os.environ["WHYSERVE_DEVICE"] = torch_device(device).type
     out.mkdir(parents=True, exist_ok=True)
-    stage = Stage(data, out, device, rounds)
+    setup = Setup(data, out, device, rounds)
     print(f"On {device}, with {torch.get_num_threads()} threads. Medians of {rounds}.")
     if chosen := [_AGAINST_PEERS[part] for part in parts if part in _AGAINST_PEERS]:
         _header("Work", "Peer", "whyserve", "Ratio", "Goal", "Notes")
-        for row in (row for rows in chosen for row in rows(stage)):
+        for row in (row for rows in chosen for row in rows(setup)):
             _print(*row.cells())
     if measured := [_ALONE[part] for part in parts if part in _ALONE]:
         _header("Figure", "Measured")
-        for figure in (figure for figures in measured for figure in figures(stage)):
+        for figure in (figure for figures in measured for figure in figures(setup)):
             _print(*figure)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import whyserve
 from loadtest.benchmarks.measuring import in_turn, seconds, timed
-from loadtest.benchmarks.stage import Stage
+from loadtest.benchmarks.setup import Setup
 from loadtest.servers import WHYSERVE, serving
 from whyserve.audit.run import audit
 
@@ -28,40 +28,40 @@ print(host + (torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() e
 """
 
 
-def answering(stage: Stage) -> Iterator[Figure]:
+def answering(setup: Setup) -> Iterator[Figure]:
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with serving(WHYSERVE, stage.out / "whyserve.log") as server:
+    with serving(WHYSERVE, setup.out / "whyserve.log") as server:
         yield "From `whyserve serve` to ready, with both models warm", seconds(server.seconds_to_ready)
 
         def ask(query: str, accept: str) -> bytes:
-            url, image = f"{server.url}/explain?model=retina{query}", stage.originals[0].read_bytes()
+            url, image = f"{server.url}/explain?model=retina{query}", setup.originals[0].read_bytes()
             with direct.open(urllib.request.Request(url, image, {"Accept": accept})) as response:
                 return response.read()
 
-        runs = [timed(partial(ask, "", "application/json")) for _ in range(stage.rounds)]
+        runs = [timed(partial(ask, "", "application/json")) for _ in range(setup.rounds)]
         whole = statistics.median(taken for taken, _ in runs)
         rest = statistics.median(taken - json.loads(body)["provenance"]["timings"]["total"] for taken, body in runs)
         yield "A default explanation on `retina`, over HTTP", seconds(whole)
         yield "Of that, outside the engine: decoding, encoding and sending", f"{seconds(rest)} ({rest / whole:.1%})"
         # Few samples make the same figure, and keep the explanation's own scatter out of the difference.
         (plain, _), (drawn, _) = in_turn(
-            2 * stage.rounds, *(partial(ask, "&samples=2", form) for form in ("application/json", "image/png"))
+            2 * setup.rounds, *(partial(ask, "&samples=2", accept) for accept in ("application/json", "image/png"))
         )
         yield "What the report figure adds, with its traversals", seconds(drawn - plain)
 
 
-def memory(stage: Stage) -> Iterator[Figure]:
+def memory(setup: Setup) -> Iterator[Figure]:
     def peak(source: str | Path, **options: Any) -> str:
-        command = [sys.executable, "-c", _PEAK, str(source), str(stage.originals[0]), json.dumps(options)]
+        command = [sys.executable, "-c", _PEAK, str(source), str(setup.originals[0]), json.dumps(options)]
         return f"{int(subprocess.run(command, check=True, capture_output=True).stdout) / 1e9:.2f} GB"
 
     yield "Peak memory on `retina`, at 20 and 2,000 samples", ", ".join(peak("retina", samples=n) for n in (20, 2000))
     options = {"samples": 8, "occlusion_window": 64, "occlusion_stride": 64, "fuse": "deeplift,guided_backprop"}
-    yield "Peak memory on ResNet-50 at 256 px, three paths", peak(stage.resnet_50(), **options, include="traversals")
+    yield "Peak memory on ResNet-50 at 256 px, three paths", peak(setup.resnet_50(), **options, include="traversals")
 
 
-def growth(stage: Stage) -> Iterator[Figure]:
-    retina, image = whyserve.load("retina"), stage.originals[0].read_bytes()
+def growth(setup: Setup) -> Iterator[Figure]:
+    retina, image = whyserve.load("retina"), setup.originals[0].read_bytes()
 
     def ratio(*sides: Callable[[], Any]) -> str:
         sides[0]()
@@ -70,7 +70,7 @@ def growth(stage: Stage) -> Iterator[Figure]:
 
     gradients = partial(retina.explain, image, methods="expected_gradients", fusion="none", include="none")
     yield "Time at 10x the samples (200 to 2,000)", ratio(*(partial(gradients, samples=n) for n in (200, 2000)))
-    sizes = [whyserve.load(stage.paper_cnn(size)) for size in (80, 256)]
+    sizes = [whyserve.load(setup.paper_cnn(size)) for size in (80, 256)]
     sizes[1].explain(image, samples=2)
     windows: list[dict[str, Any]] = [
         {"occlusion_window": window, "occlusion_stride": window // 5} for window in (25, 80)
@@ -79,7 +79,7 @@ def growth(stage: Stage) -> Iterator[Figure]:
     yield "Time at 10.2x the pixels (80 to 256 px)", ratio(*sides)
 
     def audited(count: int) -> Callable[[], None]:
-        data = stage.scans(128, 1, count)
+        data = setup.scans(128, 1, count)
 
         def run() -> None:
             with tempfile.TemporaryDirectory() as folder:

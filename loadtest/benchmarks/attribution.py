@@ -12,8 +12,9 @@ from torch import Tensor, nn
 
 import whyserve
 from loadtest.benchmarks.measuring import Row, fastest, in_turn, require_same, seconds, timed
-from loadtest.benchmarks.stage import Stage
-from whyserve.explain.gradients import LATENT_STEPS_PER_SAMPLE, stratified_draws
+from loadtest.benchmarks.setup import Setup
+from whyserve.explain.gradients import stratified_draws
+from whyserve.explain.methods.expected_gradients import LATENT_STEPS_PER_SAMPLE
 from whyserve.explain.subject import random_stream
 from whyserve.schema.arrays import Floats
 
@@ -28,13 +29,13 @@ Key = tuple[str, str, int | None]  # path, method, latent
 class CaptumPeer:
     """What a user would write: one call of Captum for each output, on the model's own modules."""
 
-    def __init__(self, model: whyserve.Model, stage: Stage) -> None:
-        self.model, self.stage = model, stage
-        self.references = model.references.to(stage.device)
-        self.encoder, self.head = model.encoder.to(stage.device), model.head.to(stage.device)
+    def __init__(self, model: whyserve.Model, setup: Setup) -> None:
+        self.model, self.setup = model, setup
+        self.references = model.references.to(setup.device)
+        self.encoder, self.head = model.encoder.to(setup.device), model.head.to(setup.device)
         self.whole = nn.Sequential(self.encoder, self.head)
-        predicted = model.predict(stage.originals[0], include="input")
-        self.x, self.target = stage.tensor(predicted.input)[None], predicted.prediction.index
+        predicted = model.predict(setup.originals[0], include="input")
+        self.x, self.target = setup.tensor(predicted.input)[None], predicted.prediction.index
         self.reference_latents = self.encoder(self.references)
 
     def expected_gradients(self, module: nn.Module, x: Tensor, references: Tensor, target: int, batch: int) -> Floats:
@@ -90,41 +91,41 @@ class CaptumPeer:
         return sum(counts)
 
 
-def multiply_rate(stage: Stage) -> float:
+def multiply_rate(setup: Setup) -> float:
     """Operations per second on large float32 matrices."""
-    side = 2048 if stage.device == "cpu" else 8192
-    matrix = torch.rand(side, side, device=stage.device)
+    side = 2048 if setup.device == "cpu" else 8192
+    matrix = torch.rand(side, side, device=setup.device)
     return 2 * side**3 / min(timed(lambda: matrix @ matrix)[0] for _ in range(8))
 
 
-def rows(stage: Stage) -> Iterator[Row]:
-    for title, source in (("the paper's CNN", stage.paper_cnn()), ("`retina`", "retina")):
-        yield from _rows(stage, title, source)
+def rows(setup: Setup) -> Iterator[Row]:
+    for title, source in (("the paper's CNN", setup.paper_cnn()), ("`retina`", "retina")):
+        yield from _rows(setup, title, source)
 
 
-def _rows(stage: Stage, title: str, source: str | Path) -> Iterator[Row]:
-    model, image = whyserve.load(source), stage.originals[0].read_bytes()
-    peer = CaptumPeer(model, stage)
+def _rows(setup: Setup, title: str, source: str | Path) -> Iterator[Row]:
+    model, image = whyserve.load(source), setup.originals[0].read_bytes()
+    peer = CaptumPeer(model, setup)
     model.explain(image, **OPTIONS)
     by_gradients = fastest(
         _BATCH_SIZES, lambda batch: peer.expected_gradients(peer.whole, peer.x, peer.references, 0, batch)
     )
     by_occlusion = fastest(_BATCH_SIZES, lambda batch: peer.occlusion(peer.whole, 0, batch))
     (theirs, maps), (ours, result) = in_turn(
-        stage.rounds, lambda: peer.three_paths(by_gradients, by_occlusion), lambda: model.explain(image, **OPTIONS)
+        setup.rounds, lambda: peer.three_paths(by_gradients, by_occlusion), lambda: model.explain(image, **OPTIONS)
     )
     found = {(each.path, each.method, each.latent): each.values for each in result.attributions}
     for key in maps.keys() | found.keys():
         require_same(found[key], maps[key], f"maps of {key}", 5e-3 if "gradients" in key[1] else 1e-3)
     at_defaults = timed(lambda: peer.three_paths(SAMPLES, 1))[0]
-    share = SAMPLES * (1 + len(result.prediction.latent)) * peer.operations() / multiply_rate(stage) / ours
+    share = SAMPLES * (1 + len(result.prediction.latent)) * peer.operations() / multiply_rate(setup) / ours
     note = f"Batches of {by_gradients} and {by_occlusion}. At Captum's defaults, {at_defaults / ours:.3g}x. "
     note += f"{share:.0%} of the matrix-multiply rate"
     yield Row(f"Three paths, {title}", seconds(theirs), seconds(ours), theirs / ours, "8x", note)
 
     one_map = {**OPTIONS, "methods": "occlusion", "paths": "image_to_prediction"}
     (theirs, expected), (ours, result) = in_turn(
-        3 * stage.rounds,
+        3 * setup.rounds,
         lambda: peer.occlusion(peer.whole, peer.target, by_occlusion),
         lambda: model.explain(image, **one_map),
     )

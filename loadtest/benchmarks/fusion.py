@@ -15,15 +15,13 @@ from torch import Tensor
 import whyserve
 from loadtest.benchmarks.attribution import CaptumPeer
 from loadtest.benchmarks.measuring import Row, fastest, in_turn, rank_correlation, require, require_same, seconds, timed
-from loadtest.benchmarks.stage import Stage
-from whyserve import faithfulness
-from whyserve.explain.gradients import GRADIENT_SHAP_NOISE, SMOOTHGRAD_NOISE
-from whyserve.explain.perturbation import LIME_SEGMENTS
+from loadtest.benchmarks.setup import Setup
+from whyserve.explain.methods import gradient_shap, integrated_gradients, lime, smoothgrad
 from whyserve.fusion import rbm
 from whyserve.fusion.sources import gather
 from whyserve.imaging.segments import superpixels
+from whyserve.metrics import faithfulness
 from whyserve.schema.arrays import Floats
-from whyserve.schema.methods import INTEGRATION_STEPS, LIME_SAMPLES, NOISY_SAMPLES
 
 _FUSED_ALONE: dict[str, Any] = {"methods": "none", "paths": "image_to_prediction"}
 
@@ -41,11 +39,11 @@ def _upright(values: Floats, visible: Floats) -> Floats:
     return -values if rbm.is_inverted(values, visible.mean(1)) else values
 
 
-def rbm_rows(stage: Stage) -> Iterator[Row]:
+def rbm_rows(setup: Setup) -> Iterator[Row]:
     """On real source maps, of another scan in each round."""
-    for size, source in ((128, "retina"), (256, stage.paper_cnn(256))):
+    for size, source in ((128, "retina"), (256, setup.paper_cnn(256))):
         model, times, agreements = whyserve.load(source), [], []
-        for path in stage.originals[::3][: stage.rounds]:
+        for path in setup.originals[::3][: setup.rounds]:
             result = model.explain(path, **_FUSED_ALONE, fusion="mean", include="sources")
             visible = gather({each.method: each.values for each in result.attributions if not each.weights}).visible
             theirs, expected = timed(partial(_by_sklearn, visible))
@@ -61,20 +59,22 @@ def rbm_rows(stage: Stage) -> Iterator[Row]:
 def _captum_sources(peer: CaptumPeer, batch: int) -> dict[str, Floats]:
     module, x, target = peer.whole, peer.x, peer.target
     start = torch.full_like(x, peer.model.description.defaults.baseline)
-    segments = peer.stage.tensor(superpixels(x[0].cpu().numpy(), LIME_SEGMENTS))[None, None]
+    segments = peer.setup.tensor(superpixels(x[0].cpu().numpy(), lime.SEGMENTS))[None, None]
     leaf = x.clone().requires_grad_()
     maps = {
-        "gradient_shap": attr.GradientShap(module).attribute(x, start, NOISY_SAMPLES, GRADIENT_SHAP_NOISE, target),
+        "gradient_shap": attr.GradientShap(module).attribute(
+            x, start, gradient_shap.SAMPLES, gradient_shap.NOISE, target
+        ),
         "deeplift": attr.DeepLift(module).attribute(leaf, start, target),
         "lime": attr.Lime(module, SkLearnRidge(alpha=1.0)).attribute(
-            x, start, target, feature_mask=segments, n_samples=LIME_SAMPLES, perturbations_per_eval=batch
+            x, start, target, feature_mask=segments, n_samples=lime.SAMPLES, perturbations_per_eval=batch
         ),
         "saliency": attr.Saliency(module).attribute(leaf, target),
         "smoothgrad": attr.NoiseTunnel(attr.Saliency(module)).attribute(
-            leaf, "smoothgrad", NOISY_SAMPLES, batch, SMOOTHGRAD_NOISE, target=target
+            leaf, "smoothgrad", smoothgrad.SAMPLES, batch, smoothgrad.NOISE, target=target
         ),
         "integrated_gradients": attr.IntegratedGradients(module).attribute(
-            x, start, target, n_steps=INTEGRATION_STEPS, internal_batch_size=batch
+            x, start, target, n_steps=integrated_gradients.STEPS, internal_batch_size=batch
         ),
         "guided_backprop": attr.GuidedBackprop(module).attribute(leaf, target),
         "image": x,
@@ -86,7 +86,7 @@ def _torch_scores(peer: CaptumPeer, values: Floats, batch: int) -> list[float]:
     x, mean = peer.x, peer.x.mean((2, 3), keepdim=True).expand_as(peer.x)
 
     def area(start: Tensor, end: Tensor, places: object, counts: object) -> float:
-        masks = peer.stage.tensor(places) < peer.stage.tensor(counts)[:, None, None, None]
+        masks = peer.setup.tensor(places) < peer.setup.tensor(counts)[:, None, None, None]
         curve = [peer.whole(torch.where(part, end, start)).softmax(1)[:, peer.target] for part in masks.split(batch)]
         return float(torch.trapezoid(torch.cat(curve), dx=1 / (len(masks) - 1)))
 
@@ -97,9 +97,9 @@ def _torch_scores(peer: CaptumPeer, values: Floats, batch: int) -> list[float]:
     return [area(mean, x, places, counts), area(x, mean, places, counts), irof]
 
 
-def pipeline_rows(stage: Stage) -> Iterator[Row]:
-    model, image = whyserve.load("retina"), stage.originals[0].read_bytes()
-    peer = CaptumPeer(model, stage)
+def pipeline_rows(setup: Setup) -> Iterator[Row]:
+    model, image = whyserve.load("retina"), setup.originals[0].read_bytes()
+    peer = CaptumPeer(model, setup)
     batch = fastest((8, 16, 32, 64), partial(_captum_sources, peer))
 
     def by_peers() -> tuple[dict[str, Floats], Floats]:
@@ -111,7 +111,7 @@ def pipeline_rows(stage: Stage) -> Iterator[Row]:
 
     detailed = model.explain(image, **_FUSED_ALONE, include="sources")
     (theirs, (sources, fused)), (ours, result) = in_turn(
-        stage.rounds, by_peers, lambda: model.explain(image, **_FUSED_ALONE)
+        setup.rounds, by_peers, lambda: model.explain(image, **_FUSED_ALONE)
     )
     for each in detailed.attributions:
         if each.method in ("deeplift", "saliency", "integrated_gradients", "guided_backprop", "image"):

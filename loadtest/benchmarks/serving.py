@@ -15,7 +15,7 @@ import numpy as np
 
 import whyserve
 from loadtest.benchmarks.measuring import Row, require, require_same, seconds
-from loadtest.benchmarks.stage import Stage
+from loadtest.benchmarks.setup import Setup
 from loadtest.servers import WHYSERVE, serving
 
 CLIENTS = 16
@@ -35,9 +35,9 @@ def _form(image: bytes) -> bytes:
     return _PART + b"Content-Type: image/jpeg\r\n\r\n" + image + b"\r\n--whyserve-benchmark--\r\n"
 
 
-def _cases(stage: Stage, source: str) -> list[tuple[bytes, list[float]]]:
+def _cases(setup: Setup, source: str) -> list[tuple[bytes, list[float]]]:
     model = whyserve.load(source)
-    return [(_form(path.read_bytes()), model.predict(path).prediction.logits) for path in stage.originals]
+    return [(_form(path.read_bytes()), model.predict(path).prediction.logits) for path in setup.originals]
 
 
 def _load(url: str, cases: list[tuple[bytes, list[float]]], clients: int, explainers: int = 0) -> Load:
@@ -72,23 +72,23 @@ def _load(url: str, cases: list[tuple[bytes, list[float]]], clients: int, explai
     return Load(len(times) / elapsed, float(np.quantile(times, 0.99)))
 
 
-def rows(stage: Stage) -> Iterator[Row]:
-    for title, source, goal in (("`retina`", "retina", "1x"), ("ResNet-50", str(stage.resnet_50()), "1.5x")):
-        cases, home = _cases(stage, source), str(stage.out.resolve() / "bentoml")
+def rows(setup: Setup) -> Iterator[Row]:
+    for title, source, goal in (("`retina`", "retina", "1x"), ("ResNet-50", str(setup.resnet_50()), "1.5x")):
+        cases, home = _cases(setup, source), str(setup.out.resolve() / "bentoml")
         with (
-            serving([*WHYSERVE, "--model", source], stage.out / "whyserve.log") as ours,
-            serving(_PLAIN, stage.out / "plain.log", PLAIN_MODEL=source, BENTOML_HOME=home) as plain,
+            serving([*WHYSERVE, "--model", source], setup.out / "whyserve.log") as ours,
+            serving(_PLAIN, setup.out / "plain.log", PLAIN_MODEL=source, BENTOML_HOME=home) as plain,
         ):
             sides = [partial(_load, server.url, cases, CLIENTS) for server in (plain, ours)]
-            before, after = _in_turn(stage, sides, "rate")
+            before, after = _in_turn(setup, sides, "rate")
             yield Row(f"/predict throughput, {title}", f"{before:.3g}/s", f"{after:.3g}/s", after / before, goal)
             for clients in (1, CLIENTS) if source == "retina" else ():
                 sides = [partial(_load, ours.url, cases, clients, explainers) for explainers in (0, 3)]
-                idle, busy = _in_turn(stage, sides, "p99")
+                idle, busy = _in_turn(setup, sides, "p99")
                 work = f"/predict p99, explainer idle and saturated, {clients} client{'s' * (clients > 1)}"
                 yield Row(work, seconds(idle), seconds(busy), busy / idle, "3x at most")
 
 
-def _in_turn(stage: Stage, sides: list["partial[Load]"], figure: str) -> list[float]:
-    runs = [[getattr(side(), figure) for side in sides] for _ in range(stage.rounds)]
+def _in_turn(setup: Setup, sides: list["partial[Load]"], figure: str) -> list[float]:
+    runs = [[getattr(side(), figure) for side in sides] for _ in range(setup.rounds)]
     return [statistics.median(side) for side in zip(*runs, strict=True)]

@@ -3,6 +3,7 @@
 The names in `__all__` are the public Python interface; the modules behind them are not.
 """
 
+import os
 from typing import TYPE_CHECKING
 
 from whyserve._version import __version__
@@ -11,6 +12,10 @@ if TYPE_CHECKING:
     from whyserve.errors import WhyserveError
     from whyserve.model import Model, load
     from whyserve.schema.results import ExplainResult, PredictResult
+
+# ONNX Runtime reports its use to its maker unless this is set when it is imported. Every entry point comes through
+# here first, and its child processes inherit the variable.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 __all__ = ["ExplainResult", "Model", "PredictResult", "WhyserveError", "__version__", "load"]
 

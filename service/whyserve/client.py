@@ -9,12 +9,13 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
-from whyserve.bundle.shelf import choose
-from whyserve.description import ModelDescription, ModelList
-from whyserve.errors import ConfigurationError, UnavailableError
-from whyserve.progress import Progress, silent
+from whyserve.bundle.registry import choose
+from whyserve.errors import BadOptionError, ConfigurationError, UnavailableError, UnfitOptionError
+from whyserve.planning.description import ModelDescription, ModelList
 from whyserve.schema import stream
+from whyserve.schema.options import PredictOptions
 from whyserve.schema.problem import error_from
+from whyserve.schema.progress import Progress, silent
 from whyserve.schema.results import ExplainResult, PredictResult
 from whyserve.settings import read_settings
 
@@ -36,11 +37,15 @@ class RemoteModel:
         self.description: ModelDescription = served[choose(model, served, listing.default)]
 
     def predict(self, image: bytes, **options: Any) -> PredictResult:
-        with self._open(f"/predict?{self._query(options)}", image) as response:
-            return PredictResult.model_validate_json(response.read())
+        PredictOptions.parse(options)
+        try:
+            with self._open(f"/predict?{self._query(options)}", image) as response:
+                return PredictResult.model_validate_json(response.read())
+        except BadOptionError as error:  # The options are valid and the model is named, so this is about the image.
+            raise UnfitOptionError(str(error)) from None
 
     def explain(self, image: bytes, *, progress: Progress = silent, **options: Any) -> ExplainResult:
-        """By the streaming form, which no proxy takes for idle."""
+        """By the streamed answer, which no proxy takes for idle."""
         with self._open(f"/explain?{self._query(options)}", image, stream.MEDIA_TYPE) as response:
             for line in response:
                 if not line.endswith(b"\n"):

@@ -40,7 +40,7 @@ class UnauthorisedError(WhyserveError):
 
 
 class NotAcceptableError(WhyserveError):
-    """The caller accepts none of the forms that the answer has."""
+    """The caller accepts none of the output formats."""
 
     code = "not_acceptable"
 

@@ -2,24 +2,31 @@
 
 import os
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from whyserve.bundle.reading import Bundle, open_bundle
-from whyserve.description import ModelDescription, describe_model
-from whyserve.errors import UnknownModelError, quoted
+from whyserve.errors import NotAcceptableError, UnknownModelError, quoted
+from whyserve.explain.backends import load_backend
+from whyserve.formats import BY_MEDIA_TYPE
+from whyserve.formats.spec import Explained, with_needs
 from whyserve.imaging.decode import ImageSource, decode
+from whyserve.imaging.picture import Picture
 from whyserve.imaging.prepare import Scan, prepare, with_input
-from whyserve.inference import Classifier
-from whyserve.plan import resolve
-from whyserve.progress import Progress, silent
+from whyserve.inference.classifier import Classifier
+from whyserve.planning.description import ModelDescription, describe_model
+from whyserve.planning.offers import offers
+from whyserve.planning.resolve import resolve
 from whyserve.schema.options import ExplainOptions, PredictOptions
+from whyserve.schema.plan import Plan
+from whyserve.schema.progress import Progress, silent
 from whyserve.schema.results import ExplainResult, PredictResult
 from whyserve.settings import Settings, read_settings
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from whyserve.explain.workbench import Workbench
+    from whyserve.explain.backends.base import Backend
     from whyserve.nets.network import Network
 
 
@@ -60,7 +67,7 @@ class Model:
     def predict(self, image: ImageSource, **options: Any) -> PredictResult:
         """Classify a path, a file's bytes, a PIL image or an array. The options are those of /predict."""
         parsed = PredictOptions.parse(options)
-        scan = self._scan(image, parsed)
+        scan = self._scan(self._picture(image, parsed))
         return with_input(self._classifier.predict([scan])[0], scan, "input" in parsed.include)
 
     def explain(self, image: ImageSource, *, progress: Progress = silent, **options: Any) -> ExplainResult:
@@ -69,10 +76,21 @@ class Model:
         `progress(stage, done, total)` is called between chunks of work, and may raise to stop it.
         """
         parsed = ExplainOptions.parse(options)
-        plan, scan = resolve(parsed, self._bundle.manifest), self._scan(image, parsed)
-        from whyserve.explain.engine import explain
+        plan = resolve(parsed, self._bundle.manifest)
+        return self._explain(self._scan(self._picture(image, parsed)), plan, progress)
 
-        return explain(self._bench, scan, plan, progress)
+    def explain_as(self, media_type: str, image: ImageSource, *, progress: Progress = silent, **options: Any) -> bytes:
+        """`explain`, as the file that /explain sends for this Accept header: "image/png" is the report figure."""
+        if (output := BY_MEDIA_TYPE.get(media_type)) is None:
+            raise NotAcceptableError(f"{quoted(media_type)} is none of {', '.join(BY_MEDIA_TYPE)}.")
+        manifest = self._bundle.manifest
+        parsed = with_needs(ExplainOptions.parse(options), [output], offers(manifest))
+        plan = resolve(parsed, manifest)
+        image = Path(image).read_bytes() if isinstance(image, str | os.PathLike) else image
+        scan = self._scan(picture := self._picture(image, parsed))
+        output.check(plan, scan.geometry.original)
+        result, source = self._explain(scan, plan, progress), image if isinstance(image, bytes | bytearray) else b""
+        return output.write(Explained(result, lambda: picture, manifest.input.background, bytes(source)))
 
     @property
     def encoder(self) -> "nn.Module":
@@ -101,13 +119,18 @@ class Model:
         return load_network(self._bundle, torch.device("cpu"))
 
     @cached_property
-    def _bench(self) -> "Workbench":
-        from whyserve.explain.workbench import Workbench
+    def _backend(self) -> "Backend":
+        return load_backend(self._classifier, self._settings.device)
 
-        return Workbench(self._classifier, self._settings.device)
+    def _explain(self, scan: Scan, plan: Plan, progress: Progress) -> ExplainResult:
+        from whyserve.explain.engine import explain
 
-    def _scan(self, image: ImageSource, options: PredictOptions | ExplainOptions) -> Scan:
+        return explain(self._backend, scan, plan, progress)
+
+    def _picture(self, image: ImageSource, options: PredictOptions | ExplainOptions) -> Picture:
         if options.model not in (None, self.name):
             raise UnknownModelError(f"This model is {self.name}, not {quoted(options.model)}. Load the other one.")
-        picture = decode(image, self._settings.max_pixels, options.frame, options.window)
+        return decode(image, self._settings.max_pixels, options.frame, options.window)
+
+    def _scan(self, picture: Picture) -> Scan:
         return prepare(picture, self._bundle.manifest.input)

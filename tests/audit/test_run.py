@@ -10,10 +10,10 @@ import torch
 import whyserve
 from tests.processes import invoke
 from tests.support import bars, tiny_recipe, write_folders
-from whyserve import jobs
 from whyserve.audit.report import AuditReport
 from whyserve.audit.run import audit
 from whyserve.errors import BusyError, ConfigurationError, DataError
+from whyserve.storage import jobs
 from whyserve.training.pipeline import train
 
 DATA = bars(36, seed=2)

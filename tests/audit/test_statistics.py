@@ -41,10 +41,12 @@ def test_numbers_are_binned_in_order_and_missing_values_stay_out():
     assert statistics.levels(np.array(["North", "north ", "south"]))[0].tolist() == [0, 0, 1]
 
 
-def test_the_ratios_error_matches_its_spread_over_repeats():
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize("scans", [1, 4], ids=["independent", "four alike scans a patient"])
+def test_the_ratios_error_matches_its_spread_over_repeats(scans):
+    rng, patients = np.random.default_rng(0), np.arange(80) // scans
     gaps = rng.uniform(5, 15, (500, 80))
-    values, errors = np.transpose([statistics.ratio(0.3 * gap + rng.normal(size=80), gap) for gap in gaps])
+    estimates = [statistics.ratio(0.3 * gap + rng.normal(size=80)[patients], gap, patients) for gap in gaps]
+    values, errors = np.transpose(estimates)
     assert (values.mean(), errors.mean()) == pytest.approx((0.3, values.std()), rel=0.1)
 
 

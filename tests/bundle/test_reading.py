@@ -7,7 +7,7 @@ import whyserve
 from whyserve.bundle.catalogue import RECIPE_FILE, shipped
 from whyserve.bundle.manifest import FILES, MANIFEST
 from whyserve.bundle.reading import open_bundle
-from whyserve.bundle.shelf import open_all
+from whyserve.bundle.registry import open_all
 from whyserve.errors import BundleError, ConfigurationError, UnknownModelError
 from whyserve.settings import Settings
 from whyserve.training.recipe import Recipe, read_recipe

@@ -1,8 +1,8 @@
 import errno
+from pathlib import Path
 
 import pytest
 
-from whyserve.bundle import writing
 from whyserve.bundle.manifest import WEIGHTS
 from whyserve.bundle.reading import open_bundle
 from whyserve.bundle.writing import bundle_name, write_bundle
@@ -38,14 +38,14 @@ def test_a_folder_with_other_files_is_never_replaced(contents, tmp_path):
 
 def test_a_full_disk_leaves_the_old_bundle_whole(contents, tmp_path, monkeypatch):
     manifest, files = contents
-    old, write = write_bundle(tmp_path / "out", manifest, files), writing._write
+    old, write = write_bundle(tmp_path / "out", manifest, files), Path.write_bytes
 
     def fill_up(path, data):
         if path.name == WEIGHTS:
             raise OSError(errno.ENOSPC, "No space left on device")
         write(path, data)
 
-    monkeypatch.setattr(writing, "_write", fill_up)
+    monkeypatch.setattr(Path, "write_bytes", fill_up)
     with pytest.raises(BundleError, match="No space left"):
         write_bundle(old.folder, manifest.model_copy(update={"name": "new"}), files, overwrite=True)
     assert open_bundle(old.folder).version == old.version

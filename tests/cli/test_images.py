@@ -46,7 +46,7 @@ def test_explain_writes_the_librarys_result_and_keeps_namesakes_apart(where, dig
         assert Image.open(tmp_path / "out" / folder / "report.png").width > 500
 
 
-def test_explain_writes_every_form_of_the_chosen_frame_and_leaves_nothing_stale(where, tmp_path):
+def test_explain_writes_every_format_of_the_chosen_frame_and_leaves_nothing_stale(where, tmp_path):
     frames = np.stack([np.asarray(Image.open(path).resize((40, 50))) for path in EXAMPLES])
     (scan := tmp_path / "scan.dcm").write_bytes(dicom(frames))
     command = ["explain", scan, "--out", tmp_path, "--frame=2", "--methods=lime:9", "--fusion=none", *where]
@@ -61,9 +61,9 @@ def test_explain_writes_every_form_of_the_chosen_frame_and_leaves_nothing_stale(
     assert Image.open(tmp_path / "scan/overlays/image_to_prediction-lime_9.png").size == (40, 50)
 
 
-def test_a_frame_that_one_file_lacks_does_not_stop_the_others(tmp_path):
+def test_a_frame_that_one_file_lacks_does_not_stop_the_others(where, tmp_path):
     (scan := tmp_path / "scan.dcm").write_bytes(dicom(np.stack([np.asarray(Image.open(path)) for path in EXAMPLES])))
-    result = invoke("predict", EXAMPLES[0], scan, "--frame=1", "--model=digits")
+    result = invoke("predict", EXAMPLES[0], scan, "--frame=1", *where)
     assert (result.stdout.split("\t")[1], result.exit_code) == ("3", 1)
     assert "only frame 0" in result.stderr
 

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,6 +7,8 @@ from scipy.stats import ttest_1samp
 
 from tests.processes import invoke
 from tests.support import bars, channels_last, write_folders
+from whyserve.bundle.reading import open_bundle
+from whyserve.bundle.writing import write_bundle
 from whyserve.errors import DataError
 from whyserve.evaluation.table import paired, tabulate
 
@@ -65,3 +68,23 @@ def test_a_part_is_the_one_that_training_held_out(tiny, tiny_folder, tmp_path):
     np.savez(tmp_path / "data.npz", images=data.images[:3], labels=data.labels[:3], classes=data.classes)
     with pytest.raises(DataError, match="--part all"):
         invoke(*command, "--part=test")
+
+
+@pytest.mark.parametrize("command", ["evaluate", "audit"])
+def test_the_models_group_pattern_makes_a_patients_scans_one_draw(tiny_folder, tmp_path, command):
+    bundle, data = open_bundle(tiny_folder), bars(12, seed=4)
+    origin = {"recipe": {**bundle.manifest.origin["recipe"], "group_pattern": r"^p(\d)-"}}
+    files = {name: bundle.read(name) for name in bundle.manifest.files}
+    model = write_bundle(tmp_path / "model", bundle.manifest.model_copy(update={"origin": origin}), files).folder
+
+    def lower_bound(prefixes):
+        folder = tmp_path / "".join(prefixes)
+        write_folders(replace(data, names=np.char.add(prefixes, data.names)), folder / "data")
+        out, flags = (folder / "audit.json", ["--images=0"]) if command == "evaluate" else (folder, [])
+        printed = invoke(command, folder / "data", "--model", model, "--out", out, *flags).stderr
+        return json.loads((folder / "audit.json").read_text())["accuracy"]["accuracy_interval"][0], printed
+
+    # Every answer is right, so the bound is the exact binomial one for the number of patients.
+    assert lower_bound(["p1-", "p2-", "p3-"] * 4)[0] == pytest.approx(0.025 ** (1 / 3))
+    bound, printed = lower_bound(["p1-", "p2-", "other"] * 4)
+    assert (bound, "no group in 4 of the names" in printed) == (pytest.approx(0.025 ** (1 / 6)), True)

@@ -10,11 +10,15 @@ import whyserve
 from tests.support import EXAMPLES, assert_same_map, find
 from whyserve.bundle.reading import open_bundle
 from whyserve.bundle.writing import write_bundle
+from whyserve.fusion.fuse import FUSIONS
 from whyserve.nets.network import Network
-from whyserve.schema.methods import FUSIONS, METHODS, PAPER_SOURCES, PATHS
+from whyserve.planning.offers import offers
+from whyserve.planning.resolve import PAPER_SOURCES
+from whyserve.schema.names import PATHS
 from whyserve.training.export import export
 from whyserve.training.fit import seeded
 
+METHODS = offers(open_bundle("digits").manifest).methods
 BARE = {"fusion": "none", "include": "input"}
 
 

@@ -5,12 +5,14 @@ import torch
 from torch import nn
 
 from whyserve.bundle.reading import open_bundle
-from whyserve.explain.patches import Occluder
+from whyserve.explain.differentiable import Differentiable
+from whyserve.explain.fast_cnn.patches import Occluder
+from whyserve.explain.fast_cnn.transposed import ChainReadout
 from whyserve.explain.readout import Readout
-from whyserve.explain.subject import Differentiable, Subject
-from whyserve.explain.transposed import ChainReadout
-from whyserve.inference import Graph
-from whyserve.plan import resolve
+from whyserve.explain.subject import Subject
+from whyserve.inference.session import Graph
+from whyserve.nets.encoder import Encoder
+from whyserve.planning.resolve import resolve
 from whyserve.schema.options import ExplainOptions
 
 PLAN = resolve(ExplainOptions(), open_bundle("digits").manifest)
@@ -28,14 +30,19 @@ def network(shape, linear=False, seed=0):
     return encoder.double(), nn.Sequential(nn.Linear(3, 16), bend(), nn.Linear(16, 2)).double()
 
 
+def activation(probability):
+    return nn.Softmax(1) if probability else None
+
+
 def subject(shape, linear=False, latents=(0, 1, 2), references=5, chunk=7, probability=False):
     """Class 1 and these latents, of a random image."""
-    readout = Readout(*network(shape, linear), [1], list(latents), probability).requires_grad_(False)
+    readout = Readout(*network(shape, linear), [1], list(latents), activation(probability)).requires_grad_(False)
     rng = np.random.default_rng(0)
     starts = torch.tensor(rng.random((references, *shape)))
     return Subject(
         x=rng.random(shape),
         baseline=np.full(shape, 0.25),
+        outputs=1 + len(latents),
         evaluate=lambda batch: readout(torch.as_tensor(batch)).numpy(),
         chunk=chunk,
         differentiable=Differentiable(readout, starts, readout(starts).numpy(), chunk),
@@ -45,6 +52,9 @@ def subject(shape, linear=False, latents=(0, 1, 2), references=5, chunk=7, proba
 
 def watch_passes(monkeypatch, watch):
     """Call watch(library, images, backward passes of each) before every pass of a CNN bundle's encoder."""
+
+    def outputs(readout):
+        return len(readout.classes) + len(readout.latents)
 
     def wrap(owner, name, library, describe):
         original = getattr(owner, name)
@@ -58,9 +68,8 @@ def watch_passes(monkeypatch, watch):
     wrap(Graph, "__call__", "onnx", lambda _, batch: (len(batch) * (batch.ndim == 4), 0))
     wrap(Graph, "run_bound", "onnx", lambda _, address, shape: (shape[0], 0))
     wrap(Occluder, "latents", "torch", lambda _, windows: (windows.stop - windows.start, 0))
-    wrap(
-        ChainReadout, "gradients", "torch", lambda readout, _, shares, pulse: (shares.numel(), len(readout.latents) + 1)
-    )
+    wrap(ChainReadout, "gradients", "torch", lambda readout, _, shares, pulse: (shares.numel(), outputs(readout)))
+    wrap(Encoder, "forward", "torch", lambda _, images: (len(images), 1))  # Only Captum's methods come this way.
 
 
 def linear_weights(toy):

@@ -1,6 +1,7 @@
 """The public DICOM and PngSuite files, against dcmtk and libpng."""
 
 import sys
+from functools import partial
 
 import numpy as np
 import pydicom
@@ -10,9 +11,10 @@ from PIL import Image
 from tests.files import dicom, instance, table
 from tests.imaging.dicom.test_display import SIGNED
 from tests.processes import program, run
-from tests.serving.test_mutations import statuses
+from tests.serving.gateway.test_mutations import statuses
 from whyserve.errors import NotAnImageError
-from whyserve.forms import Drawings
+from whyserve.formats import secondary_capture
+from whyserve.formats.spec import Explained
 from whyserve.imaging.decode import decode
 from whyserve.imaging.prepare import InputSpec, prepare
 
@@ -110,7 +112,7 @@ def test_dciodvfy_finds_no_error_of_ours_in_a_capture(public_data, tiny, tmp_pat
     for path in [*images(public_data), public_data / "png/basn6a08.png"]:
         data = path.read_bytes()
         result = tiny.explain(data, methods="saliency", fusion="none", paths="image_to_prediction")
-        capture = Drawings(result, decode(data), 0).capture(data)
+        capture = secondary_capture.write(Explained(result, partial(decode, data), 0, data))
         report, errors = faults(capture, tmp_path)
         assert "SCImage" in report
         # The source's identifiers, patient and study are copied as they are, with their faults.

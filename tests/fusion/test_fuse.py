@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy.special import logit
 
-from whyserve.fusion import guided, robust
-from whyserve.fusion.fuse import Context, fuse
+from whyserve.fusion import guided, rbm_robust
+from whyserve.fusion.fuse import FUSIONS, fuse
 from whyserve.fusion.sources import gather
-from whyserve.schema.methods import FUSIONS
+from whyserve.fusion.spec import Context
 
 
 def agreement_with(truth):
@@ -63,7 +63,7 @@ def test_em_recovers_the_log_odds_of_the_model_that_made_the_votes():
     rng = np.random.default_rng(0)
     on, off = np.array([0.9, 0.7, 0.6, 0.8, 0.2]), np.array([0.05, 0.1, 0.2, 0.3, 0.2])
     hidden = rng.random((40_000, 1)) < 0.2
-    machine = robust.fit_em((rng.random((40_000, 5)) < np.where(hidden, on, off)).astype(float))
+    machine = rbm_robust.fit_em((rng.random((40_000, 5)) < np.where(hidden, on, off)).astype(float))
     np.testing.assert_allclose(machine.weights, logit(on) - logit(off), atol=0.15)
 
 

@@ -9,7 +9,6 @@ from tests.processes import invoke
 from tests.support import assert_same_map, bars, find, write_folders
 from whyserve.errors import WhyserveError
 from whyserve.nets.resnet import resnet
-from whyserve.schema.methods import METHODS
 
 IMAGE = bars(2, 32, seed=3).images[1]
 
@@ -39,15 +38,16 @@ def test_the_resnets_have_the_published_number_of_parameters(name, count):
     assert sum(each.numel() for each in network.parameters()) + (features + 1) * 1000 == count
 
 
-def test_imported_weights_compute_what_they_did_and_get_every_method(tmp_path, backbone):
+def test_imported_weights_compute_what_they_did_and_get_every_method(tmp_path, backbone, digits):
     head, data = nn.Linear(512, 3), write_folders(bars(30, 32), tmp_path / "data")
     (tmp_path / "labels.txt").write_text("across\r\ndown, mostly\r\nsquare\r\n")
     flags = ["--mean=0.2", "--std=0.3", "--labels", tmp_path / "labels.txt", "--data", data]
     model = imported(tmp_path, checkpoint(backbone, head), *flags)
-    result = model.explain(IMAGE, methods=list(METHODS), samples=4, include="none")
+    methods = digits.description.offers.methods
+    result = model.explain(IMAGE, methods=methods, samples=4, include="none")
     x = torch.tensor(IMAGE / 255).float()[None]
     np.testing.assert_allclose(result.prediction.logits, head(backbone((x - 0.2) / 0.3))[0].detach(), atol=1e-4)
-    assert [each.method for each in result.attributions] == [*METHODS, "rbm"]
+    assert [each.method for each in result.attributions] == [*methods, "rbm"]
     expected = DeepLift(nn.Sequential(model.encoder, model.head)).attribute(
         x.requires_grad_(), 0.5, result.prediction.index
     )
@@ -78,3 +78,12 @@ def test_other_networks_and_pickled_models_are_refused(tmp_path, backbone):
     ]:
         with pytest.raises(WhyserveError, match=cause):
             imported(tmp_path, content)
+
+
+@pytest.mark.parametrize("size", [8, 15])
+def test_a_small_input_gets_finite_maps_and_a_working_warning(tmp_path, backbone, size):
+    data = write_folders(bars(30, 32), tmp_path / "data")
+    model = imported(tmp_path, checkpoint(backbone, nn.Linear(512, 3)), f"--size={size}", "--data", data)
+    result = model.explain(IMAGE, samples=4, fuse="lime,saliency")
+    assert all(np.isfinite(each.values).all() and np.isfinite(each.scores.irof) for each in result.attributions)
+    assert [len(model.predict(image).warnings) for image in (bars(30, 32).images[1], 255 - IMAGE)] == [0, 1]

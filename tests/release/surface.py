@@ -16,7 +16,7 @@ from whyserve.audit.report import AuditReport
 from whyserve.bundle.manifest import Manifest
 from whyserve.cli import app
 from whyserve.evaluation.run import Evaluation
-from whyserve.serving import metrics
+from whyserve.serving.observability import metrics
 from whyserve.settings import Settings
 from whyserve.training.recipe import Recipe
 

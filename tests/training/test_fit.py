@@ -7,7 +7,7 @@ from torch import nn
 
 from tests.support import bars, tiny_recipe
 from whyserve.errors import ConfigurationError
-from whyserve.progress import silent
+from whyserve.schema.progress import silent
 from whyserve.training import fit, loop
 from whyserve.training.augment import augment
 from whyserve.training.pipeline import input_spec

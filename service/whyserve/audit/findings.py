@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from whyserve.accuracy import measure
 from whyserve.audit import statistics
 from whyserve.audit.probes import PROBES, border_mask
 from whyserve.audit.report import AuditReport, Evidence, Example, LatentFindings, MeanMap, Swap, Tracking
 from whyserve.audit.survey import Observations
 from whyserve.data.dataset import Dataset
-from whyserve.description import ModelDescription
+from whyserve.planning.description import ModelDescription
 from whyserve.schema.arrays import Floats, Indices
 from whyserve.schema.results import ModelId
 
@@ -39,7 +38,7 @@ def conclude(seen: Observations, data: Dataset, model: ModelDescription, seed: i
         seed=seed,
         threshold=THRESHOLD,
         notes=notes,
-        accuracy=measure(data.labels, seen.logits.argmax(1), data.groups),
+        accuracy=data.task.measure(seen.logits, data.labels, data.groups),
         out_of_distribution=int(seen.unfamiliar.sum()),
         swaps=swaps,
         evidence=_passing([_swap_evidence(swap) for swap in swaps]),
@@ -76,7 +75,7 @@ def _latent(
         evidence=_passing(evidence),
         global_attribution=dict(zip(data.classes, attribution.tolist(), strict=True)),
         reliance=reliance,
-        neutralised=measure(data.labels, seen.neutralised[:, index].argmax(1), data.groups),
+        neutralised=data.task.measure(seen.neutralised[:, index], data.labels, data.groups),
         swaps=swaps,
         tracking=tracking,
         mean_map=_mean_map(seen.latent_maps[index]),
@@ -93,14 +92,15 @@ def _swap(probe: str, before: Floats, after: Floats, seen: Observations, data: D
     """
     rows = np.arange(len(seen.donors))
     own, other = data.labels[rows], data.labels[seen.donors]
+    groups = rows if data.groups is None else data.groups[rows]
 
     def margin(logits: Floats) -> Floats:
         return logits[rows, other] - logits[rows, own]
 
     moved, gaps = margin(after) - margin(before), margin(seen.logits[seen.donors]) - margin(seen.logits)
-    overall = statistics.ratio(moved, gaps)
+    overall = statistics.ratio(moved, gaps, groups)
     by_class = {
-        data.classes[label]: statistics.ratio(moved[pairs], gaps[pairs])
+        data.classes[label]: statistics.ratio(moved[pairs], gaps[pairs], groups[pairs])
         for label in np.unique(own)
         if (pairs := (own == label) | (other == label)).sum() >= _FEWEST_PAIRS
     } or {"any": overall}

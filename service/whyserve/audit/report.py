@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from whyserve.accuracy import Accuracy
+from whyserve.metrics.accuracy import Accuracy
 from whyserve.schema.arrays import Array
 from whyserve.schema.results import NOTICE, ModelId
 

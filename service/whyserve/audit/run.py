@@ -12,10 +12,11 @@ from whyserve.audit.page import render
 from whyserve.audit.report import AuditReport
 from whyserve.audit.survey import Explains, Survey
 from whyserve.data.dataset import Dataset
-from whyserve.description import ModelDescription
 from whyserve.errors import DataError
-from whyserve.jobs import Jobs
-from whyserve.progress import Progress, silent
+from whyserve.planning.description import ModelDescription
+from whyserve.schema.progress import Progress, silent
+from whyserve.storage.atomic import replacing
+from whyserve.storage.jobs import Jobs
 
 PAGE, JSON = "audit.html", "audit.json"
 
@@ -48,8 +49,7 @@ def audit(
         say(f"Resumed: {jobs.reused} results came from an earlier run.")
     report = conclude(seen, data, description, seed, notes)
     for filename, text in ((JSON, report.model_dump_json(indent=2)), (PAGE, render(report, seen, data))):
-        partial = out / f".{filename}.partial"
-        partial.write_text(text, encoding="utf-8")
-        partial.replace(out / filename)
+        with replacing(out / filename) as partial:
+            partial.write_text(text, encoding="utf-8")
     jobs.discard()
     return report

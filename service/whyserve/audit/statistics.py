@@ -1,9 +1,10 @@
 """The audit's measures, as pure functions."""
 
 import re
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter, uniform_filter
 from scipy.stats import rankdata
 
@@ -22,8 +23,11 @@ class Estimate(NamedTuple):
     error: float  # its standard error
 
 
-def ratio(moved: Floats, gaps: Floats) -> Estimate:
-    """Σ moved / Σ gaps over pairs, with the ratio estimator's standard error."""
+def ratio(moved: Floats, gaps: Floats, groups: NDArray[Any]) -> Estimate:
+    """Σ moved / Σ gaps over pairs, with the ratio estimator's standard error. A group's pairs count as one draw."""
+    names, members = np.unique(groups, return_inverse=True)
+    if len(names) > 1:  # A single group shows no spread, so there its pairs have to stand in.
+        moved, gaps = (np.bincount(members, each).astype(float) for each in (moved, gaps))
     if len(gaps) < 2 or gaps.sum() <= 0:
         return Estimate(0.0, 0.0)
     value = moved.sum() / gaps.sum()

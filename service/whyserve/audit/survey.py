@@ -9,12 +9,12 @@ import numpy as np
 from whyserve.audit.probes import PROBES
 from whyserve.audit.statistics import net_magnitude
 from whyserve.data.dataset import Dataset
-from whyserve.description import ModelDescription
 from whyserve.errors import ConfigurationError
 from whyserve.figures.pictures import picture
-from whyserve.jobs import Arrays, Jobs
+from whyserve.planning.description import ModelDescription
 from whyserve.schema.arrays import Floats, Indices, unit_range
 from whyserve.schema.results import ExplainResult
+from whyserve.storage.jobs import Arrays, Jobs
 
 DETAILED_IMAGES = 200  # Klein et al., Appendix E
 # Per image. The maps are averaged over many images, each with its own seed, so few are needed.

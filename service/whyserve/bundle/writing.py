@@ -3,8 +3,6 @@
 import hashlib
 import os
 import re
-import shutil
-import uuid
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -13,6 +11,7 @@ from whyserve.bundle.catalogue import RECIPE_FILE
 from whyserve.bundle.manifest import FILES, MANIFEST, NAME_PATTERN, Latent, Manifest
 from whyserve.bundle.reading import Bundle, open_bundle
 from whyserve.errors import BundleError, describe, quoted
+from whyserve.storage.atomic import replacing
 
 
 def bundle_name(folder: Path, name: str | None) -> str:
@@ -49,22 +48,14 @@ def write_bundle(folder: Path, manifest: Manifest, files: dict[str, bytes], over
     contents = {**files, MANIFEST: _serialise(manifest.model_copy(update={"files": hashes}))}
     if (folder / RECIPE_FILE).exists():
         contents[RECIPE_FILE] = (folder / RECIPE_FILE).read_bytes()
-    new, old = (folder.with_name(f".{folder.name}.{role}-{uuid.uuid4().hex[:8]}") for role in ("new", "old"))
     try:
-        new.mkdir(parents=True)
-        for name, data in contents.items():
-            _write(new / name, data)
-        open_bundle(new)
-        if folder.exists():
-            folder.rename(old)
-        new.rename(folder)
+        with replacing(folder) as new:
+            new.mkdir()
+            for name, data in contents.items():
+                (new / name).write_bytes(data)
+            open_bundle(new)
     except OSError as error:
         raise BundleError(f"The bundle could not be written to {folder}: {error.strerror}.") from None
-    finally:
-        if old.exists() and not folder.exists():
-            old.rename(folder)
-        shutil.rmtree(new, ignore_errors=True)
-        shutil.rmtree(old, ignore_errors=True)
     return open_bundle(folder)
 
 
@@ -78,21 +69,10 @@ def rename_latents(bundle: Bundle, names: dict[int, str | None]) -> Bundle:
             latents[index] = Latent(**{**latents[index].model_dump(), "name": name})
         except ValidationError as error:
             raise BundleError(describe(error, "field")) from None
-    partial = bundle.folder / f".{MANIFEST}.partial"
-    try:
-        _write(partial, _serialise(bundle.manifest.model_copy(update={"latents": tuple(latents)})))
-        partial.replace(bundle.folder / MANIFEST)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(bundle.folder / MANIFEST) as partial:
+        partial.write_bytes(_serialise(bundle.manifest.model_copy(update={"latents": tuple(latents)})))
     return open_bundle(bundle.folder)
 
 
 def _serialise(manifest: Manifest) -> bytes:
     return (manifest.model_dump_json(indent=2) + "\n").encode()
-
-
-def _write(path: Path, data: bytes) -> None:
-    with path.open("wb") as stream:
-        stream.write(data)
-        stream.flush()
-        os.fsync(stream.fileno())

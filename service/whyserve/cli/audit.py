@@ -34,8 +34,9 @@ def audit(
     from whyserve.figures.pictures import latent_title
 
     chosen = open_model(model, url)
-    spec, source = chosen.description.input, Source(data, skip_unreadable, csv, label_column, group_column)
-    dataset = shared.read_data(source, spec.size, spec.channels, spec.background)
+    spec, pattern = chosen.description.input, chosen.description.group_pattern
+    source = Source(data, skip_unreadable, csv, label_column, group_column, every_name_has_group=False)
+    dataset = shared.read_data(source, spec.size, spec.channels, spec.background, pattern)
     with progress_display(long_stages=True) as progress:
         report = run.audit(
             chosen,

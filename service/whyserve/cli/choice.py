@@ -16,7 +16,7 @@ UrlOption = Annotated[str | None, typer.Option(help="Have this whyserve server d
 def open_local(model: str | None) -> "Bundle":
     """As on a server, the model may go unnamed if there is a default or only one."""
     from whyserve.bundle.reading import open_bundle
-    from whyserve.bundle.shelf import choose, open_all
+    from whyserve.bundle.registry import choose, open_all
     from whyserve.settings import read_settings
 
     if model is not None:

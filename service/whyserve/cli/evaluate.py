@@ -9,7 +9,7 @@ from whyserve.cli import data as shared
 from whyserve.cli.choice import ModelOption, open_local
 from whyserve.cli.console import progress_display
 from whyserve.errors import ConfigurationError, DataError
-from whyserve.schema.methods import FUSIONS
+from whyserve.schema.names import LISTED_FUSIONS
 
 if TYPE_CHECKING:
     from whyserve.data.dataset import Dataset
@@ -27,7 +27,7 @@ def evaluate(
     ] = None,
     images: Annotated[int, typer.Option(min=0, help="The most images to score; 0 gives accuracy alone.")] = 100,
     fuse: Annotated[str | None, typer.Option(help="The single methods, and the fusions' sources.")] = None,
-    fusion: Annotated[str, typer.Option(help="The fusions to score.")] = ",".join(FUSIONS),
+    fusion: Annotated[str, typer.Option(help="The fusions to score.")] = ",".join(LISTED_FUSIONS),
     noise: Annotated[int, typer.Option(min=0, max=100, help="Also fuse with this many standard-normal maps.")] = 0,
     blur: Annotated[bool, typer.Option("--blur", help="Also score against a blurred baseline.")] = False,
     seed: Annotated[int, typer.Option(min=0, help="Picks the images, and seeds the methods.")] = 0,
@@ -40,7 +40,7 @@ def evaluate(
     from whyserve.data.reading import Source
     from whyserve.evaluation import run
     from whyserve.evaluation.table import as_markdown
-    from whyserve.plan import resolve
+    from whyserve.planning.resolve import resolve
     from whyserve.schema.options import ExplainOptions
     from whyserve.settings import read_settings
 
@@ -50,10 +50,8 @@ def evaluate(
     if out.is_dir():
         raise ConfigurationError(f"{out} is a folder. Give --out the name of a file.")
     spec, recipe = bundle.manifest.input, bundle.manifest.origin.get("recipe", {})
-    source = Source(data, skip_unreadable, csv, label_column, group_column)
-    dataset = shared.read_data(
-        source, spec.size, spec.channels, spec.background, recipe.get("group_pattern") if part else None
-    )
+    source = Source(data, skip_unreadable, csv, label_column, group_column, part not in (None, "all"))
+    dataset = shared.read_data(source, spec.size, spec.channels, spec.background, recipe.get("group_pattern"))
     part = part or ("test" if dataset.parts is not None and "test" in dataset.parts else "all")
     parameters = run.Parameters(
         part=part, images=images, fuse=plan.fuse, fusion=plan.fusion, noise=noise, blur=blur, seed=seed

@@ -47,28 +47,41 @@ def explain(
     **flags: str | None,
 ) -> None:
     """Classify and explain images. Writes each one's report figure, overlays, traversals, arrays and JSON."""
-    from whyserve.cli.saving import folder_names, save_explanation
-    from whyserve.forms import Drawings, has_pixel_map, with_figure_defaults
+    from whyserve.formats import FORMATS
+    from whyserve.formats.saving import save
+    from whyserve.formats.spec import Explained, with_needs
     from whyserve.imaging.decode import decode
-    from whyserve.imaging.dicom.calls import is_dicom
     from whyserve.settings import read_settings
 
     options = _given(flags)
     parsed = ExplainOptions.parse(options)
-    chosen, folders = open_model(model, url), folder_names(images)
+    chosen, folders = open_model(model, url), _folder_names(images)
     described, max_pixels = chosen.description, read_settings().max_pixels
-    options["include"] = ",".join(with_figure_defaults(parsed, described.offers).include) or "none"
+    options["include"] = ",".join(with_needs(parsed, FORMATS, described.offers).include) or "none"
     out.mkdir(parents=True, exist_ok=True)
 
     def work(path: Path, data: bytes) -> None:
         picture = decode(data, max_pixels, parsed.frame, parsed.window)
         with progress_display() as progress:
             result = chosen.explain(data, progress=progress, **options)
-        source = data if is_dicom(data) and has_pixel_map(result) else None
-        save_explanation(Drawings(result, picture, described.input.background), out / folders[path], source)
+        save(Explained(result, lambda: picture, described.input.background, data), out / folders[path])
         _summarise(path, result, str(out / folders[path]))
 
     _for_each(images, work)
+
+
+def _folder_names(images: list[Path]) -> dict[Path, str]:
+    """Each file's stem, numbered where two would share a folder, also on a disk that ignores case."""
+    names: dict[Path, str] = {}
+    taken = {"", ".", ".."}
+    for path in dict.fromkeys(images):
+        name, number = path.stem, 1
+        while name.lower() in taken:
+            number += 1
+            name = f"{path.stem}-{number}"
+        names[path] = name
+        taken.add(name.lower())
+    return names
 
 
 def _given(flags: dict[str, str | None]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whyserve.errors import DataError, quoted
+from whyserve.inference.tasks import SINGLE_LABEL, Task
 from whyserve.schema.arrays import Indices, Pixels
 
 Texts = NDArray[np.str_]
@@ -37,6 +38,11 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def task(self) -> Task:
+        """What the labels ask of a model."""
+        return SINGLE_LABEL
 
     def select(self, rows: NDArray[Any]) -> "Dataset":
         """The rows that these indices, or this mask, pick."""

@@ -12,7 +12,7 @@ from whyserve.data.dataset import PART_NAMES, Dataset, encode_labels
 from whyserve.data.stack import ImageStack
 from whyserve.errors import DataError, WhyserveError
 from whyserve.imaging.decode import decode
-from whyserve.progress import Progress
+from whyserve.schema.progress import Progress
 
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom"}
 _CLUTTER = re.compile(r"\..*|__MACOSX|thumbs\.db|desktop\.ini", re.IGNORECASE)

@@ -10,8 +10,8 @@ from whyserve.data.dataset import PART_NAMES, Dataset, Texts, encode_labels
 from whyserve.data.stack import ImageStack
 from whyserve.errors import DataError, MalformedInputError
 from whyserve.imaging.decode import decode
-from whyserve.progress import Progress
 from whyserve.schema.arrays import Indices
+from whyserve.schema.progress import Progress
 
 Arrays = dict[str, NDArray[Any]]
 _NOT_METADATA = {"images", "labels", "classes", "names", "groups"}

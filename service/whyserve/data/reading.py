@@ -8,11 +8,11 @@ import numpy as np
 
 from whyserve.data.dataset import Dataset
 from whyserve.data.files import read_class_folders
-from whyserve.data.labelled import read_labelled
+from whyserve.data.label_csv.reading import read_labelled
 from whyserve.data.npz import read_npz
 from whyserve.data.stack import ImageStack
 from whyserve.errors import DataError
-from whyserve.progress import Progress, silent
+from whyserve.schema.progress import Progress, silent
 
 _TABLES = (".csv", ".tsv")
 
@@ -26,6 +26,7 @@ class Source:
     csv: Path | None = None
     label_column: str | None = None
     group_column: str | None = None
+    every_name_has_group: bool = True  # A split needs that. Intervals make do with the groups that there are.
 
 
 def read_dataset(
@@ -50,7 +51,7 @@ def read_dataset(
             "Fix or remove them, or pass --skip-unreadable to go on without them."
         )
     if group_pattern and data.groups is None:
-        data = replace(data, groups=np.array([_group(name, group_pattern) for name in data.names.tolist()]))
+        data = _grouped(data, group_pattern, source.every_name_has_group)
     return replace(data, notes=(*data.notes, *stack.notes()))
 
 
@@ -70,8 +71,12 @@ def _table(source: Source) -> Path | None:
     return found[0] if found else None
 
 
-def _group(name: str, pattern: str) -> str:
-    match = re.search(pattern, PurePosixPath(name).name)
-    if match is None or not match[1]:
-        raise DataError(f"group_pattern finds no group in {name}. Rename the file, or change the pattern.")
-    return match[1]
+def _grouped(data: Dataset, pattern: str, strict: bool) -> Dataset:
+    names = data.names.tolist()
+    groups = [(match := re.search(pattern, PurePosixPath(name).name)) and match[1] for name in names]
+    alone = [name for name, group in zip(names, groups, strict=True) if not group]
+    if alone and strict:
+        raise DataError(f"group_pattern finds no group in {alone[0]}. Rename the file, or change the pattern.")
+    note = f"The model's group_pattern finds no group in {len(alone)} of the names. Each of those counts as a patient."
+    found = np.array([group or f"alone: {row}" for row, group in enumerate(groups)])
+    return replace(data, groups=found if any(groups) else None, notes=(*data.notes, *[note] * bool(alone)))

@@ -2,27 +2,28 @@
 
 import hashlib
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 from pydantic import BaseModel, Field
 
-from whyserve import faithfulness
 from whyserve._version import __version__
-from whyserve.accuracy import Accuracy, measure
 from whyserve.bundle.reading import Bundle
 from whyserve.data.dataset import Dataset
 from whyserve.errors import DataError
 from whyserve.evaluation.table import NOISY, Table, tabulate
-from whyserve.fusion.fuse import Context, fuse
+from whyserve.fusion.fuse import FUSIONS, fuse
 from whyserve.fusion.sources import gather
-from whyserve.inference import Classifier, softmax
-from whyserve.jobs import Arrays, Jobs
+from whyserve.fusion.spec import Context
+from whyserve.inference.classifier import Classifier
+from whyserve.metrics import faithfulness
+from whyserve.metrics.accuracy import Accuracy
 from whyserve.model import Model
-from whyserve.progress import Progress, silent
-from whyserve.schema.arrays import Floats, Indices, unit_range
-from whyserve.schema.methods import FusionName
+from whyserve.schema.arrays import Floats, unit_range
+from whyserve.schema.progress import Progress, silent
 from whyserve.schema.results import NOTICE, ModelId
 from whyserve.settings import Settings
+from whyserve.storage.jobs import Arrays, Jobs
 
 _BATCH = 16
 
@@ -31,7 +32,7 @@ class Parameters(BaseModel):
     part: str
     images: int
     fuse: list[str]
-    fusion: list[FusionName]
+    fusion: list[Annotated[str, Field(json_schema_extra={"enum": list(FUSIONS)})]]
     noise: int
     blur: bool
     seed: int
@@ -55,8 +56,8 @@ def evaluate(
     """Write the result to the file `out`. Until then, finished images are kept beside it to resume from."""
     model, classifier = Model(bundle, settings), Classifier(bundle, settings.device)
     data = data.in_classes(model.name, model.labels)
-    predicted = _classify(classifier, data, progress)
-    right = data.select(predicted == data.labels)
+    logits = _classify(classifier, data, progress)
+    right = data.select(classifier.task.label(logits) == data.labels)
     chosen = right.select(right.balanced_rows(parameters.images, parameters.seed))
     if parameters.images and not len(chosen):
         raise DataError(f"{model.name} classifies none of the images correctly, so there are none to score.")
@@ -73,7 +74,7 @@ def evaluate(
         table = tabulate(
             scores, columns, parameters.fuse, np.arange(len(chosen)) if chosen.groups is None else chosen.groups
         )
-    accuracy = measure(data.labels, predicted, data.groups)
+    accuracy = classifier.task.measure(logits, data.labels, data.groups)
     evaluation = Evaluation(
         model=bundle.id, parameters=parameters, accuracy=accuracy, scored=chosen.names.tolist(), table=table
     )
@@ -82,10 +83,10 @@ def evaluate(
     return evaluation
 
 
-def _classify(classifier: Classifier, data: Dataset, progress: Progress) -> Indices:
+def _classify(classifier: Classifier, data: Dataset, progress: Progress) -> Floats:
     answers = []
     for start in range(0, len(data), _BATCH):
-        answers.append(classifier.logits(unit_range(data.images[start : start + _BATCH])).argmax(1))
+        answers.append(classifier.logits(unit_range(data.images[start : start + _BATCH])))
         progress("Classifying", min(start + _BATCH, len(data)), len(data))
     return np.concatenate(answers)
 
@@ -97,7 +98,7 @@ def _score(model: Model, classifier: Classifier, image: Floats, parameters: Para
     result = model.explain(image, methods="none", fuse=parameters.fuse, fusion="mean", include="sources", seed=seed)
 
     def probability(images: Floats) -> Floats:
-        return softmax(classifier.logits(images))[:, result.prediction.index]
+        return classifier.task.probabilities(classifier.logits(images))[:, result.prediction.index]
 
     scorer = faithfulness.Scorer(probability, image, _BATCH)
     on_blur = faithfulness.Scorer(probability, image, _BATCH, faithfulness.blurred(image))

@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
+from whyserve.metrics.bootstrap import interval
 from whyserve.schema.arrays import Floats
 
 NOISY = " + noise"
-_RESAMPLES = 2000
 
 
 class Difference(BaseModel):
@@ -31,11 +30,8 @@ Table = dict[str, dict[str, Cell]]  # map, then score
 
 
 def paired(differences: Floats, groups: NDArray[Any]) -> tuple[float, float]:
-    """A 95% bootstrap interval for the mean. Whole groups are resampled."""
-    members = np.unique(groups, return_inverse=True)[1]
-    sums, sizes = np.bincount(members, differences), np.bincount(members)
-    draws = np.random.default_rng(0).integers(len(sums), size=(_RESAMPLES, len(sums)))
-    low, high = np.quantile(sums[draws].sum(1) / sizes[draws].sum(1), [0.025, 0.975])
+    """A 95% bootstrap interval for the mean, over the groups."""
+    low, high = interval(lambda weights: weights @ differences / weights.sum(), groups)
     return float(low), float(high)
 
 

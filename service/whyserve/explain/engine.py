@@ -5,78 +5,56 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
-from importlib import import_module, metadata
+from importlib import metadata
 
 import numpy as np
 import onnxruntime
 
 from whyserve._version import __version__
-from whyserve.explain import traversals
+from whyserve.explain.backends.base import Backend
+from whyserve.explain.methods import find_method
 from whyserve.explain.subject import Maps, Subject, random_stream
-from whyserve.explain.workbench import Workbench
-from whyserve.faithfulness import Scorer, beats
-from whyserve.fusion.fuse import Context, fuse
+from whyserve.fusion.fuse import fuse
 from whyserve.fusion.sources import gather
-from whyserve.imaging.decode import decode
-from whyserve.imaging.prepare import Scan, prepare, with_input
-from whyserve.inference import softmax
+from whyserve.fusion.spec import Context
+from whyserve.imaging.prepare import Scan, with_input
+from whyserve.metrics.faithfulness import Scorer, beats
 from whyserve.nets.device import is_out_of_memory
-from whyserve.plan import Output, Plan, resolve
-from whyserve.progress import Progress, silent
 from whyserve.schema.arrays import Floats, unit_range
-from whyserve.schema.methods import IMAGE, METHODS, PATHS, PixelPath, split_setting
-from whyserve.schema.options import ExplainOptions
+from whyserve.schema.names import PATHS, PixelPath
+from whyserve.schema.plan import Output, Plan
+from whyserve.schema.progress import Progress, silent
 from whyserve.schema.results import Attribution, ExplainResult, Provenance, ResultWarning, Scores, Traversal
 
 
-@cache
-def import_methods() -> dict[str, Callable[..., Maps]]:
-    """The functions behind the table of methods."""
-    return {name: getattr(import_module(f"whyserve.explain.{entry.module}"), name) for name, entry in METHODS.items()}
-
-
-def attribute(name: str, subject: Subject, plan: Plan) -> Maps:
-    """Run a method from the table, by name."""
-    method, setting = split_setting(name)
-    function = import_methods()[method]
-    return function(subject, plan) if setting is None else function(subject, plan, setting)
-
-
-def explain(bench: Workbench, scan: Scan, plan: Plan, progress: Progress = silent) -> ExplainResult:
+def explain(backend: Backend, scan: Scan, plan: Plan, progress: Progress = silent) -> ExplainResult:
     """Everything that the plan asks for. Where the GPU's memory runs out, it starts again in smaller chunks."""
     while True:
         try:
-            return _Explanation(bench, scan, plan, progress).result()
+            return _Explanation(backend, scan, plan, progress).result()
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
         # Outside the handler, whose traceback holds the tensors that are to be freed.
-        bench = bench.with_smaller_chunks()
+        backend = backend.with_smaller_chunks()
 
 
-def warm_up(bench: Workbench) -> None:
-    """A small explanation, so that the first caller does not pay for imports and the choice of kernels."""
-    import_methods()
-    manifest = bench.manifest
-    options = {"samples": bench.chunk, "occlusion_window": manifest.input.size, "include": "none"}
-    options |= {"fuse": "deeplift,image", "latents": [0] if manifest.latents else None}
-    if manifest.architecture is None:
-        options["fuse"] = "occlusion,image"
-    ramp = np.linspace(0, 1, 64).reshape(8, 8)
-    explain(bench, prepare(decode(ramp), manifest.input), resolve(ExplainOptions.parse(options), manifest))
+def _attribute(name: str, subject: Subject, plan: Plan) -> Maps:
+    method, setting = find_method(name)
+    return method.attribute(subject, plan) if setting is None else method.attribute(subject, plan, setting)
 
 
 class _Explanation:
-    def __init__(self, bench: Workbench, scan: Scan, plan: Plan, progress: Progress) -> None:
+    def __init__(self, backend: Backend, scan: Scan, plan: Plan, progress: Progress) -> None:
         self.started = time.perf_counter()
-        self.bench = bench
+        self.backend = backend
         self.progress = progress
         self.image = unit_range(scan.pixels)
-        self.predicted = with_input(bench.classifier.predict([scan])[0], scan, "input" in plan.include)
+        self.predicted = with_input(backend.classifier.predict([scan])[0], scan, "input" in plan.include)
         self.label = self.predicted.prediction.label if plan.target is None else plan.target
-        self.target = bench.manifest.labels.index(self.label)
+        self.target = backend.manifest.labels.index(self.label)
         self.plan = plan.model_copy(update={"target": self.label})
-        self.warnings = list(self.predicted.warnings)
+        self.warnings = [*self.predicted.warnings, *plan.warnings]
         self.timings: dict[str, float] = defaultdict(float)
 
     def result(self) -> ExplainResult:
@@ -95,7 +73,7 @@ class _Explanation:
         provenance = Provenance(
             options=plan.model_dump(exclude={"baseline"}),
             versions=_versions(),
-            device=self.bench.device.type,
+            device=self.backend.device.type,
             timings={stage: round(seconds, 4) for stage, seconds in self.timings.items()},
         )
         return ExplainResult(
@@ -116,11 +94,8 @@ class _Explanation:
     def _pixel_maps(self, name: str, outputs: list[Output]) -> dict[Output, Attribution]:
         classes, latents = [self.target] * (None in outputs), [each for each in outputs if each is not None]
         with self._timed(name):
-            subject = self.bench.pixels(self.image, classes, latents, self.plan, partial(self.progress, name))
-            if name == IMAGE:
-                maps = Maps(np.stack([self.image.mean(0)] * len(outputs)))
-            else:
-                maps = attribute(name, subject, self.plan)
+            subject = self.backend.pixels(self.image, classes, latents, self.plan, partial(self.progress, name))
+            maps = _attribute(name, subject, self.plan)
             errors = _completeness_errors(maps, subject)
         return {
             output: Attribution(
@@ -138,8 +113,8 @@ class _Explanation:
     def _latent_map(self, name: str) -> Attribution:
         with self._timed("latent_to_prediction"):
             z = np.array(self.predicted.prediction.latent, np.float32)
-            subject = self.bench.latents(z, self.plan, partial(self.progress, "latent_to_prediction"))
-            maps = attribute(name, subject, self.plan)
+            subject = self.backend.latents(z, self.plan, partial(self.progress, "latent_to_prediction"))
+            maps = _attribute(name, subject, self.plan)
             errors = _completeness_errors(maps, subject)
         return Attribution(
             path="latent_to_prediction",
@@ -175,14 +150,14 @@ class _Explanation:
 
     def _scorer(self, output: Output, report: Callable[[], None]) -> Scorer:
         """Follows the target's probability, or a latent's value."""
-        classifier = self.bench.classifier
+        classifier = self.backend.classifier
 
         def follow(images: Floats) -> Floats:
             report()
             z = classifier.encoder(images)
-            return softmax(classifier.head(z))[:, self.target] if output is None else z[:, output]
+            return classifier.task.probabilities(classifier.head(z))[:, self.target] if output is None else z[:, output]
 
-        return Scorer(follow, self.image, self.bench.chunk)
+        return Scorer(follow, self.image, self.backend.chunk)
 
     def _score(self, attributions: list[Attribution]) -> Scores | None:
         """Score the image_to_prediction maps in place, and return a random map's scores."""
@@ -203,21 +178,8 @@ class _Explanation:
         return random_scores
 
     def _traversals(self) -> list[Traversal]:
-        weights, sigmas = self.bench.weights, self.plan.traversal_sigmas
-        if weights is None:
-            return []
         with self._timed("traversals"):
-            mean, log_variance = weights.network.encoder.posterior(weights.references.new_tensor(self.image[None]))
-            if sigmas is None:
-                sweep = traversals.quantile_sweep(weights.training_latents, self.plan.traversal_steps)
-            else:
-                sweep = traversals.sigma_sweep(mean[0], log_variance[0], sigmas, self.plan.traversal_steps)
-            latents = self.bench.manifest.latents
-            swept = []
-            for done, index in enumerate(self.plan.latents):
-                self.progress("traversals", done, len(self.plan.latents))
-                swept.append(traversals.traverse(weights.network, mean[0], sweep, index, latents[index]))
-            return swept
+            return self.backend.traversals(self.image, self.plan, partial(self.progress, "traversals"))
 
 
 def _pixel_path(output: Output) -> PixelPath:

@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+Activation = Callable[[Tensor], Tensor]  # logits to probabilities
+
 
 class Readout(nn.Module):
     """Inputs [N, ...] to [N, K]: the chosen classes' outputs, then the chosen latent means."""
@@ -15,7 +17,7 @@ class Readout(nn.Module):
         head: nn.Module,
         classes: list[int],
         latents: list[int],
-        probability: bool,
+        activation: Activation | None,
         batched: bool = False,
     ) -> None:
         """With `batched`, the outputs' backward passes run as one, which suits a GPU."""
@@ -24,7 +26,7 @@ class Readout(nn.Module):
         self.head = head
         self.classes = classes
         self.latents = latents
-        self.probability = probability
+        self.activation = activation
         self.batched = batched
 
     @property
@@ -37,7 +39,8 @@ class Readout(nn.Module):
 
     def from_latents(self, z: Tensor) -> Tensor:
         logits = self.head(z)
-        return torch.cat([(logits.softmax(1) if self.probability else logits)[:, self.classes], z[:, self.latents]], 1)
+        outputs = self.activation(logits) if self.activation else logits
+        return torch.cat([outputs[:, self.classes], z[:, self.latents]], 1)
 
     def gradients(self, points: Tensor, shares: Tensor, pulse: Callable[[], None] = lambda: None) -> Tensor:
         """Per output and group, Σ share · gradient over the group's M points, from one forward pass.

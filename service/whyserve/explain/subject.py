@@ -1,43 +1,24 @@
 """What every attribution method takes, and what it gives back."""
 
+from __future__ import annotations
+
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from whyserve.explain.chain import Chain
-from whyserve.explain.crew import cpu_workers
-from whyserve.explain.readout import Readout
 from whyserve.schema.arrays import Floats
 
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
 
-@dataclass(frozen=True)
-class Differentiable:
-    """The subject's function in PyTorch, with the references that gradient methods start from."""
+    from whyserve.explain.differentiable import Differentiable
 
-    readout: Readout
-    references: Tensor  # [R, ...]
-    reference_outputs: Floats  # [R, K]
-    chunk: int  # inputs per pass
-    chain: Chain | None = None  # the encoder, where the fast paths apply
-
-    @property
-    def workers(self) -> int:
-        """Batches that run side by side."""
-        return cpu_workers() if self.chain and not self.references.is_cuda else 1
-
-    @property
-    def points_per_pass(self) -> int:
-        """A backward pass keeps no activations of its own, so it takes about a quarter of a forward one's memory."""
-        return max(1, min(self.chunk, 4 * self.chunk // self.readout.passes_at_once))
-
-    def tensor(self, values: Floats) -> Tensor:
-        return torch.as_tensor(values, dtype=self.references.dtype, device=self.references.device)
+Report = Callable[[int, int], None]  # (done, total); may raise to cancel
 
 
 @dataclass(frozen=True)
@@ -46,11 +27,12 @@ class Subject:
 
     x: Floats
     baseline: Floats  # shaped like x: what stands for "absent"
+    outputs: int  # K
     evaluate: Callable[[Tensor], Floats]  # [N, ...] to [N, K], without gradients
     chunk: int  # inputs per call of `evaluate`
     differentiable: Differentiable | None
-    report: Callable[[int, int], None]  # (done, total); may raise to cancel
-    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    report: Report
+    device: torch.device | None = None  # None: the CPU
 
     @property
     def is_image(self) -> bool:
@@ -68,7 +50,9 @@ class Subject:
 
     def tensor(self, values: NDArray[Any]) -> Tensor:
         """Altered inputs are made on the device, so that no batch of them has to cross to it."""
-        return torch.as_tensor(values, device=self.device)
+        import torch
+
+        return torch.as_tensor(values, device=self.device or "cpu")
 
     def describe_baseline(self) -> dict[str, Any]:
         """The baseline as a parameter to report: an image's one value, or every latent's."""

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from whyserve.bundle.manifest import Latent
+from whyserve.inference.tasks import Task
 from whyserve.nets.network import Network
 from whyserve.schema.results import Traversal
 
@@ -21,7 +22,7 @@ def sigma_sweep(mean: Tensor, log_variance: Tensor, sigmas: float, steps: int) -
     return mean + torch.linspace(-sigmas, sigmas, steps).to(mean)[:, None] * (log_variance / 2).exp()
 
 
-def traverse(network: Network, z: Tensor, sweep: Tensor, index: int, latent: Latent) -> Traversal:
+def traverse(network: Network, task: Task, z: Tensor, sweep: Tensor, index: int, latent: Latent) -> Traversal:
     """Decode and classify z [L], with one latent set to each step of the sweep."""
     if network.decoder is None:
         raise TypeError("Traversals need a decoder.")
@@ -32,5 +33,5 @@ def traverse(network: Network, z: Tensor, sweep: Tensor, index: int, latent: Lat
         collapsed=latent.collapsed,
         values=sweep[:, index].tolist(),
         images=network.decoder(codes).cpu().numpy(),
-        probabilities=network.head(codes).softmax(1).cpu().numpy(),
+        probabilities=task.torch_probabilities(network.head(codes)).cpu().numpy(),
     )

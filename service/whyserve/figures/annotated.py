@@ -6,15 +6,14 @@ from whyserve.figures.canvas import ALERT, FAINT, Canvas
 from whyserve.figures.captions import headline, model_line, scores_line
 from whyserve.figures.overlays import draw_legend, overlay, scale_of
 from whyserve.figures.pictures import latent_title
-from whyserve.schema.results import NOTICE, Attribution, ExplainResult
+from whyserve.schema.results import NOTICE, Attribution, ExplainResult, pixel_maps
 
 NARROWEST = 480
 
 
 def main_map(result: ExplainResult) -> Attribution:
     """The first fused map of the prediction, else its first map, else a latent's."""
-    pixel_maps = [found for found in result.attributions if found.path != "latent_to_prediction"]
-    return min(pixel_maps, key=lambda found: (found.path != "image_to_prediction", found.weights is None))
+    return min(pixel_maps(result), key=lambda found: (found.path != "image_to_prediction", found.weights is None))
 
 
 def describe_map(result: ExplainResult, found: Attribution) -> str:

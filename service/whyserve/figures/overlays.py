@@ -8,7 +8,7 @@ from PIL import Image
 from whyserve.figures.canvas import FAINT, Canvas
 from whyserve.imaging.picture import to_stored
 from whyserve.schema.arrays import Floats
-from whyserve.schema.methods import IMAGE
+from whyserve.schema.names import IMAGE
 from whyserve.schema.results import Attribution
 
 RED, BLUE, PURPLE = (255, 32, 32), (32, 110, 255), (176, 48, 255)

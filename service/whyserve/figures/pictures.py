@@ -7,7 +7,11 @@ import numpy as np
 from PIL import Image
 
 from whyserve.imaging.levels import eight_bit
+from whyserve.imaging.picture import Picture, to_upright
+from whyserve.imaging.prepare import flatten
 from whyserve.schema.arrays import Floats
+
+_PREVIEW_SIDE = 1024
 
 
 def latent_title(index: int, name: str | None) -> str:
@@ -35,3 +39,11 @@ def png(image: Image.Image, **options: Any) -> bytes:
     stream = io.BytesIO()
     image.save(stream, "PNG", compress_level=1, **options)
     return stream.getvalue()
+
+
+def preview(original: Picture, background: float) -> bytes:
+    """The upright picture as a PNG that fits a screen."""
+    image = flatten(original.image, background)
+    if max(image.size) > _PREVIEW_SIDE:
+        image = image.resize(fitted(image.size, _PREVIEW_SIDE, _PREVIEW_SIDE), Image.Resampling.LANCZOS)
+    return png(to_upright(image, original.orientation))

@@ -4,7 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from whyserve.fusion.sources import Sources
+from whyserve.fusion.spec import Context, FusionSpec, Outcome
+from whyserve.metrics.faithfulness import MERIT_PASSES
 from whyserve.schema.arrays import Floats
+from whyserve.schema.plan import Plan
 
 # Each round tries to move this far towards each of the sources that do best alone.
 STEP_SIZES = (0.5, 0.25)
@@ -34,3 +38,16 @@ def search(signed: Floats, merit: Callable[[Floats], float]) -> tuple[Floats, in
         for source in promising:
             consider((1 - step) * best() + step * corners[source])
     return best(), len(tried)
+
+
+def guided(sources: Sources, context: Context) -> Outcome:
+    weights, candidates = search(sources.signed, lambda values: context.merit(values.reshape(sources.shape)))
+    return Outcome(sources.signed @ weights, weights, {"candidates": candidates})
+
+
+def _passes(plan: Plan) -> int:
+    count = len(plan.fuse)
+    return MERIT_PASSES * (1 + count + len(STEP_SIZES) * min(count, SOURCES_PER_ROUND))
+
+
+SPEC = FusionSpec("guided", guided, _passes)

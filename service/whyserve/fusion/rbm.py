@@ -8,15 +8,18 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.integrate import solve_ivp
-from scipy.special import expit
+import scipy
 
+from whyserve.fusion.sources import Sources
+from whyserve.fusion.spec import Context, FusionSpec, Outcome
 from whyserve.schema.arrays import Floats
+from whyserve.schema.plan import Plan
 
 # The paper's settings for CIFAR-10 and ImageNet.
 BATCH, RATE, EPOCHS = 35, 0.001, 250
 FLOW_PIXELS = 2048
 FLIP_SHARE = 0.05
+_SKLEARN_FIT_PASSES = 5000  # Its time grows with the pixels, as a pass's does.
 
 
 class Rbm(NamedTuple):
@@ -25,7 +28,7 @@ class Rbm(NamedTuple):
 
     def hidden(self, visible: Floats) -> Floats:
         """P(h = 1 | pixel), as [pixels]."""
-        return expit(visible @ self.weights + self.hidden_bias)
+        return scipy.special.expit(visible @ self.weights + self.hidden_bias)
 
     def flipped(self) -> "Rbm":
         """The same distribution with the hidden unit's two states swapped."""
@@ -61,13 +64,14 @@ def fit_flow(visible: Floats, seed: int) -> Rbm:
     def velocity(_: float, state: Floats) -> Floats:
         return likelihood_gradient(sample, state[:sources], state[sources:-1], state[-1])
 
-    duration = RATE * EPOCHS * math.ceil(pixels / BATCH)
-    path = solve_ivp(velocity, (0, duration), np.zeros(2 * sources + 1), method="LSODA", rtol=1e-4, atol=1e-6)
+    start, duration = np.zeros(2 * sources + 1), RATE * EPOCHS * math.ceil(pixels / BATCH)
+    path = scipy.integrate.solve_ivp(velocity, (0, duration), start, method="LSODA", rtol=1e-4, atol=1e-6)
     return Rbm(path.y[:sources, -1], float(path.y[-1, -1]))
 
 
 def likelihood_gradient(visible: Floats, weights: Floats, visible_bias: Floats, hidden_bias: float) -> Floats:
     """The gradient of the mean log-likelihood by (W, a, b). With one hidden unit it has a closed form."""
+    expit = scipy.special.expit
     hidden = expit(visible @ weights + hidden_bias)
     prior = expit(hidden_bias + (np.logaddexp(0, visible_bias + weights) - np.logaddexp(0, visible_bias)).sum())
     on, off = prior * expit(visible_bias + weights), (1 - prior) * expit(visible_bias)
@@ -82,3 +86,26 @@ def is_inverted(values: Floats, guide: Floats) -> bool:
         return (map_ >= high).astype(float) - (map_ <= low)
 
     return bool(extremes(values) @ extremes(guide) < 0)
+
+
+def fitted(sources: Sources, context: Context, needs_flip: Callable[[Floats], bool]) -> Outcome:
+    """P(h = 1 | pixel), by the context's solver."""
+    if context.solver == "flow":
+        machine = fit_flow(sources.visible, context.seed)
+    else:
+        machine = fit_sklearn(sources.visible, context.seed, context.pulse)
+    if flipped := needs_flip(machine.hidden(sources.visible)):
+        machine = machine.flipped()
+    settings = {"solver": context.solver, "batch_size": BATCH, "learning_rate": RATE, "epochs": EPOCHS}
+    return Outcome(machine.hidden(sources.visible), machine.weights, {"flipped": flipped, **settings})
+
+
+def fit_passes(plan: Plan) -> int:
+    return _SKLEARN_FIT_PASSES * (plan.rbm_solver == "sklearn")
+
+
+def rbm(sources: Sources, context: Context) -> Outcome:
+    return fitted(sources, context, lambda values: is_inverted(values, sources.visible.mean(1)))
+
+
+SPEC = FusionSpec("rbm", rbm, fit_passes)

@@ -9,12 +9,12 @@ import safetensors.numpy
 from whyserve._version import __version__
 from whyserve.bundle.manifest import CARD, REFERENCES, Manifest, MethodDefaults, occlusion_defaults
 from whyserve.data.dataset import Dataset
-from whyserve.data.table import read_text
-from whyserve.errors import ConfigurationError, quoted
+from whyserve.errors import ConfigurationError, DataError, quoted
 from whyserve.importing.graph import import_graph
 from whyserve.importing.settings import Imported, ImportSettings
 from whyserve.importing.weights import import_weights
 from whyserve.nets.pretrained import is_hub_name
+from whyserve.storage.text import read_text
 from whyserve.training.card import escape, model_card
 from whyserve.training.pipeline import calibrate_novelty
 
@@ -36,9 +36,8 @@ def read_labels(text: str) -> list[str]:
     """Names with commas between them, or a file with one on each line."""
     if "," not in text and not Path(text).is_file():
         raise ConfigurationError(f"There is no labels file {text}. Give a file, or names with commas between them.")
-    names = (
-        text.split(",") if len(text) > 255 or not Path(text).is_file() else read_text(Path(text)).strip().splitlines()
-    )
+    is_file = len(text) <= 255 and Path(text).is_file()
+    names = read_text(Path(text), DataError).strip().splitlines() if is_file else text.split(",")
     return [name.strip() for name in names]
 
 

@@ -14,7 +14,7 @@ from whyserve.errors import ConfigurationError
 from whyserve.imaging.prepare import InputSpec
 from whyserve.importing.adapter import Layout, adapt
 from whyserve.importing.settings import Imported, ImportSettings, per_channel
-from whyserve.inference import Graph
+from whyserve.inference.session import Graph
 from whyserve.schema.arrays import Floats
 from whyserve.training.export import to_onnx
 

@@ -18,9 +18,8 @@ from pydantic import (
 )
 
 from whyserve.errors import BadOptionError, describe, quoted
-from whyserve.schema.methods import IMAGE, METHODS, FusionName, PathName, PixelPath, Solver
+from whyserve.schema.names import Extra, PathName, PixelPath, Solver
 
-MAX_SUPERPIXELS = 2000
 _LARGEST_VALUE = 1e30
 
 Window = Literal["auto"] | tuple[float, float]  # center, width
@@ -39,18 +38,11 @@ def _unique(values: list[Any]) -> list[Any]:
     return list(dict.fromkeys(values))
 
 
-def _method(name: str, others: tuple[str, ...] = ()) -> str:
-    if match := re.fullmatch(r"lime:([0-9]{1,9})", name):
-        if not 2 <= int(match[1]) <= MAX_SUPERPIXELS:
-            raise ValueError(f"lime:N takes 2 to {MAX_SUPERPIXELS} superpixels")
-        return f"lime:{int(match[1])}"
-    if name not in METHODS and name not in others:
-        raise ValueError(f"{quoted(name)} is none of {', '.join([*METHODS, 'lime:N', *others])}")
-    return name
-
-
-def _source(name: str) -> str:
-    return _method(name, (IMAGE,))
+def _method(name: str) -> str:
+    """One spelling for each setting: lime:010 is lime:10. Which names exist is for planning to say."""
+    if not (match := re.fullmatch(r"([^:]*)(?::([0-9]{1,9}))?", name)):
+        raise ValueError(f"{quoted(name)} is not a method's name, or one with a whole number such as lime:10")
+    return name if match[2] is None else f"{match[1]}:{int(match[2])}"
 
 
 def _as_text(value: object) -> object:
@@ -70,9 +62,7 @@ def _window(value: Any) -> Window:
 
 
 _LIST, _UNIQUE = BeforeValidator(_listed), AfterValidator(_unique)
-MethodName = Annotated[str, AfterValidator(lambda name: _method(name))]
-SourceName = Annotated[str, AfterValidator(_source)]
-Extra = Literal["input", "scores", "sources", "traversals"]
+MethodName = Annotated[str, AfterValidator(_method)]
 
 
 class _Options(BaseModel):
@@ -118,10 +108,10 @@ class ExplainOptions(_Options):
     methods: Annotated[list[MethodName], Field(max_length=32), _LIST, _UNIQUE] | None = Field(
         default=None, description="Attribution methods, or none. Default: expected_gradients,occlusion."
     )
-    fusion: Annotated[list[FusionName], _LIST, _UNIQUE] = Field(
+    fusion: Annotated[list[str], _LIST, _UNIQUE] = Field(
         default=["rbm"], description="Fusions of the source maps, or none."
     )
-    fuse: Annotated[list[SourceName], Field(min_length=1, max_length=32), _LIST, _UNIQUE] | None = Field(
+    fuse: Annotated[list[MethodName], Field(min_length=1, max_length=32), _LIST, _UNIQUE] | None = Field(
         default=None, description="Source maps: methods, image, lime:N. Default: the RBM paper's eight."
     )
     fuse_paths: Annotated[list[PixelPath], Field(min_length=1), _LIST, _UNIQUE] = Field(

@@ -1,11 +1,11 @@
 """What /predict and /explain return, and `Model.predict` and `Model.explain` with them."""
 
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel, Field
 
 from whyserve.schema.arrays import Array
-from whyserve.schema.methods import PathName
+from whyserve.schema.names import PathName, PixelPath
 
 NOTICE = "Research software, not a medical device. Not for diagnostic use."
 
@@ -108,3 +108,8 @@ class ExplainResult(PredictResult):
     random_scores: Scores | None = _on_request("The scores of a random map, to compare with.")
     traversals: list[Traversal] | None = _on_request("One per latent.")
     provenance: Provenance
+
+
+def pixel_maps(result: ExplainResult) -> list[Attribution]:
+    """The attributions that lie on the image, as [H, W]."""
+    return [found for found in result.attributions if found.path in get_args(PixelPath)]

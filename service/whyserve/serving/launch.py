@@ -14,9 +14,10 @@ from pathlib import Path
 
 import psutil
 
-from whyserve.bundle.shelf import open_all
+from whyserve.bundle.registry import open_all
 from whyserve.errors import ConfigurationError, UnavailableError
 from whyserve.serving import LAUNCHER_VARIABLE
+from whyserve.serving.processes import is_alive
 from whyserve.settings import Settings
 
 _DRAIN_SECONDS = 5
@@ -70,11 +71,11 @@ def _claim(host: str, port: int) -> tuple[str, int]:
 
 
 def _await_ready(supervisor: psutil.Popen, address: str, port: int, stopping: threading.Event) -> bool:
-    workers: set[psutil.Process] = set()
+    workers: set[int] = set()
     while not stopping.wait(_POLL_SECONDS):
         with contextlib.suppress(psutil.Error):
-            workers |= {child for child in supervisor.children() if "--worker-id" in child.cmdline()}
-        if supervisor.poll() is not None or not all(map(_is_alive, workers)):
+            workers |= {child.pid for child in supervisor.children() if "--worker-id" in child.cmdline()}
+        if supervisor.poll() is not None or not all(map(is_alive, workers)):
             raise UnavailableError("The server failed to start. The lines above say why.")
         connection = http.client.HTTPConnection({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address), port, 3)
         with contextlib.closing(connection), contextlib.suppress(OSError, http.client.HTTPException):
@@ -82,13 +83,6 @@ def _await_ready(supervisor: psutil.Popen, address: str, port: int, stopping: th
             if connection.getresponse().status == 200:
                 return True
     return False
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def _stop(supervisor: psutil.Popen) -> None:

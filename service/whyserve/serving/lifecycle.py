@@ -16,9 +16,10 @@ from typing import Any
 import bentoml
 import psutil
 
-from whyserve.bundle.shelf import open_all
+from whyserve.bundle.registry import open_all
 from whyserve.errors import WhyserveError
-from whyserve.serving import LAUNCHER_VARIABLE, logs
+from whyserve.serving import LAUNCHER_VARIABLE
+from whyserve.serving.observability import logs
 from whyserve.settings import Settings, read_settings
 
 _SERVER_TICK_SECONDS = 0.3  # Uvicorn has stopped accepting by then.

@@ -1,6 +1,5 @@
 """The saved state from which a killed run resumes."""
 
-import os
 import shutil
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import torch
 
 from whyserve.errors import ConfigurationError
+from whyserve.storage.atomic import replacing
 
 
 class Checkpoint:
@@ -35,13 +35,8 @@ class Checkpoint:
 
     def save(self, state: dict[str, Any]) -> None:
         """Replace the state in one step, so that a kill leaves the old one or the new one."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        partial = self.file.with_suffix(".partial")
-        with partial.open("wb") as stream:
+        with replacing(self.file) as partial, partial.open("wb") as stream:
             torch.save({**state, "fingerprint": self.fingerprint}, stream)
-            stream.flush()
-            os.fsync(stream.fileno())
-        partial.replace(self.file)
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from whyserve.bundle.manifest import ENCODER, HEAD, WEIGHTS
 from whyserve.errors import BundleError
-from whyserve.inference import Graph
+from whyserve.inference.session import Graph
 from whyserve.nets.network import Network
 
 OPSET = 17

@@ -8,14 +8,13 @@ from functools import partial
 import numpy as np
 import torch
 from torch import Generator, Tensor, nn
-from torch.nn.functional import cross_entropy
 
 from whyserve.data.dataset import Dataset
 from whyserve.imaging.prepare import InputSpec
 from whyserve.nets.network import Network, new_head
 from whyserve.nets.pretrained import IMAGENET_MEAN, IMAGENET_STD, load_backbone, read_weights
-from whyserve.progress import Progress
 from whyserve.schema.arrays import Indices, Pixels, unit_range
+from whyserve.schema.progress import Progress
 from whyserve.training import loss
 from whyserve.training.augment import augment, augments
 from whyserve.training.checkpoint import Checkpoint
@@ -56,7 +55,7 @@ def fit_encoder(
     network: Network, data: Dataset, recipe: Recipe, progress: Progress, checkpoint: Checkpoint | None
 ) -> None:
     """Fit the β-TCVAE, or for `latents = 0` the whole plain classifier."""
-    device = next(network.parameters()).device
+    device, task = next(network.parameters()).device, data.task
     with seeded(recipe.seed):
         probe = nn.Linear(network.encoder.outputs, len(data.classes)).to(device)
 
@@ -64,13 +63,13 @@ def fit_encoder(
         images = augment(as_input(data.images[rows], network), recipe, generator)
         labels = torch.from_numpy(data.labels[rows]).to(device)
         if network.decoder is None:
-            return cross_entropy(network(images), labels)
+            return task.loss(network(images), labels)
         mean, log_variance = network.encoder.posterior(images)
         z = mean + (log_variance / 2).exp() * torch.randn(mean.shape, generator=generator).to(device)
         gamma = loss.warmed_up(recipe.gamma, step, recipe.gamma_warmup_steps)
         total = loss.reconstruction(network.decoder.logits(z), images)
         total += loss.penalty(loss.kl_terms(z, mean, log_variance, len(data)), recipe.alpha, recipe.beta, gamma)
-        return total + recipe.supervision * cross_entropy(probe(z), labels) if recipe.supervision else total
+        return total + recipe.supervision * task.loss(probe(z), labels) if recipe.supervision else total
 
     batch_size = min(recipe.batch_size, len(data))
     steps = recipe.epochs * math.ceil(len(data) / batch_size)
@@ -104,7 +103,7 @@ def fit_head(network: Network, data: Dataset, recipe: Recipe, progress: Progress
 
     def objective(rows: Indices, step: int, generator: Generator) -> Tensor:
         index = torch.from_numpy(rows)
-        return cross_entropy(network.head(means[index]), targets[index])
+        return data.task.loss(network.head(means[index]), targets[index])
 
     schedule = Schedule(
         steps=min(recipe.head_steps, recipe.max_steps or recipe.head_steps),

@@ -9,7 +9,6 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from whyserve import novelty
 from whyserve._version import __version__
 from whyserve.bundle.manifest import CARD, REFERENCES, Manifest, MethodDefaults, occlusion_defaults
 from whyserve.bundle.reading import Bundle
@@ -18,9 +17,10 @@ from whyserve.data.dataset import Dataset
 from whyserve.data.split import Split, split
 from whyserve.errors import DataError
 from whyserve.imaging.prepare import InputSpec
+from whyserve.inference import novelty
 from whyserve.nets.device import torch_device
 from whyserve.nets.network import Network
-from whyserve.progress import Progress, silent
+from whyserve.schema.progress import Progress, silent
 from whyserve.settings import Device
 from whyserve.training.card import model_card
 from whyserve.training.checkpoint import Checkpoint

@@ -12,6 +12,7 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 from whyserve.bundle.architecture import Architecture
 from whyserve.bundle.catalogue import RECIPE_FILE, shipped
 from whyserve.errors import ConfigurationError, describe, quoted
+from whyserve.storage.text import read_text
 
 
 class Recipe(Architecture):
@@ -98,12 +99,8 @@ def read_recipe(name_or_file: str | Path, overrides: Sequence[str] = ()) -> Reci
         path /= RECIPE_FILE
     if not path.is_file():
         raise ConfigurationError(f"There is no recipe {name_or_file}. Give a file, or one of {', '.join(recipes)}.")
-    raw = path.read_bytes()
     try:
-        # Windows editors add a byte order mark, and PowerShell's redirection writes UTF-16.
-        values = tomllib.loads(raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
-    except UnicodeDecodeError:
-        raise ConfigurationError(f"The recipe {path} is not UTF-8 text. Save it as UTF-8.") from None
+        values = tomllib.loads(read_text(path, ConfigurationError, legacy=False))
     except tomllib.TOMLDecodeError as error:
         raise ConfigurationError(f"The recipe {path} is not valid TOML: {error}.") from None
     values.update(_override(text) for text in overrides)

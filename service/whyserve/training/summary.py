@@ -2,11 +2,9 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from whyserve.accuracy import measure
 from whyserve.bundle.manifest import Latent
 from whyserve.data.dataset import Dataset
 from whyserve.data.split import Split
@@ -51,6 +49,6 @@ def held_out_scores(network: Network, parts: Split) -> dict[str, Any]:
     scores = {}
     for name, data in (("validation", parts.validation), ("test", parts.test)):
         if len(data):
-            predicted: np.ndarray = network.head(posterior(network, data.images)[0]).argmax(1).cpu().numpy()
-            scores[name] = measure(data.labels, predicted, data.groups).model_dump(mode="json")
+            logits = network.head(posterior(network, data.images)[0]).cpu().numpy()
+            scores[name] = data.task.measure(logits, data.labels, data.groups).model_dump(mode="json")
     return {"training_images": len(parts.train), "grouped": parts.train.groups is not None, **scores}

@@ -1,0 +1,51 @@
+"""The models and images that the benchmarks share."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from studies.common import trained
+from whyserve.data.dataset import Dataset
+from whyserve.data.reading import Source, read_dataset
+from whyserve.data.stack import ImageStack
+from whyserve.training.recipe import read_recipe
+
+_BRIEFLY = ("max_steps=20", "head_steps=20", "samples=200", "validation_fraction=0", "test_fraction=0")
+
+
+@dataclass(frozen=True)
+class Setup:
+    data: Path
+    out: Path
+    device: str
+    rounds: int
+
+    @cached_property
+    def originals(self) -> list[Path]:
+        if not (found := sorted((self.data / "oct/originals").glob("*/*.jp*g"))):
+            raise SystemExit(f"There are no JPEG scans in {self.data / 'oct/originals'}. See docs/development.md.")
+        return found
+
+    def paper_cnn(self, size: int = 128) -> Path:
+        """The paper's RGB CNN. Its speed does not depend on what it has learnt, so it is barely trained."""
+        return self._bundle(f"paper-cnn-{size}", "paper-diagvib", 120, f"size={size}", "batch_size=8")
+
+    def resnet_50(self) -> Path:
+        return self._bundle("resnet-50", "paper-oct", 24, "batch_size=2")
+
+    def scans(self, size: int, channels: int, count: int) -> Dataset:
+        stack = ImageStack(size, 1 if channels == 1 else 3, 0)
+        data = read_dataset(Source(self.data / "oct/oct.npz"), stack)
+        return replace(data.select(data.balanced_rows(count, 0)), groups=None)
+
+    def tensor(self, values: object) -> torch.Tensor:
+        return torch.as_tensor(np.asarray(values), device=self.device)
+
+    def _bundle(self, name: str, recipe: str, images: int, *changes: str) -> Path:
+        if not (folder := self.out / name).exists():
+            chosen = read_recipe(recipe, [*_BRIEFLY, *changes])
+            trained(self.scans(chosen.size, chosen.channels or 1, images), chosen, folder)
+        return folder.resolve()

@@ -1,0 +1,1 @@
+"""A folder of images with a CSV of labels. `reading.read_labelled` is the one way in."""

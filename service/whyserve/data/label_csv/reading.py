@@ -1,0 +1,106 @@
+"""A label table's rows to a data set."""
+
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from whyserve.data.dataset import MISSING, PART_NAMES, Dataset
+from whyserve.data.files import Entry, read_entries
+from whyserve.data.label_csv.columns import Columns, assign, bit, plain
+from whyserve.data.label_csv.lookup import FileIndex
+from whyserve.data.label_csv.table import Row, Table, read_table
+from whyserve.data.stack import ImageStack
+from whyserve.errors import DataError, quoted
+from whyserve.schema.progress import Progress
+
+_NAMES_SHOWN = 10
+
+
+class _BadRowError(Exception):
+    """One row cannot be used."""
+
+
+def read_labelled(
+    root: Path, path: Path, label_column: str | None, group_column: str | None, stack: ImageStack, progress: Progress
+) -> Dataset:
+    """Every row becomes an image of the data set or an entry of its `unreadable`."""
+    files = FileIndex(root)
+
+    def names_image(cell: str) -> bool:
+        return bool(files.find(cell))
+
+    table = read_table(path, names_image)
+    columns = assign(table, names_image, label_column, group_column)
+    by_file: dict[Path, dict[int, Entry]] = defaultdict(dict)
+    problems = []
+    for row in table.rows:
+        try:
+            entry = _entry(row, table, columns, files)
+            by_file[entry.path][row.line] = entry
+        except _BadRowError as error:
+            problems.append(f"{path.name}, line {row.line}: {error}")
+    entries = []
+    for rows in by_file.values():
+        first = next(iter(rows.values()))
+        if len({(entry.label, entry.group, entry.part) for entry in rows.values()}) > 1:
+            problems.append(f"{path.name}, lines {' and '.join(map(str, rows))}: they disagree about {first.name}")
+        else:
+            entries.append(first)
+    _refuse_near_twins({entry.label for entry in entries}, path)
+    data = read_entries(sorted(entries, key=lambda entry: entry.name), stack, progress, problems)
+    return replace(data, notes=tuple(_notes(table, columns, files, path)))
+
+
+def _entry(row: Row, table: Table, columns: Columns, files: FileIndex) -> Entry:
+    if len(row.cells) > len(table.header):
+        raise _BadRowError(f"it has {len(row.cells)} cells, and the header {len(table.header)}")
+    cells = row.cells + [""] * (len(table.header) - len(row.cells))
+    found = files.find(cells[columns.image])
+    if len(found) != 1:
+        raise _BadRowError(f"{len(found) or 'no'} files match {quoted(cells[columns.image])}")
+    name = found[0].relative_to(files.root).as_posix()
+    if len(columns.labels) == 1:
+        label = plain(cells[columns.labels[0]])
+        if label.casefold() in MISSING:
+            raise _BadRowError(f"{name} has no label")
+    else:
+        bits = [bit(cells[at]) for at in columns.labels]
+        if None in bits or bits.count(1) != 1:
+            raise _BadRowError(f"{name} needs one 1 and otherwise 0 in the class columns")
+        label = table.header[columns.labels[bits.index(1)]]
+    part = None if columns.part is None else PART_NAMES.get(cells[columns.part].lower())
+    if columns.part is not None and part is None:
+        raise _BadRowError(f"the split of {name} is not train, validation or test")
+    group = None if columns.group is None else _group(cells[columns.group]) or f"alone: {name}"
+    return Entry(found[0], name, label, group, part, {heading: cells[at] for heading, at in columns.metadata.items()})
+
+
+def _group(cell: str) -> str:
+    """Spellings of one patient must not part: P7 and p7, or 007 and 7. Empty if the cell is."""
+    text = plain(cell).casefold()
+    return "" if text in MISSING else (text.lstrip("0") or "0") if text.isdecimal() else text
+
+
+def _refuse_near_twins(labels: set[str], path: Path) -> None:
+    seen: dict[str, str] = {}
+    for label in sorted(labels):
+        if (other := seen.setdefault(label.casefold(), label)) != label:
+            raise DataError(f"{path} has both {quoted(other)} and {quoted(label)} as labels. Spell each class one way.")
+
+
+def _notes(table: Table, columns: Columns, files: FileIndex, path: Path) -> list[str]:
+    roles = {"images": [columns.image], "labels": columns.labels, "groups": [columns.group], "split": [columns.part]}
+    used = {
+        role: [table.header[at] or f"column {at + 1}" for at in ats if at is not None] for role, ats in roles.items()
+    }
+    used["metadata"] = list(columns.metadata)
+    notes = [f"{path.name}: " + "; ".join(f"{role} from {', '.join(names)}" for role, names in used.items() if names)]
+    named = {found for cell in table.column(columns.image) for found in files.find(cell)}
+    if unlisted := [image.relative_to(files.root).as_posix() for image in files.images if image not in named]:
+        more = ", ..." if len(unlisted) > _NAMES_SHOWN else ""
+        notes.append(
+            f"{len(unlisted)} images have no row, and are not used: {', '.join(unlisted[:_NAMES_SHOWN])}{more}"
+        )
+    if columns.group is not None and (alone := sum(not _group(cell) for cell in table.column(columns.group))):
+        notes.append(f"{alone} rows have no group; each counts as a group of its own.")
+    return notes

@@ -1,0 +1,98 @@
+"""The backend that every bundle has: forward passes through its ONNX graphs. Others add to it."""
+
+import copy
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from whyserve.errors import UnavailableError
+from whyserve.explain.differentiable import Differentiable
+from whyserve.explain.subject import Report, Subject
+from whyserve.inference.classifier import Classifier
+from whyserve.inference.session import Graph
+from whyserve.nets.device import torch_device
+from whyserve.schema.arrays import Floats
+from whyserve.schema.plan import Plan
+from whyserve.schema.results import Traversal
+from whyserve.settings import Device
+
+# Activations per pass. A CPU is fastest while they stay near its cache. A GPU wants large batches, and the
+# rest of its memory goes to gradients, ONNX Runtime's arena and cuDNN's workspace.
+_CPU_CHUNK_BYTES = 24 * 2**20
+_GPU_CHUNK_SHARE = 1 / 8
+LARGEST_CHUNK = 256
+# The activations inside a graph cannot be measured. These are floats per input pixel.
+_ASSUMED_ACTIVATIONS = 100
+
+
+class Backend:
+    """Makes the subjects that methods work on. It changes no state after loading, so threads may share it.
+
+    A subclass overrides the method of each capability that it has. Planning refuses what needs any other.
+    """
+
+    def __init__(self, classifier: Classifier, device: Device) -> None:
+        self.classifier = classifier
+        self.manifest = classifier.bundle.manifest
+        self.device = torch_device(device)
+        self.chunk = self.chunk_for(4 * _ASSUMED_ACTIVATIONS * self.manifest.input.size**2)
+        _keep_freed_memory()
+
+    def chunk_for(self, bytes_per_image: int) -> int:
+        room = _CPU_CHUNK_BYTES if self.device.type == "cpu" else torch.cuda.mem_get_info()[0] * _GPU_CHUNK_SHARE
+        return min(LARGEST_CHUNK, max(2, int(room // bytes_per_image)))
+
+    def with_smaller_chunks(self) -> Self:
+        if self.chunk == 1:
+            raise UnavailableError("The GPU's memory is too full for even one image at a time. Retry, or free some.")
+        torch.cuda.empty_cache()
+        smaller = copy.copy(self)
+        smaller.chunk = self.chunk // 2
+        return smaller
+
+    def pixels(self, image: Floats, classes: list[int], latents: list[int], plan: Plan, report: Report) -> Subject:
+        """These classes and latents, as a function of the image."""
+
+        def evaluate(images: Tensor) -> Floats:
+            z = _run(self.classifier.encoder, images)
+            return np.concatenate([self.class_outputs(z, plan)[:, classes], z[:, latents]], 1)
+
+        baseline, differentiable = np.full_like(image, plan.baseline), self.differentiable(classes, latents, plan)
+        outputs = len(classes) + len(latents)
+        return Subject(image, baseline, outputs, evaluate, self.chunk, differentiable, report, self.device)
+
+    def class_outputs(self, z: Floats, plan: Plan) -> Floats:
+        logits = self.classifier.head(z)
+        return self.classifier.task.probabilities(logits) if plan.output == "probability" else logits
+
+    def differentiable(self, classes: list[int], latents: list[int], plan: Plan) -> Differentiable | None:
+        """Capability.GRADIENTS: the function behind `pixels`, in PyTorch."""
+        return None
+
+    def latents(self, z: Floats, plan: Plan, report: Report) -> Subject:
+        """Capability.LATENTS: every class, as a function of the latent means."""
+        raise TypeError("This backend has no latents.")
+
+    def traversals(self, image: Floats, plan: Plan, report: Report) -> list[Traversal]:
+        """Capability.DECODER: the sweep of each of the plan's latents."""
+        raise TypeError("This backend has no decoder.")
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the system, and the next chunk then waits for fresh pages.
+
+    It keeps up to twice the largest block that it has seen freed, to a limit of 32 MiB. So free one such block.
+    """
+    np.empty(31 * 2**20, np.uint8)
+
+
+def _run(graph: Graph, images: Tensor) -> Floats:
+    """ONNX Runtime reads the tensor where it lies."""
+    images = images.float().contiguous()
+    if not graph.binds(images.device.type):
+        return graph(images.cpu().numpy())
+    if images.is_cuda:  # The two libraries queue their work on different streams.
+        torch.cuda.current_stream().synchronize()
+    return graph.run_bound(images.data_ptr(), tuple(images.shape))

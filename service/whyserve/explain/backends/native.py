@@ -1,0 +1,80 @@
+"""The backend of whyserve's own architectures, whose weights are in the bundle."""
+
+import torch
+from torch import Tensor, nn
+
+from whyserve.explain.backends.base import LARGEST_CHUNK, Backend
+from whyserve.explain.differentiable import Differentiable
+from whyserve.explain.fast_cnn.chain import chain_of
+from whyserve.explain.fast_cnn.transposed import ChainReadout, transposed_kernels
+from whyserve.explain.readout import Activation, Readout
+from whyserve.explain.subject import Report, Subject
+from whyserve.explain.traversals import quantile_sweep, sigma_sweep, traverse
+from whyserve.inference.classifier import Classifier
+from whyserve.nets.loading import load_network, load_references
+from whyserve.schema.arrays import Floats
+from whyserve.schema.plan import Plan
+from whyserve.schema.results import Traversal
+from whyserve.settings import Device
+
+
+class NativeBackend(Backend):
+    def __init__(self, classifier: Classifier, device: Device) -> None:
+        super().__init__(classifier, device)
+        self._network = network = load_network(classifier.bundle, self.device)
+        self._references = load_references(classifier.bundle, network)  # [R, C, H, W]
+        self.chunk = self.chunk_for(_activation_bytes(network.encoder, self._references[:1]))
+        self._reference_latents = torch.cat([network.encoder(part) for part in self._references.split(self.chunk)])
+        # Those of the images that the references stand for. A decoded image's own lie nearer the middle.
+        codes = classifier.bundle.arrays().get("codes")
+        self._training_latents = self._reference_latents if codes is None else self._references.new_tensor(codes)
+        self._chain = chain_of(network.encoder)
+        self._kernels = transposed_kernels(self._chain) if self._chain else []
+
+    def differentiable(self, classes: list[int], latents: list[int], plan: Plan) -> Differentiable:
+        network, is_gpu = self._network, self.device.type == "cuda"
+        readout = Readout(network.encoder, network.head, classes, latents, self._activation(plan), is_gpu)
+        if self._chain:
+            readout = ChainReadout(readout, self._chain, self._kernels)
+        outputs = readout.from_latents(self._reference_latents).cpu().numpy()
+        return Differentiable(readout, self._references, outputs, self.chunk, self._chain)
+
+    def latents(self, z: Floats, plan: Plan, report: Report) -> Subject:
+        """The baseline is the references' mean."""
+        references, classes = self._reference_latents, list(range(len(self.manifest.labels)))
+        readout = Readout(nn.Identity(), self._network.head, classes, [], self._activation(plan))
+        return Subject(
+            x=z,
+            baseline=references.mean(0).cpu().numpy(),
+            outputs=len(classes),
+            evaluate=lambda codes: self.class_outputs(codes.numpy(), plan),
+            chunk=LARGEST_CHUNK,
+            differentiable=Differentiable(readout, references, readout(references).cpu().numpy(), LARGEST_CHUNK),
+            report=report,
+        )
+
+    def traversals(self, image: Floats, plan: Plan, report: Report) -> list[Traversal]:
+        (mean,), (log_variance,) = self._network.encoder.posterior(self._references.new_tensor(image[None]))
+        if plan.traversal_sigmas is None:
+            sweep = quantile_sweep(self._training_latents, plan.traversal_steps)
+        else:
+            sweep = sigma_sweep(mean, log_variance, plan.traversal_sigmas, plan.traversal_steps)
+        swept, task = [], self.classifier.task
+        for done, index in enumerate(plan.latents):
+            report(done, len(plan.latents))
+            swept.append(traverse(self._network, task, mean, sweep, index, self.manifest.latents[index]))
+        return swept
+
+    def _activation(self, plan: Plan) -> Activation | None:
+        return self.classifier.task.torch_probabilities if plan.output == "probability" else None
+
+
+def _activation_bytes(module: nn.Module, image: Tensor) -> int:
+    """What the module's layers put out for one image: a bound on what autograd keeps."""
+    sizes: list[int] = []
+    leaves = [layer for layer in module.modules() if not list(layer.children())]
+    hooks = [layer.register_forward_hook(lambda _, __, output: sizes.append(output.nbytes)) for layer in leaves]
+    module(image)
+    for hook in hooks:
+        hook.remove()
+    return sum(sizes)

@@ -1,0 +1,53 @@
+"""A subject's function in PyTorch, and the sums of its gradients that the gradient methods are made of."""
+
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from whyserve.explain.fast_cnn.chain import Chain
+from whyserve.explain.gradients import Batch
+from whyserve.explain.readout import Readout
+from whyserve.explain.subject import Report
+from whyserve.explain.worker_pool import cpu_workers, in_order
+from whyserve.schema.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Differentiable:
+    readout: Readout
+    references: Tensor  # [R, ...]: what expected gradients starts from
+    reference_outputs: Floats  # [R, K]
+    chunk: int  # inputs per pass
+    chain: Chain | None = None  # the encoder, where the fast paths apply
+
+    @property
+    def workers(self) -> int:
+        """Batches that run side by side."""
+        return cpu_workers() if self.chain and not self.references.is_cuda else 1
+
+    @property
+    def points_per_pass(self) -> int:
+        """A backward pass keeps no activations of its own, so it takes about a quarter of a forward one's memory."""
+        return max(1, min(self.chunk, 4 * self.chunk // self.readout.passes_at_once))
+
+    def tensor(self, values: Floats) -> Tensor:
+        return torch.as_tensor(values, dtype=self.references.dtype, device=self.references.device)
+
+    def gradient_sum(self, count: int, batches: Iterable[Batch], report: Report, absolute: bool) -> Tensor:
+        """[K, ...]: Σ factor · share · ∇f(point) over `count` points, which are made one batch at a time."""
+        done = 0
+
+        def weighted(batch: Batch) -> tuple[Tensor, int]:
+            gradients = self.readout.gradients(batch.points, batch.shares, lambda: report(done, count))
+            return (gradients.abs_() if absolute else gradients).mul_(batch.factors).sum(1), batch.shares.numel()
+
+        total = self.references.new_zeros(())
+        report(0, count)
+        with closing(in_order(weighted, batches, self.workers)) as parts:
+            for part, points in parts:
+                total, done = total + part, done + points
+                report(done, count)
+        return total

@@ -1,0 +1,1 @@
+"""Exact fast paths for whyserve's own CNN encoder: its gradients, and occlusion."""

@@ -1,0 +1,27 @@
+"""Captum's methods that change how gradients pass each ReLU."""
+
+import copy
+import warnings
+from typing import Any
+
+import captum.attr
+import torch
+
+from whyserve.explain.subject import Subject
+from whyserve.schema.arrays import Floats
+
+warnings.filterwarnings("ignore", r"Setting (forward, )?backward hooks", UserWarning)
+
+
+def by_captum(name: str, subject: Subject, **arguments: Any) -> Floats:
+    """The maps of the class of this name in `captum.attr`, with one batch row per output."""
+    network = subject.network
+    # Captum hangs hooks on the modules, which another explanation must not run through meanwhile.
+    method = getattr(captum.attr, name)(copy.deepcopy(network.readout))
+    x, outputs = network.tensor(subject.x), list(range(subject.outputs))
+    values = []
+    with torch.enable_grad():
+        for part in subject.chunks(len(outputs), max(1, network.chunk // 2)):
+            rows = torch.stack([x] * len(outputs[part])).requires_grad_()
+            values.append(method.attribute(rows, target=outputs[part], **arguments).detach())
+    return subject.to_maps(torch.cat(values))

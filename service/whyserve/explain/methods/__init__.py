@@ -1,0 +1,32 @@
+"""The attribution methods, one file each.
+
+The gateway reads their specs, so a method's file imports PyTorch only inside its functions.
+"""
+
+from importlib import import_module
+
+from whyserve.explain.methods.spec import MethodSpec
+from whyserve.schema.names import split_setting
+
+_MODULES = (
+    "expected_gradients",
+    "integrated_gradients",
+    "occlusion",
+    "gradient_shap",
+    "deeplift",
+    "lime",
+    "saliency",
+    "smoothgrad",
+    "guided_backprop",
+    "image",
+)
+
+METHODS: dict[str, MethodSpec] = {
+    spec.name: spec for spec in (import_module(f"{__name__}.{module}").SPEC for module in _MODULES)
+}
+
+
+def find_method(name: str) -> tuple[MethodSpec, int | None]:
+    """The method and the setting that a plan's name stands for, such as `lime:10`."""
+    method, setting = split_setting(name)
+    return METHODS[method], setting

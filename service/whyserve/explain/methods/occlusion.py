@@ -1,0 +1,63 @@
+"""Occlusion (Zeiler and Fergus 2014). Each hidden copy is evaluated once, for all outputs."""
+
+import math
+
+import numpy as np
+
+from whyserve.explain.methods.spec import MethodSpec
+from whyserve.explain.subject import Maps, Subject
+from whyserve.schema.arrays import Floats
+from whyserve.schema.plan import Plan
+
+
+def occlusion(subject: Subject, plan: Plan) -> Maps:
+    """Per pixel, the mean fall in the output over the windows that hide it.
+
+    Latents are hidden one at a time, by their baseline.
+    """
+    x = subject.x
+    if not subject.is_image:
+        hidden = subject.tensor(np.where(np.eye(len(x), dtype=bool), subject.baseline, x))
+        return Maps((subject.at(x) - subject.evaluate(hidden)).T, subject.describe_baseline())
+    window, stride, value = plan.occlusion_window, plan.occlusion_stride, plan.occlusion_baseline
+    rows, columns = (window_cover(side, window, stride) for side in x.shape[1:])
+    if subject.differentiable and (chain := subject.differentiable.chain):
+        from whyserve.explain.fast_cnn.patches import falls_by_patches
+
+        falls = falls_by_patches(subject, chain, stride * np.arange(len(rows)), window, value)
+    else:
+        falls = _falls(subject, rows, columns, value)
+    # A window is a row span times a column span, so averaging over windows is two matrix products.
+    grid = falls.T.reshape(-1, len(rows), len(columns))
+    values = (rows / rows.sum(0)).T @ grid @ (columns / columns.sum(0))
+    return Maps(values, {"window": window, "stride": stride, "baseline": value})
+
+
+def _falls(subject: Subject, rows: Floats, columns: Floats, value: float) -> Floats:
+    """[windows, K], by the plain definition: a whole pass for each window."""
+    x, in_rows, in_columns = (subject.tensor(each) for each in (subject.x, rows > 0, columns > 0))
+    outputs = []
+    for part in subject.chunks(len(rows) * len(columns), subject.chunk):
+        numbers = subject.tensor(np.arange(part.start, part.stop))
+        hidden = in_rows[numbers // len(columns), :, None] & in_columns[numbers % len(columns), None]
+        outputs.append(subject.evaluate(x.where(~hidden[:, None], value)))
+    return subject.at(subject.x) - np.concatenate(outputs)
+
+
+def _positions(side: int, window: int, stride: int) -> int:
+    """As in Captum, the last window may overhang the edge."""
+    return math.ceil((side - window) / stride) + 1
+
+
+def window_cover(side: int, window: int, stride: int) -> Floats:
+    """[positions, side]: 1 where a window covers a pixel."""
+    starts = stride * np.arange(_positions(side, window, stride))[:, None]
+    return ((starts <= np.arange(side)) & (np.arange(side) < starts + window)).astype(float)
+
+
+SPEC = MethodSpec(
+    "occlusion",
+    occlusion,
+    passes=lambda work: _positions(work.size, work.plan.occlusion_window, work.plan.occlusion_stride) ** 2,
+    remedy="raise 'occlusion_stride'",
+)

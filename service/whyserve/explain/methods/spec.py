@@ -1,0 +1,36 @@
+"""What an attribution method says of itself."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from whyserve.explain.backends import Capability
+from whyserve.explain.subject import Maps
+from whyserve.schema.plan import Plan
+
+
+class Workload(NamedTuple):
+    """What a method's cost may depend on."""
+
+    plan: Plan
+    size: int  # the image's side
+    outputs: int  # the maps to make: one for the class, and one for each latent
+    setting: int | None
+
+
+class Setting(NamedTuple):
+    """The N of `method:N`."""
+
+    noun: str
+    values: range
+
+
+@dataclass(frozen=True)
+class MethodSpec:
+    name: str
+    attribute: Callable[..., Maps]  # takes a Subject and a Plan, and then the setting if one is given
+    passes: Callable[[Workload], int]  # images through the model, forwards or backwards
+    needs: tuple[Capability, ...] = ()
+    remedy: str = "list fewer 'methods', 'fuse' sources or 'latents'"  # for a request that costs too much
+    setting: Setting | None = None
+    source_only: bool = False  # It may be fused, but not asked for by itself.

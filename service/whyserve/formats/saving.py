@@ -1,0 +1,34 @@
+"""An explanation as a folder: a file in each format, and an overlay for each map."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from PIL import ExifTags, Image
+
+from whyserve.figures.overlays import overlay, scale_of
+from whyserve.figures.pictures import png
+from whyserve.formats import FORMATS
+from whyserve.formats.spec import Explained, name_parts
+from whyserve.schema.results import pixel_maps
+
+
+def save(explained: Explained, folder: Path) -> None:
+    maps = folder / "overlays"
+    maps.mkdir(parents=True, exist_ok=True)
+    # What an earlier explanation wrote here would pass for a part of this one.
+    for stale in (*maps.glob("image_to_*.png"), *(folder / spec.filename for spec in FORMATS)):
+        stale.unlink(missing_ok=True)
+    for name, data in overlays(explained):
+        (maps / f"{name}.png").write_bytes(data)
+    for spec in FORMATS:
+        if spec.is_saved(explained):
+            (folder / spec.filename).write_bytes(spec.write(explained))
+
+
+def overlays(explained: Explained) -> Iterator[tuple[str, bytes]]:
+    """A name and a PNG per pixel map. It has the original's grid and orientation tag, so the two always align."""
+    orientation, exif = explained.picture.orientation, Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    for found in pixel_maps(explained.result):
+        image = overlay(explained.stored, found.values, scale_of(found), orientation)
+        yield "-".join(name_parts(found)).replace(":", "_"), png(image, exif=exif)

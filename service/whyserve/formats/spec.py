@@ -1,0 +1,63 @@
+"""What an output format says of itself, and what it is written from."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from PIL import Image
+
+from whyserve.imaging.picture import Picture, to_upright
+from whyserve.imaging.prepare import flatten
+from whyserve.planning.offers import Offers
+from whyserve.schema.names import Extra
+from whyserve.schema.options import ExplainOptions
+from whyserve.schema.plan import Plan
+from whyserve.schema.results import Attribution, ExplainResult, Size
+
+
+@dataclass(frozen=True)
+class Explained:
+    """A result, and the image that it explains. The image is decoded only if a format shows it."""
+
+    result: ExplainResult
+    decode: Callable[[], Picture]
+    background: float  # the model's, which shows through transparent pixels
+    source: bytes = b""  # the file, if the image came from one
+
+    @cached_property
+    def picture(self) -> Picture:
+        return self.decode()
+
+    @cached_property
+    def stored(self) -> Image.Image:
+        """On the pixel grid that the file stores."""
+        return flatten(self.picture.image, self.background)
+
+    @cached_property
+    def upright(self) -> Image.Image:
+        return to_upright(self.stored, self.picture.orientation)
+
+
+@dataclass(frozen=True)
+class FormatSpec:
+    media_type: str | None  # for Accept and `Model.explain_as`; None: only the command line writes it
+    filename: str  # in the folder that `whyserve explain` writes
+    description: str
+    write: Callable[[Explained], bytes]
+    needs: tuple[Extra, ...] = ()  # added to `include`, unless the caller has set that
+    check: Callable[[Plan, Size], None] = lambda plan, original: None  # refuses, before the work, what it cannot write
+    is_saved: Callable[[Explained], bool] = lambda explained: True  # by the command line, which is not told a format
+
+
+def with_needs(options: ExplainOptions, formats: Iterable[FormatSpec], offered: Offers) -> ExplainOptions:
+    """The options, with the extras that these formats show, as far as the model offers them."""
+    if "include" in options.model_fields_set:
+        return options
+    possible = set(offered.include) - ({"traversals"} if options.paths == ["image_to_prediction"] else set())
+    include = dict.fromkeys([*options.include, *(need for spec in formats for need in spec.needs if need in possible)])
+    return options.model_copy(update={"include": list(include)})
+
+
+def name_parts(found: Attribution) -> list[str]:
+    """What tells an attribution from the others of its result."""
+    return [found.path, found.method, *([] if found.latent is None else [str(found.latent)])]

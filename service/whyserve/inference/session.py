@@ -1,0 +1,76 @@
+"""ONNX Runtime sessions."""
+
+import numpy as np
+import onnxruntime
+
+from whyserve.errors import ConfigurationError
+from whyserve.schema.arrays import Floats
+from whyserve.settings import Device, cpu_threads
+
+# The package's variable comes too late for a program that imported ONNX Runtime first, and Windows does not read it.
+onnxruntime.disable_telemetry_events()
+
+_CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+
+
+class Graph:
+    """An ONNX graph with one input and one output, both with a batch axis."""
+
+    def __init__(self, model: bytes, device: Device = "cpu") -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = cpu_threads()
+        # Idle threads that spin would take the cores from PyTorch and from the other services.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.log_severity_level = 4
+        cuda = [(_CUDA, {"use_tf32": "0"})] if device != "cpu" and _gpu_is_present() else []
+        self._session = onnxruntime.InferenceSession(model, options, providers=[*cuda, _CPU])
+        self._session.disable_fallback()
+        # ONNX Runtime falls back to the CPU with only a log line, so ask what it really uses.
+        self.device = "cuda" if _CUDA in self._session.get_providers() else "cpu"
+        if device == "cuda" and self.device != "cuda":
+            raise ConfigurationError(
+                "The device is set to cuda, but ONNX Runtime cannot use a GPU. It needs an NVIDIA driver, "
+                "CUDA 13 and cuDNN 9. Install them, or set WHYSERVE_DEVICE=cpu."
+            )
+        self._input = self._session.get_inputs()[0].name
+        batch, *shape = self._session.get_inputs()[0].shape
+        self.input_shape = tuple(shape)
+        self._fixed_batch = batch if isinstance(batch, int) else None
+
+    def __call__(self, batch: Floats) -> Floats:
+        if not (size := self._fixed_batch):
+            return self._run(batch)
+        # An imported graph may take one batch size only. The last piece is filled up with repeats.
+        pieces = (np.resize(batch[at : at + size], (size, *batch.shape[1:])) for at in range(0, len(batch), size))
+        return np.concatenate([self._run(piece) for piece in pieces])[: len(batch)]
+
+    def _run(self, batch: Floats) -> Floats:
+        return self._session.run(None, {self._input: np.ascontiguousarray(batch, np.float32)})[0]
+
+    def binds(self, device: str) -> bool:
+        return device == self.device and not self._fixed_batch
+
+    def run_bound(self, address: int, shape: tuple[int, ...]) -> Floats:
+        """Run on a float32 batch that lies at this address on the graph's device, by I/O binding: nothing is copied."""
+        binding = self._session.io_binding()
+        binding.bind_input(self._input, self.device, 0, np.float32, shape, address)
+        binding.bind_output(self._session.get_outputs()[0].name)
+        self._session.run_with_iobinding(binding)
+        return binding.copy_outputs_to_cpu()[0]
+
+
+def _gpu_is_present() -> bool:
+    """The GPU wheel lists CUDA as available even with no GPU, so ask the driver as well."""
+    import pynvml
+
+    if _CUDA not in onnxruntime.get_available_providers():
+        return False
+    try:
+        pynvml.nvmlInit()
+        count = pynvml.nvmlDeviceGetCount()
+        pynvml.nvmlShutdown()
+    except pynvml.NVMLError:
+        return False
+    if count:
+        onnxruntime.preload_dlls()  # finds the CUDA libraries that pip installed with PyTorch
+    return bool(count)

@@ -1,0 +1,27 @@
+"""What a model offers. It follows from what the model's backend can do."""
+
+from pydantic import BaseModel
+
+from whyserve.bundle.manifest import Manifest
+from whyserve.explain.backends import Capability, capabilities
+from whyserve.explain.methods import METHODS
+from whyserve.schema.names import LISTED_FUSIONS, PATHS, Extra, ListedFusion, PathName
+
+
+class Offers(BaseModel):
+    """The values that a model accepts for the options of these names."""
+
+    paths: list[PathName]
+    methods: list[str]
+    fusion: list[ListedFusion]
+    include: list[Extra]
+
+
+def offers(manifest: Manifest) -> Offers:
+    able = capabilities(manifest)
+    return Offers(
+        paths=list(PATHS if Capability.LATENTS in able else PATHS[:1]),
+        methods=[name for name, method in METHODS.items() if able.issuperset(method.needs) and not method.source_only],
+        fusion=list(LISTED_FUSIONS),
+        include=["input", "scores", "sources", *["traversals"] * (Capability.DECODER in able)],
+    )

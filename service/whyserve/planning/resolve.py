@@ -1,0 +1,125 @@
+"""An explanation's options, resolved against what a model offers."""
+
+from whyserve.bundle.manifest import Manifest
+from whyserve.errors import BadOptionError, quoted
+from whyserve.explain.backends import capabilities
+from whyserve.explain.methods import METHODS
+from whyserve.fusion.fuse import FUSIONS
+from whyserve.planning.offers import Offers, offers
+from whyserve.schema.names import IMAGE, split_setting
+from whyserve.schema.options import ExplainOptions
+from whyserve.schema.plan import Plan
+from whyserve.schema.results import ResultWarning
+
+# The defaults are spelt out, so that a new method changes no default answer.
+_METHODS = ("expected_gradients", "occlusion")
+# Borisov et al., Table 2.
+PAPER_SOURCES = (
+    "gradient_shap",
+    "deeplift",
+    "lime",
+    "saliency",
+    "smoothgrad",
+    "integrated_gradients",
+    "guided_backprop",
+    IMAGE,
+)
+_BLACK_BOX_SOURCES = ("occlusion", "lime")
+
+
+def resolve(options: ExplainOptions, manifest: Manifest) -> Plan:
+    """Fill in the model's defaults, and refuse what it cannot do."""
+    offered = offers(manifest)
+    _check_names(options)
+    _check_latents(options, manifest, offered)
+    _check_needs(options, manifest, offered)
+    defaults = {
+        **manifest.defaults.model_dump(),
+        "paths": offered.paths,
+        "methods": [name for name in _METHODS if name in offered.methods],
+        "fuse": PAPER_SOURCES if {IMAGE, *offered.methods}.issuperset(PAPER_SOURCES) else _BLACK_BOX_SOURCES,
+        "latents": range(len(manifest.latents)),
+        "frame": 0,
+        "window": None,
+        "traversal_sigmas": None,
+    }
+    values = {**defaults, **options.model_dump(exclude_none=True)}
+    values.update(model=manifest.name, target=_label(options.target, manifest))
+    values["fuse_paths"] = [path for path in options.fuse_paths if path in values["paths"] and options.fusion]
+    if options.occlusion_stride is None:
+        values["occlusion_stride"] = min(values["occlusion_stride"], values["occlusion_window"])
+    plan = Plan(**values, warnings=_unfused(options, values["paths"]))
+    _check_occlusion(plan, manifest.input.size)
+    return plan
+
+
+def _unfused(options: ExplainOptions, paths: list[str]) -> list[ResultWarning]:
+    """A caller who only narrowed `paths` has not asked for a fusion, and gets no warning."""
+    left_out = [path for path in options.fuse_paths if path not in paths]
+    if not (left_out and options.fusion and options.model_fields_set & {"fusion", "fuse", "fuse_paths"}):
+        return []
+    message = f"'fuse_paths' has {' and '.join(left_out)}, which 'paths' lacks, so that is not fused. List it in both."
+    return [ResultWarning(code="path_not_fused", message=message)]
+
+
+def _check_names(options: ExplainOptions) -> None:
+    for option, names in (("methods", options.methods), ("fuse", options.fuse)):
+        known = {name: method for name, method in METHODS.items() if option == "fuse" or not method.source_only}
+        settings = {name: method.setting for name, method in known.items() if method.setting}
+        for name in names or ():
+            method, number = split_setting(name)
+            if method not in (known if number is None else settings):
+                choices = ", ".join([*known, *(f"{each}:N" for each in settings)])
+                raise BadOptionError(f"Bad option {option!r}: {quoted(name)} is none of {choices}.")
+            if number is not None and number not in (values := settings[method].values):
+                raise BadOptionError(
+                    f"Bad option {option!r}: {method}:N takes {values[0]} to {values[-1]} {settings[method].noun}."
+                )
+    if unknown := [name for name in options.fusion if name not in FUSIONS]:
+        raise BadOptionError(f"Bad option 'fusion': {quoted(unknown[0])} is none of {', '.join(FUSIONS)}.")
+
+
+def _check_needs(options: ExplainOptions, manifest: Manifest, offered: Offers) -> None:
+    able = capabilities(manifest)
+    for name in (*(options.methods or ()), *(options.fuse or ())):
+        if missing := [need for need in METHODS[split_setting(name)[0]].needs if need not in able]:
+            raise BadOptionError(
+                f"{name} needs {missing[0].value}, which {manifest.name} does not have. "
+                f"Use {' or '.join(offered.methods)}."
+            )
+
+
+def _check_latents(options: ExplainOptions, manifest: Manifest, offered: Offers) -> None:
+    count = len(manifest.latents)
+    asked = (*(options.paths or ()), *options.fuse_paths, *options.include)
+    lacking = [name for name in asked if name not in (*offered.paths, *offered.include)]
+    if wanted := lacking or ["latents"] * bool(options.latents and not count):
+        raise BadOptionError(
+            f"{manifest.name} is a plain classifier with no latent space, so it does not offer {wanted[0]}. "
+            "Ask for image_to_prediction, or train a model with latents."
+        )
+    if options.latents and max(options.latents) >= count:
+        raise BadOptionError(f"Bad option 'latents': {manifest.name} has latents 0 to {count - 1}.")
+
+
+def _label(target: str | None, manifest: Manifest) -> str | None:
+    labels = manifest.labels
+    if target is None or target in labels:
+        return target
+    if target.isdecimal() and len(target) < 10 and int(target) < len(labels):
+        return labels[int(target)]
+    some = ", ".join(labels[:20]) + (", ..." if len(labels) > 20 else "")
+    raise BadOptionError(
+        f"Bad option 'target': {quoted(target)} is neither a label of {manifest.name} ({some}) "
+        f"nor an index from 0 to {len(labels) - 1}."
+    )
+
+
+def _check_occlusion(plan: Plan, size: int) -> None:
+    if plan.occlusion_window > size:
+        raise BadOptionError(f"Bad option 'occlusion_window': the model's input is only {size} pixels wide.")
+    if plan.occlusion_stride > plan.occlusion_window:
+        raise BadOptionError(
+            f"Bad option 'occlusion_stride': a stride over the window's {plan.occlusion_window} pixels "
+            "would leave gaps. Lower it, or raise occlusion_window."
+        )

@@ -1,0 +1,22 @@
+"""The names that options and results are written in."""
+
+from typing import Literal, get_args
+
+PathName = Literal["image_to_prediction", "latent_to_prediction", "image_to_latent"]
+PixelPath = Literal["image_to_prediction", "image_to_latent"]
+Extra = Literal["input", "scores", "sources", "traversals"]
+Solver = Literal["flow", "sklearn"]
+# What `offers.fusion` may hold: the first release's client rejects any other value there.
+ListedFusion = Literal["rbm", "rbm_metric", "rbm_robust", "guided", "mean", "variance"]
+
+PATHS: tuple[PathName, ...] = get_args(PathName)
+LISTED_FUSIONS: tuple[ListedFusion, ...] = get_args(ListedFusion)
+
+# The grey image is a source for fusion, though it explains nothing by itself.
+IMAGE = "image"
+
+
+def split_setting(name: str) -> tuple[str, int | None]:
+    """`lime:10` is LIME with 10 superpixels."""
+    method, _, setting = name.partition(":")
+    return method, int(setting) if setting else None

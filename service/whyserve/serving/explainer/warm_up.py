@@ -1,0 +1,25 @@
+"""A small explanation at start-up, so that the first caller does not pay for imports and the choice of kernels."""
+
+import numpy as np
+
+from whyserve.explain.backends.base import Backend
+from whyserve.explain.engine import explain
+from whyserve.imaging.decode import decode
+from whyserve.imaging.prepare import prepare
+from whyserve.imaging.segments import superpixels
+from whyserve.planning.offers import offers
+from whyserve.planning.resolve import resolve
+from whyserve.schema.options import ExplainOptions
+
+
+def warm_up(backend: Backend) -> None:
+    manifest, ramp = backend.manifest, np.linspace(0, 1, 64).reshape(8, 8)
+    options = {
+        "samples": backend.chunk,
+        "occlusion_window": manifest.input.size,
+        "include": "none",
+        "fuse": ["deeplift" if "deeplift" in offers(manifest).methods else "occlusion", "image"],
+        "latents": [0] if manifest.latents else None,
+    }
+    explain(backend, prepare(decode(ramp), manifest.input), resolve(ExplainOptions.parse(options), manifest))
+    superpixels(ramp[None], 4)  # LIME and the scores, which use them, would take hundreds of passes.

@@ -1,0 +1,27 @@
+"""The media type of /explain's answer, from the Accept header."""
+
+import re
+
+from whyserve.errors import NotAcceptableError
+from whyserve.formats import BY_MEDIA_TYPE
+from whyserve.schema.stream import MEDIA_TYPE as STREAM
+
+_MEDIA_TYPES = (*BY_MEDIA_TYPE, STREAM)
+
+
+def choose_media_type(accept: str) -> str:
+    """The highest quality wins, then the more exact range, then the earlier one (RFC 9110, 12.5.1)."""
+    ranges: dict[str, tuple[float, int]] = {}
+    for place, item in enumerate(accept.lower().split(",") if accept.strip() else ["*/*"]):
+        quality = re.search(r";\s*q=(\d*\.?\d+)", item)
+        ranges.setdefault(item.partition(";")[0].strip(), (float(quality[1]) if quality else 1, place))
+
+    def merit(media_type: str) -> tuple[float, int, int]:
+        for vagueness, name in enumerate((media_type, media_type.partition("/")[0] + "/*", "*/*")):
+            if name in ranges:
+                return ranges[name][0], -vagueness, -ranges[name][1]
+        return 0, 0, 0
+
+    if not merit(best := max(_MEDIA_TYPES, key=merit))[0]:
+        raise NotAcceptableError(f"The Accept header allows none of the output formats: {', '.join(_MEDIA_TYPES)}.")
+    return best

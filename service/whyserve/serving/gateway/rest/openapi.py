@@ -1,0 +1,108 @@
+"""The parts of the OpenAPI document that FastAPI cannot derive, since the routes parse their own bodies."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic import BaseModel
+
+from whyserve.formats import BY_MEDIA_TYPE
+from whyserve.fusion.fuse import FUSIONS
+from whyserve.schema.problem import MEDIA_TYPE, STATUSES, Problem
+from whyserve.schema.stream import MEDIA_TYPE as STREAM
+
+_FILE = {"type": "string", "format": "binary"}
+_RAW_TYPES = (
+    "application/octet-stream",
+    "application/dicom",
+    *(f"image/{kind}" for kind in ("png", "jpeg", "tiff", "bmp", "webp")),
+)
+
+
+def image_request(options: type[BaseModel]) -> dict[str, Any]:
+    """An operation's three kinds of body, and its options as query parameters."""
+    typed = options.model_json_schema()["properties"]
+    if "fusion" in typed:
+        typed["fusion"]["items"]["enum"] = list(FUSIONS)
+    textual = {name: _as_text(schema) for name, schema in typed.items()}
+
+    def body(image: dict[str, str], fields: dict[str, Any]) -> dict[str, Any]:
+        properties = {"image": image, **fields}
+        return {
+            "schema": {
+                "type": "object",
+                "properties": properties,
+                "required": ["image"],
+                "additionalProperties": False,
+            }
+        }
+
+    content = {
+        **{name: {"schema": _FILE} for name in _RAW_TYPES},
+        "multipart/form-data": body(_FILE, textual),
+        "application/json": body(
+            {"type": "string", "contentEncoding": "base64"}, {name: _as_json(each) for name, each in typed.items()}
+        ),
+    }
+    return {
+        "parameters": [{"name": name, "in": "query", "schema": schema} for name, schema in textual.items()],
+        "requestBody": {"required": True, "content": content},
+    }
+
+
+def _value(schema: dict[str, Any]) -> dict[str, Any]:
+    return schema["anyOf"][0] if "anyOf" in schema else schema
+
+
+def _as_text(schema: dict[str, Any]) -> dict[str, Any]:
+    """Outside JSON there is no null, and a list is comma-separated."""
+    value = _value(schema)
+    if value["type"] == "array":
+        value = {"type": "string", **({"default": ",".join(value["default"]) or "none"} if "default" in value else {})}
+    return {**value, "description": schema["description"]}
+
+
+def _as_json(schema: dict[str, Any]) -> dict[str, Any]:
+    """In JSON, null leaves an option out, and a list may be written as it is outside JSON."""
+    value = _value(schema)
+    others = [{"type": "string"}] * (value["type"] == "array")
+    return {"anyOf": [value, *others, {"type": "null"}], "description": schema["description"]}
+
+
+def other_formats() -> dict[str, Any]:
+    """/explain's answers besides JSON."""
+    files = {name: spec for name, spec in BY_MEDIA_TYPE.items() if name != "application/json"}
+    description = (
+        f"By `Accept`: JSON; {''.join(f'`{name}`, {spec.description}; ' for name, spec in files.items())}or "
+        f'`{STREAM}`: lines of {{"progress": {{"stage", "done", "total"}}}}, then the result or {{"error": PROBLEM}}.'
+    )
+    content = {name: {"schema": _FILE} for name in files} | {STREAM: {"schema": {"type": "string"}}}
+    return {"description": description, "content": content}
+
+
+def problems(*statuses: int, but: int | None = None) -> dict[int | str, dict[str, Any]]:
+    """The error responses with these statuses, or all of them."""
+    responses: dict[int | str, dict[str, Any]] = {}
+    for status in sorted(set(statuses or STATUSES.values()) - {but}):
+        codes = " or ".join(f"`{kind.code}`" for kind in STATUSES if STATUSES[kind] == status)
+        responses[status] = {
+            "description": f"Code {codes}.",
+            "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}},
+        }
+        if status in (429, 503):
+            responses[status]["headers"] = {"Retry-After": {"required": True, "schema": {"type": "integer"}}}
+    return responses
+
+
+def allow_keys(app: FastAPI) -> None:
+    """A key is optional in the document, because only some servers ask for one."""
+    derive = app.openapi
+
+    def document() -> dict[str, Any]:
+        derived = derive()
+        derived["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        derived["security"] = [{}, {"key": []}]
+        # FastAPI adds its own validation error, which a path of any text never raises.
+        derived["paths"]["/models/{name}"]["get"]["responses"].pop("422", None)
+        return derived
+
+    app.openapi = document  # type: ignore[method-assign]

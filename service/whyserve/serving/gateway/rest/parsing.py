@@ -1,0 +1,104 @@
+"""A raw, multipart or JSON request, to an image's bytes and its options."""
+
+import base64
+import contextlib
+import json
+import logging
+import math
+import re
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from fastapi import Request
+from python_multipart.multipart import Field, File, FormParser, parse_options_header
+
+from whyserve.errors import BadOptionError, MalformedInputError, quoted
+from whyserve.imaging.decode import looks_like_image
+from whyserve.serving.gateway.dataplane import Upload
+from whyserve.serving.observability.context import current_request
+from whyserve.serving.web.connection import Connection
+
+# The parser logs the bytes at which it stumbles.
+logging.getLogger("python_multipart.multipart").disabled = True
+
+_MOST_FIELDS = 64
+_LONGEST_OPTION = 4096
+
+
+def open_upload(request: Request) -> tuple[Connection, Upload]:
+    connection, content_type = Connection(request), request.headers.get("content-type", "")
+    parse = partial(read_request, content_type=content_type, query=request.query_params.multi_items())
+    return connection, Upload(current_request.get().ids[0], connection.body(), parse)
+
+
+def read_request(body: bytes, content_type: str, query: Iterable[tuple[str, str]]) -> tuple[bytes, dict[str, Any]]:
+    """An image's own bytes outrank the content type, which clients often get wrong."""
+    media_type, parameters = parse_options_header(content_type)
+    fields: list[tuple[str, Any]] = []
+    if not body or looks_like_image(body):
+        image = body
+    elif media_type.lower() == b"multipart/form-data":
+        image, fields = _multipart(body, parameters.get(b"boundary", b""))
+    elif media_type.lower().endswith(b"json") or re.match(rb'\s*\{\s*"', body):
+        image, fields = _json(body)
+    else:
+        image = body
+    options: dict[str, Any] = {}
+    for name, value in [*query, *fields]:
+        if name in options and options[name] != value:
+            raise BadOptionError(f"The option {quoted(name)} is given twice. Give it once; join a list with commas.")
+        options[name] = value
+    return image, options
+
+
+def _json(body: bytes) -> tuple[bytes, list[tuple[str, Any]]]:
+    try:
+        document = json.loads(body)
+    except (ValueError, RecursionError):
+        raise MalformedInputError('The body is not valid JSON. Send {"image": "<base64>"}.') from None
+    if not isinstance(document, dict) or not isinstance(text := document.pop("image", None), str):
+        raise MalformedInputError('The JSON has no image. Send {"image": "<base64>"}.')
+    try:
+        encoded = "".join(re.sub(r"^data:[^,]{0,100};base64,", "", text).split())
+        return base64.b64decode(encoded, validate=True), list(document.items())
+    except ValueError:
+        raise MalformedInputError(
+            "The JSON key 'image' is not base64. Encode the file's bytes; URLs and paths are never fetched."
+        ) from None
+
+
+def _multipart(body: bytes, boundary: bytes) -> tuple[bytes, list[tuple[str, Any]]]:
+    parts = _parts(body, boundary)
+    images = [value for name, value in parts if name == "image"]
+    if len(images) != 1:
+        raise MalformedInputError(f"The form has {len(images)} fields named 'image'. Send exactly one.")
+    fields = [(name, value) for name, value in parts if name != "image"]
+    for name, value in fields:
+        if len(value) > _LONGEST_OPTION:
+            raise BadOptionError(f"The form field {quoted(name)} is too long for an option.")
+    return images[0], [(name, value.decode(errors="replace")) for name, value in fields]
+
+
+def _parts(body: bytes, boundary: bytes) -> list[tuple[str, bytes]]:
+    parts: list[tuple[str, bytes]] = []
+    ended: list[bool] = []
+
+    def keep(part: Field | File) -> None:
+        if len(parts) == _MOST_FIELDS:
+            raise MalformedInputError(f"The form has over {_MOST_FIELDS} fields. Send the image and its options.")
+        if isinstance(part, File):
+            part.file_object.seek(0)
+        value = part.file_object.read() if isinstance(part, File) else part.value
+        parts.append(((part.field_name or b"").decode(errors="replace"), value or b""))
+
+    in_memory = {"MAX_MEMORY_FILE_SIZE": math.inf}  # By default, a large scan would be spooled to disk.
+    with contextlib.suppress(ValueError):
+        FormParser("multipart/form-data", keep, keep, lambda: ended.append(True), boundary, config=in_memory).write(
+            body
+        )
+    if not ended:
+        raise MalformedInputError(
+            "The multipart form is truncated, its boundary is wrong, or a part has no name. Send a whole form."
+        )
+    return parts

@@ -1,0 +1,73 @@
+"""The gateway's BentoML service."""
+
+from typing import Any
+
+import bentoml
+
+from whyserve.bundle.registry import open_all
+from whyserve.errors import ConfigurationError
+from whyserve.serving.explainer import Explainer
+from whyserve.serving.gateway import viewer
+from whyserve.serving.gateway.dataplane import DataPlane
+from whyserve.serving.gateway.rest.access import with_origins
+from whyserve.serving.gateway.rest.draining import DrainBody
+from whyserve.serving.gateway.rest.routes import app
+from whyserve.serving.lifecycle import preflight, service_options, start_worker
+from whyserve.serving.observability import metrics
+from whyserve.serving.predictor import Predictor
+from whyserve.serving.transport.client import RunnerClient
+from whyserve.serving.web.middleware import Observed
+from whyserve.settings import read_settings
+
+settings = read_settings()
+viewer.add_routes(app)
+
+# The explainer sends a line every second, so one that is silent for this long is frozen or cut off.
+_EXPLAINER_SILENCE_SECONDS = 30
+
+
+@bentoml.service(**service_options())
+@bentoml.asgi_app(Observed(DrainBody(with_origins(app, settings)), "gateway"))
+class Gateway:
+    # A dependency makes BentoML start that runner here. Its client is not used: see RunnerClient.
+    if settings.predictor_url is None:
+        local_predictor = bentoml.depends(Predictor)
+    if settings.explainer_url is None:
+        local_explainer = bentoml.depends(Explainer)
+
+    @bentoml.on_deployment
+    @staticmethod
+    def check() -> None:
+        preflight()
+
+    def __init__(self) -> None:
+        start_worker("gateway")
+        self.bundles = open_all(settings)
+        metrics.announce("gateway", self.bundles, "cpu")
+        for runner in ("predictor", "explainer"):
+            metrics.RETRIES.labels(runner)
+
+    @bentoml.on_startup
+    async def connect(self) -> None:
+        self.predictor = _client("predictor", settings.predictor_url, Predictor, None)
+        self.explainer = _client("explainer", settings.explainer_url, Explainer, _EXPLAINER_SILENCE_SECONDS)
+        self.data_plane = DataPlane(settings, self.bundles, self.predictor.run, self.explainer.run)
+        # An explainer elsewhere may be down or scaled to zero, and must not hold /predict back.
+        self.awaited = [self.predictor] if settings.explainer_url else [self.predictor, self.explainer]
+
+    @bentoml.on_shutdown
+    async def disconnect(self) -> None:
+        await self.predictor.close()
+        await self.explainer.close()
+
+    async def __is_ready__(self) -> bool:
+        """Ready once the runners have been. After that, a runner's absence is a 503 on its own route."""
+        self.awaited = [runner for runner in self.awaited if not await runner.is_ready()]
+        return not self.awaited
+
+
+def _client(role: str, url: str | None, service: Any, longest_silence: float | None) -> RunnerClient:
+    url = url or service.url
+    if url is None:  # BentoML would go on to load the runner, and PyTorch with it, inside the gateway.
+        raise ConfigurationError(f"The gateway has no address for the {role}. Set WHYSERVE_{role.upper()}_URL.")
+    return RunnerClient(role, url, settings.timeout, longest_silence)

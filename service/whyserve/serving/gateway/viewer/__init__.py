@@ -1,0 +1,39 @@
+"""The viewer: a page of plain JavaScript modules at /. The routes under /viewer are its own, and not public."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+
+from whyserve.serving.gateway.rest.access import data_plane
+from whyserve.serving.gateway.rest.parsing import open_upload
+
+_FOLDER = Path(__file__).parent
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".png": "image/png"}
+_HEADERS = {
+    # The browser itself then refuses any request to a third party, and any script in the page's text.
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+
+
+def add_routes(app: FastAPI) -> None:
+    for path in sorted(_FOLDER.iterdir()):
+        if path.suffix in _TYPES:
+            route = "/" if path.name == "index.html" else f"/viewer/{path.name}"
+            app.get(route, include_in_schema=False)(_constant(path.read_bytes(), _TYPES[path.suffix]))
+    app.post("/viewer/preview", include_in_schema=False)(_preview)
+
+
+def _constant(content: bytes, media_type: str) -> Callable[[], Awaitable[Response]]:
+    async def serve() -> Response:
+        return Response(content, media_type=media_type, headers=_HEADERS)
+
+    return serve
+
+
+async def _preview(request: Request) -> Response:
+    """A browser reads neither DICOM nor TIFF."""
+    content = await data_plane(request).preview(open_upload(request)[1])
+    return Response(content, media_type="image/png", headers={"Cache-Control": "no-store"})

@@ -1,0 +1,49 @@
+"""What the two runners share: their start, and their one route."""
+
+from collections.abc import Callable, Mapping
+
+import bentoml
+from fastapi import Request, Response
+from starlette.types import ASGIApp
+
+from whyserve.bundle.manifest import HEAD
+from whyserve.bundle.reading import Bundle
+from whyserve.bundle.registry import open_all
+from whyserve.serving.observability import gpu, metrics
+from whyserve.serving.observability.context import current_request
+from whyserve.serving.transport import wire
+from whyserve.serving.transport.body import read_body
+from whyserve.serving.transport.lines import Lines
+from whyserve.serving.web.app import new_app
+from whyserve.serving.web.connection import Connection
+from whyserve.serving.web.middleware import Observed
+from whyserve.serving.web.streaming import stream
+from whyserve.settings import read_settings
+
+
+def runner_app(role: str) -> ASGIApp:
+    """POST /run, which streams what the service's `answers` method makes of the jobs."""
+    app = new_app(openapi_url=None)
+
+    @app.post("/run")
+    async def run(request: Request) -> Response:
+        connection = Connection(request)
+        jobs = wire.unpack(await read_body(connection.body(), wire.LARGEST_CALL))
+        current_request.get().ids = [job.request_id for job in jobs]
+        answers: Callable[[list[wire.Job]], Lines] = bentoml.get_current_service().answers
+        return await stream(connection, answers(jobs))
+
+    return Observed(app, role)
+
+
+def announce(role: str, bundles: Mapping[str, Bundle], device: str) -> None:
+    """Start a loaded runner's metrics."""
+    metrics.announce(role, bundles, device)
+    if device == "cuda":
+        gpu.watch_memory(role)
+
+
+def check_runtime_on_gpu() -> None:
+    from whyserve.inference.session import Graph
+
+    Graph(next(iter(open_all(read_settings()).values())).read(HEAD), "cuda")

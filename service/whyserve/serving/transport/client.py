@@ -1,0 +1,98 @@
+"""The gateway's side of the hop to a runner. One transport serves a laptop and a cluster."""
+
+import asyncio
+from urllib.parse import unquote, urlsplit
+
+import aiohttp
+
+from whyserve.errors import TimedOutError, UnavailableError
+from whyserve.schema.problem import error_from
+from whyserve.schema.stream import is_progress
+from whyserve.serving.observability import metrics
+from whyserve.serving.transport.lines import ACCEPTED, Lines
+
+# A runner sends its status line as soon as it has a job. BentoML's supervisor keeps a dead worker's socket
+# open, so silence is the only sign of one. After a silence, later callers are not kept waiting as long.
+_STATUS_SECONDS, _STATUS_SECONDS_WHEN_LOST = 1.5, 0.4
+_MOST_SILENCES = 2
+# A refusal costs next to nothing, and behind a balancer each try may reach another replica.
+_MOST_TRIES, _PAUSE_SECONDS = 10, 0.02
+_PROBE_SECONDS = 1
+
+
+class RunnerClient:
+    """Opens a connection per call: a kept-alive one would never reach a replica that was added later."""
+
+    def __init__(self, role: str, url: str, timeout: float, longest_silence: float | None = None) -> None:
+        self._role = role
+        self._timeout = timeout
+        self._is_lost = False
+        connector: aiohttp.BaseConnector
+        if url.startswith("file:"):  # BentoML's address for a Unix socket
+            connector = aiohttp.UnixConnector(unquote(urlsplit(url).path), force_close=True, limit=0)
+            url = "http://localhost"
+        else:
+            connector = aiohttp.TCPConnector(force_close=True, limit=0)
+        self._url = url.rstrip("/")
+        limits = aiohttp.ClientTimeout(total=timeout, sock_read=longest_silence, ceil_threshold=float("inf"))
+        self._session = aiohttp.ClientSession(connector=connector, timeout=limits, cookie_jar=aiohttp.DummyCookieJar())
+
+    async def run(self, jobs: bytes) -> Lines:
+        """The runner's lines. Closing the generator closes the connection, which stops the work."""
+        try:
+            async with await self._start(jobs) as response:
+                if response.status != 200:
+                    raise error_from(response.status, await response.read())
+                yield ACCEPTED
+                pieces: list[bytes] = []
+                line = ACCEPTED
+                async for data in response.content.iter_any():
+                    *ends, rest = data.split(b"\n")
+                    for end in ends:
+                        line, pieces = b"".join([*pieces, end]), []
+                        yield line
+                    pieces.append(rest)
+                if not line or is_progress(line):
+                    raise aiohttp.ClientPayloadError
+        except aiohttp.ClientError:
+            raise UnavailableError(f"The {self._role} was lost during the request. Retry shortly.") from None
+        except TimeoutError:
+            raise TimedOutError(
+                f"The {self._role} did not answer within {self._timeout:g} s. Ask for less, or raise WHYSERVE_TIMEOUT."
+            ) from None
+
+    async def _start(self, jobs: bytes) -> aiohttp.ClientResponse:
+        """A job changes nothing, so one that no replica has taken is safe to send again."""
+        silences = 0
+        for attempt in range(_MOST_TRIES):
+            if attempt:
+                metrics.RETRIES.labels(self._role).inc()
+                await asyncio.sleep(_PAUSE_SECONDS)
+            patience = asyncio.timeout(_STATUS_SECONDS_WHEN_LOST if self._is_lost else _STATUS_SECONDS)
+            try:
+                async with patience:
+                    response = await self._session.post(f"{self._url}/run", data=jobs, allow_redirects=False)
+            except aiohttp.ClientError:
+                continue
+            except TimeoutError:
+                if not patience.expired():
+                    raise
+                if (silences := silences + 1) == _MOST_SILENCES:
+                    self._is_lost = True
+                    break
+            else:
+                self._is_lost = False
+                return response
+        raise UnavailableError(f"The {self._role} cannot be reached. Retry shortly.")
+
+    async def is_ready(self) -> bool:
+        try:
+            async with self._session.get(
+                f"{self._url}/readyz", timeout=aiohttp.ClientTimeout(_PROBE_SECONDS)
+            ) as response:
+                return response.status == 200
+        except (aiohttp.ClientError, TimeoutError):
+            return False
+
+    async def close(self) -> None:
+        await self._session.close()

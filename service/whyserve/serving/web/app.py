@@ -1,0 +1,42 @@
+"""An app that answers errors as problems, and serves the metrics."""
+
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from whyserve.errors import WhyserveError
+from whyserve.schema.problem import MEDIA_TYPE, Problem
+from whyserve.serving.observability import metrics
+from whyserve.serving.observability.context import CLIENT_LEFT, record
+
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "2"}}
+
+
+def new_app(**arguments: Any) -> FastAPI:
+    """An app with /metrics, whose errors are problem+json. FastAPI's own doc pages load third-party scripts."""
+    app = FastAPI(docs_url=None, redoc_url=None, redirect_slashes=False, **arguments)
+    for kind in (WhyserveError, HTTPException, ClientDisconnect, Exception):
+        app.add_exception_handler(kind, _handle)
+
+    @app.get("/metrics", include_in_schema=False)
+    def scrape() -> Response:
+        return Response(metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
+
+    return app
+
+
+async def _handle(request: Request, error: Exception) -> Response:
+    if isinstance(error, ClientDisconnect):
+        return Response(status_code=CLIENT_LEFT)
+    if isinstance(error, HTTPException):
+        detail = "No route takes this path and method. POST an image to /predict or /explain."
+        problem = Problem.of(error.status_code, HTTPStatus(error.status_code).name.lower(), detail)
+        return Response(problem.model_dump_json(), problem.status, error.headers, MEDIA_TYPE)
+    problem = record(error)
+    if problem.status != 500:
+        error.__traceback__ = error.__context__ = None  # Their frames hold the body until the next full collection.
+    return Response(problem.model_dump_json(), problem.status, _HEADERS.get(problem.status), MEDIA_TYPE)

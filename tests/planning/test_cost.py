@@ -1,0 +1,53 @@
+import pytest
+
+from tests.explain.toys import watch_passes
+from tests.support import EXAMPLES
+from whyserve.errors import TooCostlyError
+from whyserve.explain.methods import METHODS
+from whyserve.planning.cost import check_cost, passes
+from whyserve.planning.resolve import resolve
+from whyserve.schema.options import ExplainOptions
+
+
+def plan_of(model, **options):
+    return resolve(ExplainOptions.parse(options), model._bundle.manifest)
+
+
+def passes_made(model, image, monkeypatch, options):
+    made = []
+    model.explain(image, methods="none", fusion="none")  # Loading the networks takes passes too.
+    watch_passes(monkeypatch, lambda library, images, outputs: made.append(images * (1 + outputs)))
+    model.explain(image, **options)
+    return sum(made) - 1  # the prediction
+
+
+@pytest.mark.parametrize("paths", ["image_to_prediction", "image_to_prediction,image_to_latent"])
+@pytest.mark.parametrize("method", [name for name, spec in METHODS.items() if not spec.source_only])
+def test_each_methods_estimate_is_the_passes_that_it_makes(tiny, bar, monkeypatch, method, paths):
+    options = {"methods": method, "paths": paths, "fusion": "none", "include": "none"}
+    made, estimate = passes_made(tiny, bar, monkeypatch, options), passes(plan_of(tiny, **options), 33).total()
+    assert 0 <= made - estimate <= 2  # A method may also ask for the output at the image and at the baseline.
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"methods": "lime:300", "fusion": "none", "include": "none"},
+        {"methods": "none", "fuse": "saliency,image", "fusion": "mean", "include": "sources,scores"},
+        {"methods": "none", "fuse": "saliency,image", "fusion": "rbm_metric", "fuse_paths": "image_to_latent"},
+        {"methods": "none", "fuse": "saliency,deeplift,guided_backprop,image", "fusion": "guided", "include": "none"},
+    ],
+)
+def test_a_whole_estimate_is_near_the_passes_that_are_made(digits, monkeypatch, options):
+    """SLIC merges some superpixels, and the guided search skips a mix that it has tried."""
+    made = passes_made(digits, EXAMPLES[0], monkeypatch, options)
+    assert 0.98 * made <= passes(plan_of(digits, **options), 32).total() <= 1.15 * made
+
+
+@pytest.mark.parametrize(
+    ("options", "remedy"), [({"samples": 10_000}, "lower 'samples'"), ({"occlusion_stride": 1}, "'occlusion_stride'")]
+)
+def test_a_refusal_names_the_options_to_change(tiny, options, remedy):
+    with pytest.raises(TooCostlyError, match=f"over the limit of 500. Of those, [^.]*{remedy}"):
+        check_cost(plan_of(tiny, fusion="none", include="none", **options), 33, 500)

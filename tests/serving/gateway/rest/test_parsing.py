@@ -1,0 +1,42 @@
+import sys
+
+import httpx
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from whyserve.errors import MalformedInputError
+from whyserve.serving.gateway.rest.parsing import read_request
+
+
+def form(**parts):
+    request = httpx.Request("POST", "http://localhost", **parts)
+    return request.read(), request.headers["content-type"]
+
+
+@given(st.binary(max_size=200), st.sampled_from(["scan.png", None]), st.text("a,é\r\n-"))
+def test_a_form_gives_back_what_httpx_put_in(image, filename, value):
+    body, content_type = form(data={"target": value}, files={"image": (filename, image)})
+    assert read_request(body, content_type, [("seed", "1")]) == (image, {"seed": "1", "target": value})
+
+
+def test_a_form_that_is_cut_anywhere_before_its_last_boundary_is_refused():
+    body, content_type = form(files={"image": b"pixels", "frame": (None, b"12")})
+    for end in range(1, len(body) - len("--\r\n")):
+        with pytest.raises(MalformedInputError):
+            read_request(body[:end], content_type, [])
+
+
+def test_a_form_of_endless_fields_is_refused():
+    with pytest.raises(MalformedInputError, match="over 64 fields"):
+        read_request(*form(files=[("image", b"")] * 65), [])
+
+
+def test_a_large_upload_opens_no_file():
+    image, opened, listening = np.random.default_rng(0).bytes(9 * 2**20), [], [True]
+    body, content_type = form(files={"image": ("scan.dcm", image)})
+    sys.addaudithook(lambda event, _: listening and event.startswith(("open", "tempfile")) and opened.append(event))
+    found, _ = read_request(body, content_type, [])
+    listening.clear()
+    assert (found == image, opened) == (True, [])

@@ -1,0 +1,75 @@
+"""The data plane with no web framework, and runners that the tests play."""
+
+import asyncio
+import sys
+
+import pytest
+
+from tests.processes import run
+from tests.support import EXAMPLES
+from whyserve.bundle.registry import open_all
+from whyserve.errors import BusyError
+from whyserve.serving.gateway.dataplane import DataPlane, Upload
+from whyserve.serving.transport import wire
+from whyserve.serving.transport.body import Body
+from whyserve.settings import Settings
+
+
+def upload(model):
+    async def pieces():
+        yield EXAMPLES[0].read_bytes()
+
+    return Upload("0" * 32, Body(pieces()), lambda body: (body, {"model": model}))
+
+
+def with_a_stuck_retina(work, **settings):
+    """Like the real predictor, this one answers a call's jobs together. It answers none for retina until the end."""
+
+    async def main():
+        released = asyncio.Event()
+
+        async def predictor(body):
+            models = [job.model for job in wire.unpack(body)]
+            yield b""
+            if "retina" in models:
+                await released.wait()
+            for model in models:
+                yield model.encode()
+
+        chosen = Settings(models=["digits", "retina"], **settings)
+        async with asyncio.timeout(60):
+            await work(DataPlane(chosen, open_all(chosen), predictor, None), released)
+
+    asyncio.run(main())
+
+
+def test_a_fast_models_predictions_do_not_wait_for_a_slow_ones():
+    async def work(plane, released):
+        tasks = [asyncio.create_task(plane.predict(upload(model))) for model in ("retina", "digits") * 6]
+        assert await asyncio.gather(*tasks[1::2]) == [b"digits"] * 6
+        assert not any(task.done() for task in tasks[::2])
+        released.set()
+        assert await asyncio.gather(*tasks[::2]) == [b"retina"] * 6
+
+    with_a_stuck_retina(work)
+
+
+def test_a_cancelled_call_gives_its_place_back():
+    async def work(plane, released):
+        stuck = asyncio.create_task(plane.predict(upload("retina")))
+        await asyncio.sleep(0)
+        with pytest.raises(BusyError):
+            await plane.predict(upload("digits"))
+        stuck.cancel()
+        await asyncio.wait([stuck])
+        assert await plane.predict(upload("digits")) == b"digits"
+
+    with_a_stuck_retina(work, gateway_queue=1)
+
+
+def test_it_knows_every_spec_and_loads_no_heavy_library_or_web_framework():
+    script = "import sys, whyserve.serving.gateway.dataplane; print(*sys.modules)"
+    loaded = set(run([sys.executable, "-c", script]).stdout.split())
+    assert {"whyserve.explain.methods.deeplift", "whyserve.fusion.rbm", "whyserve.formats.report"} < loaded
+    assert not loaded & {"torch", "onnxruntime", "scipy.special", "scipy.ndimage", "sklearn", "matplotlib"}
+    assert not loaded & {"bentoml", "fastapi", "starlette", "aiohttp"}

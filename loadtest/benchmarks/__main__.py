@@ -48,7 +48,7 @@ def main(
     setup = Setup(data, out, device, rounds)
     print(f"On {device}, with {torch.get_num_threads()} threads. Medians of {rounds}.")
     if chosen := [_AGAINST_PEERS[part] for part in parts if part in _AGAINST_PEERS]:
-        _header("Work", "Peer", "whyserve", "Ratio", "Goal", "Notes")
+        _header("Work", "Peer", "whyserve", "Ratio", "Notes")
         for row in (row for rows in chosen for row in rows(setup)):
             _print(*row.cells())
     if measured := [_ALONE[part] for part in parts if part in _ALONE]:

@@ -121,7 +121,7 @@ def _rows(setup: Setup, title: str, source: str | Path) -> Iterator[Row]:
     share = SAMPLES * (1 + len(result.prediction.latent)) * peer.operations() / multiply_rate(setup) / ours
     note = f"Batches of {by_gradients} and {by_occlusion}. At Captum's defaults, {at_defaults / ours:.3g}x. "
     note += f"{share:.0%} of the matrix-multiply rate"
-    yield Row(f"Three paths, {title}", seconds(theirs), seconds(ours), theirs / ours, "8x", note)
+    yield Row(f"Three paths, {title}", seconds(theirs), seconds(ours), theirs / ours, note)
 
     one_map = {**OPTIONS, "methods": "occlusion", "paths": "image_to_prediction"}
     (theirs, expected), (ours, result) = in_turn(
@@ -131,4 +131,4 @@ def _rows(setup: Setup, title: str, source: str | Path) -> Iterator[Row]:
     )
     require_same(result.attributions[0].values, expected, "occlusion maps")
     note = f"Batches of {by_occlusion}"
-    yield Row(f"One occlusion map, {title}", seconds(theirs), seconds(ours), theirs / ours, "4x", note)
+    yield Row(f"One occlusion map, {title}", seconds(theirs), seconds(ours), theirs / ours, note)

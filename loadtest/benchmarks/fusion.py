@@ -53,7 +53,7 @@ def rbm_rows(setup: Setup) -> Iterator[Row]:
         theirs, ours = map(statistics.median, zip(*times, strict=True))
         require((agreement := statistics.median(agreements)) >= 0.99, f"the RBMs' median Spearman is {agreement:.4f}")
         note = f"Median Spearman {agreement:.4f}"
-        yield Row(f"RBM fit, {size} px", seconds(theirs), seconds(ours), theirs / ours, "200x", note)
+        yield Row(f"RBM fit, {size} px", seconds(theirs), seconds(ours), theirs / ours, note)
 
 
 def _captum_sources(peer: CaptumPeer, batch: int) -> dict[str, Floats]:
@@ -121,4 +121,4 @@ def pipeline_rows(setup: Setup) -> Iterator[Row]:
     # Three of the sources are random, and the two sides draw differently.
     require((agreement := rank_correlation(found.values, fused)) > 0.7, f"the fused maps' Spearman is {agreement:.2f}")
     note = f"Batches of {batch}. Spearman {agreement:.2f}, with different random draws"
-    yield Row("Eight sources, RBM and scores, `retina`", seconds(theirs), seconds(ours), theirs / ours, "10x", note)
+    yield Row("Eight sources, RBM and scores, `retina`", seconds(theirs), seconds(ours), theirs / ours, note)

@@ -19,12 +19,11 @@ class Row:
     peer: str
     ours: str
     ratio: float
-    goal: str
     note: str = ""
 
     def cells(self) -> list[str]:
         ratio = f"{self.ratio:.0f}x" if self.ratio >= 100 else f"{self.ratio:.3g}x"
-        return [self.work, self.peer, self.ours, ratio, self.goal, self.note]
+        return [self.work, self.peer, self.ours, ratio, self.note]
 
 
 def timed(function: Callable[[], T]) -> tuple[float, T]:

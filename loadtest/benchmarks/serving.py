@@ -73,7 +73,7 @@ def _load(url: str, cases: list[tuple[bytes, list[float]]], clients: int, explai
 
 
 def rows(setup: Setup) -> Iterator[Row]:
-    for title, source, goal in (("`retina`", "retina", "1x"), ("ResNet-50", str(setup.resnet_50()), "1.5x")):
+    for title, source in (("`retina`", "retina"), ("ResNet-50", str(setup.resnet_50()))):
         cases, home = _cases(setup, source), str(setup.out.resolve() / "bentoml")
         with (
             serving([*WHYSERVE, "--model", source], setup.out / "whyserve.log") as ours,
@@ -81,12 +81,12 @@ def rows(setup: Setup) -> Iterator[Row]:
         ):
             sides = [partial(_load, server.url, cases, CLIENTS) for server in (plain, ours)]
             before, after = _in_turn(setup, sides, "rate")
-            yield Row(f"/predict throughput, {title}", f"{before:.3g}/s", f"{after:.3g}/s", after / before, goal)
+            yield Row(f"/predict throughput, {title}", f"{before:.3g}/s", f"{after:.3g}/s", after / before)
             for clients in (1, CLIENTS) if source == "retina" else ():
                 sides = [partial(_load, ours.url, cases, clients, explainers) for explainers in (0, 3)]
                 idle, busy = _in_turn(setup, sides, "p99")
                 work = f"/predict p99, explainer idle and saturated, {clients} client{'s' * (clients > 1)}"
-                yield Row(work, seconds(idle), seconds(busy), busy / idle, "3x at most")
+                yield Row(work, seconds(idle), seconds(busy), busy / idle)
 
 
 def _in_turn(setup: Setup, sides: list["partial[Load]"], figure: str) -> list[float]:

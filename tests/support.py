@@ -10,6 +10,7 @@ from whyserve.data.dataset import Dataset
 from whyserve.training.recipe import Recipe
 
 ROOT = Path(__file__).parents[1]
+CASES = ROOT / "tests/cases"  # synthetic files, each of a kind that was once misread
 EXAMPLES = sorted((ROOT / "examples").glob("digit-*.png"))
 
 TINY = {
@@ -85,3 +86,19 @@ def assert_same_map(actual, expected, tolerance=1e-4):
 def find(result, path, method, latent=None):
     (found,) = (each for each in result.attributions if (each.path, each.method, each.latent) == (path, method, latent))
     return found
+
+
+FINDINGS = ("Effusion", "Mass", "Edema")
+
+
+def planted(count, size=32, seed=0):
+    """Grey noise with up to three findings: a bright base, a square at a random place, and a bright left edge."""
+    rng = np.random.default_rng(seed)
+    images = rng.integers(0, 60, (count, 1, size, size), dtype=np.uint8)
+    labels = (rng.random((count, 3)) < [0.5, 0.35, 0.25]).astype(np.int8)
+    for (image,), (effusion, mass, edema) in zip(images, labels.tolist(), strict=True):
+        top, left = rng.integers(2, size // 2), rng.integers(size // 3, size - 10)
+        image[-6:, 8:] += np.uint8(150 * effusion)
+        image[top : top + 7, left : left + 7] += np.uint8(190 * mass)
+        image[:-8, :5] += np.uint8(150 * edema)
+    return Dataset(images, labels, FINDINGS, np.arange(count).astype(str))

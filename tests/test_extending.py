@@ -67,7 +67,9 @@ def test_in_python(extended, digits, tmp_path):
     script = f"""
 import json, whyserve
 model, image, options = whyserve.load("digits"), {str(EXAMPLES[0])!r}, {OPTIONS}
-print(json.dumps([model.explain(image, **options).model_dump_json(), model.explain_as("text/csv", image).decode()]))
+result = model.explain(image, **options)
+result.save("table.csv")
+print(json.dumps([result.model_dump_json(), open("table.csv").read()]))
 """
     done = run([sys.executable, "-c", script], tmp_path, **extended)
     assert done.returncode == 0, done.stderr

@@ -1,16 +1,12 @@
 import base64
-import io
 import json
 import sys
 
 import numpy as np
-import pydicom
 import pytest
 import torch
-from PIL import Image
 
 import whyserve
-from tests.files import dicom
 from tests.processes import run
 from tests.support import EXAMPLES
 from whyserve.errors import ConfigurationError
@@ -67,19 +63,3 @@ def test_a_wrong_setting_is_named(monkeypatch):
     monkeypatch.setenv("WHYSERVE_DEVICE", "gpu")
     with pytest.raises(whyserve.WhyserveError, match=r"WHYSERVE_DEVICE.*'cuda'"):
         whyserve.load("digits")
-
-
-def test_explain_as_gives_the_file_that_the_server_sends(digits, server, tmp_path):
-    options = {"methods": "occlusion", "fusion": "none", "latents": 1}
-    sent = server.http.post(
-        "/explain",
-        params={"model": "digits", **options},
-        content=EXAMPLES[0].read_bytes(),
-        headers={"accept": "image/png"},
-    )
-    assert digits.explain_as("image/png", EXAMPLES[0], **options) == sent.content
-    (tmp_path / "scan.dcm").write_bytes(dicom(np.asarray(Image.open(EXAMPLES[0]))))
-    capture = pydicom.dcmread(io.BytesIO(digits.explain_as("application/dicom", tmp_path / "scan.dcm", **options)))
-    assert capture.StudyInstanceUID == "1.2.3"
-    with pytest.raises(whyserve.WhyserveError, match="'image/jpeg' is none of application/json"):
-        digits.explain_as("image/jpeg", EXAMPLES[0])

@@ -37,7 +37,8 @@ def test_a_changed_or_missing_file_is_named(copy, filename):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"format_version": 2, "future": 1}, "format version 2, newer"),
+        ({"format_version": 3, "future": 1}, "format version 3, newer"),
+        ({"task": "multi_label"}, "a threshold for each label"),
         ({"format_version": None}, "no format_version"),
         ({"labels": ["a", "a", "b"]}, "label stands twice"),
         ({"labels": ["a", "b"]}, "one label for each output"),

@@ -111,7 +111,7 @@ def test_attributions_add_up_to_the_output_and_report_their_error(digits):
     np.testing.assert_allclose(find(result, "latent_to_prediction", "expected_gradients").base_values, base, atol=1e-3)
 
 
-@pytest.mark.parametrize("method", [*METHODS, "lime:9"])
+@pytest.mark.parametrize("method", [*(name for name in METHODS if name != "grad_cam"), "lime:9"])
 def test_every_method_runs_on_every_path(tiny, bar, method):
     result = tiny.explain(bar, methods=method, latents="3,1", **BARE)
     assert [(each.latent, each.values.shape) for each in result.attributions] == [
@@ -172,7 +172,7 @@ def test_only_maps_that_do_not_beat_a_random_one_are_warned_of(digits):
     assert warned(np.zeros((32, 32), np.uint8)).endswith(": saliency, guided.")  # No order matters on a flat image.
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "grad_cam"])  # That one is checked on retina.
 def test_maps_change_when_the_weights_are_randomised(digits, random_digits, method):
     """The sanity check of Adebayo et al. 2018. Signed maps are compared by their signed values."""
 

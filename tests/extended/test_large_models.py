@@ -8,7 +8,7 @@ from skimage import data as photographs
 
 import whyserve
 from tests.processes import WHYSERVE, Server, invoke
-from tests.support import ROOT, bars, encode, write_folders
+from tests.support import ROOT, assert_same_map, bars, encode, write_folders
 from whyserve.nets.pretrained import read_weights
 
 CAT = encode(photographs.chelsea())
@@ -47,12 +47,11 @@ def test_an_imagenet_resnet_sees_a_cat_and_explains_it(served):
 def test_an_onnx_file_answers_both_routes(served, digits):
     logits = post(served, "/predict", model="graph").json()["prediction"]["logits"]
     np.testing.assert_allclose(logits, digits.predict(CAT).prediction.latent, atol=1e-4)
-    assert [each["method"] for each in post(served, "/explain", model="graph").json()["attributions"]] == [
-        "occlusion",
-        "rbm",
-    ]
-    refused = post(served, "/explain", model="graph", methods="saliency")
-    assert (refused.status_code, "needs gradients" in refused.json()["detail"]) == (422, True)
+    maps = post(served, "/explain", model="graph").json()["attributions"]
+    assert [each["method"] for each in maps] == ["expected_gradients", "occlusion", "rbm"]
+    lifted = whyserve.ExplainResult(**post(served, "/explain", model="graph", methods="saliency", target=3).json())
+    native = digits.explain(CAT, methods="saliency", paths="image_to_latent", latents=3, fusion="none")
+    assert_same_map(lifted.attributions[0].values, native.attributions[0].values)
 
 
 def test_the_full_size_resnet_50_recipe_trains_exports_and_serves(served):

@@ -16,7 +16,8 @@ from whyserve.errors import NotAnImageError
 from whyserve.formats import secondary_capture
 from whyserve.formats.spec import Explained
 from whyserve.imaging.decode import decode
-from whyserve.imaging.prepare import InputSpec, prepare
+from whyserve.imaging.input_spec import InputSpec
+from whyserve.imaging.prepare import prepare
 
 SPEC = InputSpec(size=64, channels=3, background=0.4)
 NO_PIXELS = {"ExplVR_LitEndNoMeta": "RT Ion Plan", "rtplan": "RT Plan", "test-SR": "Comprehensive SR"}

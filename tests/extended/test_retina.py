@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+import torch
 from scipy.stats import spearmanr
 from sklearn.metrics import balanced_accuracy_score
+from torch import nn
 
 import whyserve
 from tests.processes import WHYSERVE, Server
@@ -79,3 +81,24 @@ def test_the_flow_solver_ranks_pixels_as_scikit_learn_does_at_128_px(retina, ori
     correlations = [spearmanr(fused(path, "flow"), fused(path, "sklearn"))[0] for path in originals[::3]]
     print(f"Spearman: median {np.median(correlations):.4f}, lowest {min(correlations):.4f}")
     assert np.median(correlations) >= 0.99
+
+
+def test_grad_cam_changes_when_the_weights_are_randomised(public_data):
+    """The sanity check of Adebayo et al. 2018. A blank map shares nothing with the trained one."""
+    trained, copy = whyserve.load("retina"), whyserve.load("retina")
+    network = nn.Sequential(copy.encoder, copy.head)
+    torch.manual_seed(0)
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear | nn.BatchNorm2d):
+            layer.reset_parameters()
+    random = whyserve.from_torch(network, size=128, channels=1, labels=trained.labels)
+    options = {"methods": "grad_cam", "paths": "image_to_prediction", "fusion": "none", "include": "none"}
+    likeness = []
+    for path in sorted((public_data / "oct/originals").glob("*/*.jp*g")):
+        ours, other = (
+            model.explain(path, target=path.parent.name, **options).attributions[0].values
+            for model in (trained, random)
+        )
+        assert ours.any()
+        likeness.append(np.corrcoef(ours.ravel(), other.ravel())[0, 1] if other.any() else 0)
+    assert np.mean(np.abs(likeness)) < 0.4

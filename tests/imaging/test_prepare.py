@@ -7,7 +7,8 @@ from scipy.ndimage import center_of_mass
 
 from tests.support import encode
 from whyserve.imaging.decode import decode
-from whyserve.imaging.prepare import InputSpec, prepare
+from whyserve.imaging.input_spec import InputSpec
+from whyserve.imaging.prepare import prepare
 from whyserve.imaging.segments import superpixels
 
 

@@ -1,7 +1,15 @@
+import argparse
+import json
+import sys
+from collections import defaultdict, deque
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from captum.attr import DeepLift
+from safetensors.torch import save_file
+from scipy.special import expit
 from torch import nn
 
 import whyserve
@@ -87,3 +95,111 @@ def test_a_small_input_gets_finite_maps_and_a_working_warning(tmp_path, backbone
     result = model.explain(IMAGE, samples=4, fuse="lime,saliency")
     assert all(np.isfinite(each.values).all() and np.isfinite(each.scores.irof) for each in result.attributions)
     assert [len(model.predict(image).warnings) for image in (bars(30, 32).images[1], 255 - IMAGE)] == [0, 1]
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+class Hyperparameters(dict):
+    pass
+
+
+@pytest.mark.parametrize("key", ["state_dict", "net"])
+def test_a_checkpoints_extras_are_passed_over_and_none_of_its_code_is_run(tmp_path, backbone, key):
+    head = nn.Linear(512, 3)
+    extras = {
+        "args": argparse.Namespace(arch="resnet18", gp=None, data=Path("scans"), device=torch.device("cpu")),
+        "best": np.float64(0.9),
+        "curve": np.arange(3.0),
+        "history": defaultdict(list, loss=[1.0]),
+        "recent": deque([1, 2]),
+        "hyper_parameters": Hyperparameters(rate=0.1),
+        "seen": {1, 2},
+        "loss": nn.CrossEntropyLoss(torch.ones(3)),
+        "optimizer": torch.optim.Adam(head.parameters()).state_dict(),
+        "trap": Trap(tmp_path / "sprung"),
+    }
+    model = imported(tmp_path, {**extras, key: checkpoint(backbone, head)["state_dict"]}, "--mean=0", "--std=1")
+    expected = head(backbone(torch.tensor(IMAGE / 255).float()[None]))[0].detach()
+    np.testing.assert_allclose(model.predict(IMAGE).prediction.logits, expected, atol=1e-4)
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_formats_that_cannot_be_read_without_running_them_are_refused(tmp_path):
+    torch.save({"trap": Trap(tmp_path / "sprung")}, tmp_path / "old.pth", _use_new_zipfile_serialization=False)
+    torch.jit.script(nn.Linear(2, 2)).save(tmp_path / "script.pt")
+    for name in ("old.pth", "script.pt"):
+        with pytest.raises(WhyserveError, match="no weights that can be read"):
+            invoke("import", tmp_path / name, "--out", tmp_path / "mine")
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_two_resnets_in_one_checkpoint_are_named(tmp_path, backbone):
+    with pytest.raises(WhyserveError, match=r"several ResNets \(student/, teacher/\)"):
+        imported(tmp_path, {"student": backbone.state_dict(), "teacher": backbone.state_dict()})
+
+
+@pytest.mark.parametrize(
+    ("extras", "sign"),
+    [
+        ({"arch": "resnetblur18"}, "arch = 'resnetblur18'"),
+        ({"args": argparse.Namespace(model="resnetaa50")}, "model = 'resnetaa50'"),
+        ({"args": argparse.Namespace(model="resnet18", gp="max")}, "gp = 'max'"),
+        ({"args": argparse.Namespace(model_kwargs={"output_stride": 8})}, "output_stride = '8'"),
+        ({"config": {"replace_stride_with_dilation": [False, True, True]}}, "replace_stride_with_dilation"),
+        ({"config": {"aa_layer": nn.AvgPool2d}}, "sets aa_layer"),
+    ],
+)
+def test_a_variant_with_a_plain_resnets_weights_is_refused_by_what_was_saved_with_it(tmp_path, backbone, extras, sign):
+    with pytest.raises(WhyserveError, match=f"not a plain ResNet.*{sign}"):
+        imported(tmp_path, {**checkpoint(backbone, nn.Linear(512, 3)), **extras})
+
+
+def test_an_anti_aliased_resnet_is_known_by_its_list_of_modules_or_its_name(tmp_path):
+    network = resnet("resnet18")[0]
+    network.fc = nn.Linear(512, 3)
+    save_file(network.state_dict(), tmp_path / "resnetblur18.safetensors")
+    with pytest.raises(WhyserveError, match="its name is an anti-aliased"):
+        invoke("import", tmp_path / "resnetblur18.safetensors", "--out", tmp_path / "mine")
+    network.maxpool = nn.Sequential(nn.MaxPool2d(3, 1, 1), nn.AvgPool2d(3, 2, 1))
+    with pytest.raises(WhyserveError, match="followed by a blur"):
+        imported(tmp_path, network.state_dict())
+
+
+@pytest.fixture
+def timm_folder(tmp_path, backbone, monkeypatch):
+    """Weights with timm's config.json, where timm itself is not installed."""
+    monkeypatch.setitem(sys.modules, "timm", None)
+    save_file(checkpoint(backbone, nn.Linear(512, 3))["state_dict"], tmp_path / "model.safetensors")
+    published = {"input_size": [3, 64, 64], "crop_pct": 0.8, "interpolation": "bicubic", "mean": [0, 0, 0]}
+
+    def write(**changes):
+        config = {"architecture": "resnet18", "pretrained_cfg": published, **changes}
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        return tmp_path
+
+    return write
+
+
+@pytest.mark.parametrize(
+    "changes", [{"architecture": "resnetblur18"}, {"global_pool": "max"}, {"model_args": {"output_stride": 16}}]
+)
+@pytest.mark.parametrize("name", ["", "model.safetensors"])
+def test_timms_config_tells_a_variant(timm_folder, tmp_path, changes, name):
+    with pytest.raises(WhyserveError, match="only the plain ResNet"):
+        invoke("import", timm_folder(**changes) / name, "--out", tmp_path / "mine")
+
+
+def test_timms_config_gives_the_crop_and_filter_and_flags_the_task_and_layer(timm_folder, tmp_path):
+    said = invoke("import", timm_folder(), "--out", tmp_path / "mine", "--task=multi_label", "--layer=layer3").stderr
+    assert "from the central 0.8 by bicubic" in said
+    assert "Feature layer for Grad-CAM: layer3, 4 x 4" in said
+    assert "Warning" not in said
+    result = whyserve.load(tmp_path / "mine").explain(IMAGE, methods="grad_cam", fusion="none", include="none")
+    np.testing.assert_allclose(list(result.prediction.probabilities.values()), expit(result.prediction.logits))
+    assert (result.attributions[0].parameters["layer"], result.geometry.crop) == ("layer3", [0.1, 0.1, 0.9, 0.9])

@@ -22,7 +22,9 @@ def passes_made(model, image, monkeypatch, options):
 
 
 @pytest.mark.parametrize("paths", ["image_to_prediction", "image_to_prediction,image_to_latent"])
-@pytest.mark.parametrize("method", [name for name, spec in METHODS.items() if not spec.source_only])
+@pytest.mark.parametrize(
+    "method", [name for name, spec in METHODS.items() if not (spec.source_only or spec.pixels_only)]
+)
 def test_each_methods_estimate_is_the_passes_that_it_makes(tiny, bar, monkeypatch, method, paths):
     options = {"methods": method, "paths": paths, "fusion": "none", "include": "none"}
     made, estimate = passes_made(tiny, bar, monkeypatch, options), passes(plan_of(tiny, **options), 33).total()

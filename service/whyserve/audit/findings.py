@@ -7,6 +7,8 @@ from whyserve.audit.probes import PROBES, border_mask
 from whyserve.audit.report import AuditReport, Evidence, Example, LatentFindings, MeanMap, Swap, Tracking
 from whyserve.audit.survey import Observations
 from whyserve.data.dataset import Dataset
+from whyserve.inference.tasks import task_of
+from whyserve.metrics.findings import UNKNOWN
 from whyserve.planning.description import ModelDescription
 from whyserve.schema.arrays import Floats, Indices
 from whyserve.schema.results import ModelId
@@ -38,11 +40,11 @@ def conclude(seen: Observations, data: Dataset, model: ModelDescription, seed: i
         seed=seed,
         threshold=THRESHOLD,
         notes=notes,
-        accuracy=data.task.measure(seen.logits, data.labels, data.groups),
+        accuracy=task_of(model).measure(seen.logits, data.labels, data.groups),
         out_of_distribution=int(seen.unfamiliar.sum()),
         swaps=swaps,
         evidence=_passing([_swap_evidence(swap) for swap in swaps]),
-        mean_maps={data.classes[label]: _mean_map(values) for label, values in sorted(seen.class_maps.items())},
+        mean_maps={data.stratum_name(label): _mean_map(values) for label, values in sorted(seen.class_maps.items())},
         suspects=[latent.index for latent in latents if latent.evidence],
         latents=latents,
     )
@@ -57,14 +59,15 @@ def _latent(
         _swap(probe, seen.contributions[..., index], after[..., index], seen, data)
         for probe, after in seen.swapped_contributions.items()
     ]
+    alike = np.unique(data.labels, axis=0, return_inverse=True)[1].ravel()
     tracking = [
-        Tracking(column=name, kind=kind, overall=overall, within_class=statistics.tracking(values, coded, data.labels))
+        Tracking(column=name, kind=kind, overall=overall, within_class=statistics.tracking(values, coded, alike))
         for name, (coded, kind) in columns.items()
         if (overall := statistics.tracking(values, coded, np.zeros_like(coded))) is not None
     ]
     evidence = [*map(_swap_evidence, swaps), *(_tracking_evidence(each, reliance) for each in tracking)]
     lowest, highest = (
-        [Example(name=data.names[row], label=data.classes[data.labels[row]], value=values[row]) for row in rows]
+        [Example(name=data.names[row], label=data.label_text(row), value=values[row]) for row in rows]
         for rows in extreme_rows(values)
     )
     return LatentFindings(
@@ -75,7 +78,7 @@ def _latent(
         evidence=_passing(evidence),
         global_attribution=dict(zip(data.classes, attribution.tolist(), strict=True)),
         reliance=reliance,
-        neutralised=data.task.measure(seen.neutralised[:, index], data.labels, data.groups),
+        neutralised=task_of(model).measure(seen.neutralised[:, index], data.labels, data.groups),
         swaps=swaps,
         tracking=tracking,
         mean_map=_mean_map(seen.latent_maps[index]),
@@ -87,23 +90,23 @@ def _latent(
 def _swap(probe: str, before: Floats, after: Floats, seen: Observations, data: Dataset) -> Swap:
     """`before` [N, K] and `after` [D, K] are the logits, or one latent's part of them.
 
-    A pair's margin is the donor's class's logit minus the image's own. Its gap is how far the margin moves
-    when the whole image is replaced by the donor.
+    A pair's margin is the logits of what only the donor has, minus those of what only the image has. Its gap is how
+    far the margin moves when the whole image is replaced by the donor.
     """
     rows = np.arange(len(seen.donors))
-    own, other = data.labels[rows], data.labels[seen.donors]
+    own, other = data.indicators[rows], data.indicators[seen.donors]
+    signs = (other - own) * ((own != UNKNOWN) & (other != UNKNOWN))  # [D, K]
     groups = rows if data.groups is None else data.groups[rows]
-
-    def margin(logits: Floats) -> Floats:
-        return logits[rows, other] - logits[rows, own]
-
-    moved, gaps = margin(after) - margin(before), margin(seen.logits[seen.donors]) - margin(seen.logits)
-    overall = statistics.ratio(moved, gaps, groups)
-    by_class = {
-        data.classes[label]: statistics.ratio(moved[pairs], gaps[pairs], groups[pairs])
-        for label in np.unique(own)
-        if (pairs := (own == label) | (other == label)).sum() >= _FEWEST_PAIRS
-    } or {"any": overall}
+    moved, gaps = signs * (after - before[rows]), signs * (seen.logits[seen.donors] - seen.logits[rows])
+    overall = statistics.ratio(moved.sum(1), gaps.sum(1), groups)
+    by_class = {}
+    for label in np.flatnonzero((signs != 0).sum(0) >= _FEWEST_PAIRS).tolist():
+        # A finding's logit stands by itself. A class's counts only against another's.
+        pairs, logits = signs[:, label] != 0, [label] if data.is_multi_label else slice(None)
+        by_class[data.classes[label]] = statistics.ratio(
+            moved[pairs][:, logits].sum(1), gaps[pairs][:, logits].sum(1), groups[pairs]
+        )
+    by_class = by_class or {"any": overall}
     strongest = max(by_class, key=lambda name: by_class[name].value - _CAUTION * by_class[name].error)
     share, error = by_class[strongest]
     return Swap(

@@ -31,7 +31,7 @@ def render(report: AuditReport, seen: Observations, data: Dataset) -> str:
         largest=float(seen.global_attribution.max(initial=0)) or 1,
         map_image=lambda mean_map: _address(_with_hotspot(mean_map, backdrop)),
         traversals=lambda latent: [
-            (data.classes[data.labels[row]], _address(strip(seen.traversals[row, latent.index]))) for row in shown
+            (data.label_text(row), _address(strip(seen.traversals[row, latent.index]))) for row in shown
         ],
         extremes=lambda latent: [
             [_address(picture(unit_range(data.images[row]))) for row in rows]

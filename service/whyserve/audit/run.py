@@ -37,7 +37,7 @@ def audit(
     notes = [f"Left out: {problem}" for problem in data.unreadable]
     if len(data) > images:
         notes.append(f"The images are a class-balanced sample of the {len(data)} given.")
-    if len(np.unique(data.labels)) < 2:
+    if len(np.unique(data.strata)) < 2:
         raise DataError("The data set has only one class. An audit compares classes, so it needs at least two.")
     data = data.in_classes(description.name, description.labels)
     data = data.select(data.balanced_rows(images, seed))

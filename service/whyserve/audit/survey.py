@@ -1,6 +1,5 @@
 """The questions that an audit puts to a model. All go through `explain`, so a server can answer them."""
 
-import io
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -10,7 +9,8 @@ from whyserve.audit.probes import PROBES
 from whyserve.audit.statistics import net_magnitude
 from whyserve.data.dataset import Dataset
 from whyserve.errors import ConfigurationError
-from whyserve.figures.pictures import picture
+from whyserve.figures.pictures import picture, png
+from whyserve.imaging.levels import eight_bit
 from whyserve.planning.description import ModelDescription
 from whyserve.schema.arrays import Floats, Indices, unit_range
 from whyserve.schema.results import ExplainResult
@@ -40,7 +40,7 @@ class Observations:
     swapped_contributions: dict[str, Floats]  # probe to [D, K, L]
     global_attribution: Floats  # [K, L]
     latent_maps: Floats  # [L, H, W]
-    class_maps: dict[int, Floats]  # true class to [H, W]
+    class_maps: dict[int, Floats]  # stratum to [H, W]
     traversals: Floats  # [images, L, steps, C, H, W]
 
 
@@ -56,7 +56,7 @@ class Survey:
         self._probes = [
             name for name, probe in PROBES.items() if description.input.channels == 3 or not probe.needs_colour
         ]
-        labels, rng = data.labels[:DETAILED_IMAGES], np.random.default_rng(seed)
+        labels, rng = data.strata[:DETAILED_IMAGES], np.random.default_rng(seed)
         self._donors = np.array([rng.choice(np.flatnonzero(labels != label)) for label in labels])
 
     def observe(self, jobs: Jobs) -> Observations:
@@ -65,7 +65,7 @@ class Survey:
         swaps = _stack(list(jobs.run("Swapping", self.swap, detailed)))
         totals: Arrays = {}
         class_maps: dict[int, Floats] = {}
-        labels = self._data.labels[detailed]
+        labels = self._data.strata[detailed]
         for label, found in zip(labels.tolist(), jobs.run("Attributing", self.attribute, detailed), strict=True):
             class_maps[label] = class_maps.get(label, 0) + found.pop("class_map") / np.sum(labels == label)
             totals = {key: totals.get(key, 0) + values / len(detailed) for key, values in found.items()}
@@ -90,8 +90,9 @@ class Survey:
 
     def attribute(self, row: int) -> Arrays:
         method = "expected_gradients" if "expected_gradients" in self._description.offers.methods else "occlusion"
-        target, seed = self._data.classes[self._data.labels[row]], self._seed * DETAILED_IMAGES + row
-        result = self._ask(self._image(row), methods=method, samples=SAMPLES, seed=seed, target=target)
+        stratum, classes, seed = self._data.strata[row], self._data.classes, self._seed * DETAILED_IMAGES + row
+        target = {"target": classes[stratum]} if stratum < len(classes) else {}  # With no finding, the likeliest.
+        result = self._ask(self._image(row), methods=method, samples=SAMPLES, seed=seed, **target)
         by_pixel, *others = (each.values for each in result.attributions)
         return {
             "class_map": net_magnitude(by_pixel),
@@ -124,9 +125,8 @@ class Survey:
 
     def _ask(self, image: Floats, **options: Any) -> ExplainResult:
         """The image is already the model's input, so it arrives unchanged."""
-        stream = io.BytesIO()
-        picture(image).save(stream, "PNG", compress_level=1)
-        result = self._model.explain(stream.getvalue(), **{"fusion": "none", "include": "none", **options})
+        whole = unit_range(self._description.preprocessing.uncropped(eight_bit(image.clip(0, 1))))
+        result = self._model.explain(png(picture(whole)), **{"fusion": "none", "include": "none", **options})
         if result.model.version != self._description.version:
             raise ConfigurationError(
                 f"A replica answered with version {result.model.version} of the model, not "

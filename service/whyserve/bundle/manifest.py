@@ -1,13 +1,14 @@
 """The contents of manifest.json."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from whyserve.bundle.architecture import Architecture
-from whyserve.imaging.prepare import InputSpec
+from whyserve.imaging.input_spec import InputSpec
+from whyserve.schema.names import TaskName
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 
 MANIFEST = "manifest.json"
@@ -46,13 +47,35 @@ class Latent(_Section):
     name: str | None = Field(default=None, min_length=1, max_length=80)
 
 
+class Lifting(_Section):
+    """The graphs run in PyTorch too, with the right outputs and gradients."""
+
+    relu_only: bool  # All else is linear, or max pooling.
+
+
+class FeatureLayer(_Section):
+    """The spatial feature map that Grad-CAM reads."""
+
+    name: str  # a tensor of a lifted encoder, or a stage of a built-in one
+    layout: Literal["channels_first", "channels_last", "tokens"]  # Tokens that are not patches come first.
+    height: int = Field(gt=0)
+    width: int = Field(gt=0)
+
+
+Threshold = Annotated[float, Field(gt=0, lt=1)]
+
+
 class Manifest(_Section):
-    format_version: Literal[1] = 1
+    format_version: Literal[2] = 2
     name: str = Field(pattern=NAME_PATTERN)
     description: str = ""
-    labels: tuple[str, ...] = Field(min_length=2)
+    labels: tuple[str, ...] = Field(min_length=1)
+    task: TaskName = "single_label"
+    thresholds: tuple[Threshold, ...] = ()  # multi-label: the probability at which each finding is listed
     input: InputSpec
-    architecture: Architecture | None  # None: there are ONNX graphs only, and so no gradients
+    architecture: Architecture | None  # None: there are ONNX graphs only
+    lifted: Lifting | None = None
+    feature_layer: FeatureLayer | None = None  # None: a built-in encoder's last, and a graph has none
     references: Literal["images", "decoded"] | None
     defaults: MethodDefaults
     latents: tuple[Latent, ...] = ()
@@ -65,10 +88,16 @@ class Manifest(_Section):
     def _is_consistent(self) -> Self:
         if len(set(self.labels)) != len(self.labels):
             raise ValueError("A label stands twice")
+        if self.task == "single_label" and len(self.labels) < 2:
+            raise ValueError("A single-label model has at least two classes")
+        if len(self.thresholds) != len(self.labels) * (self.task == "multi_label"):
+            raise ValueError("A multi-label model has a threshold for each label, and no other has any")
+        if self.lifted and self.architecture:
+            raise ValueError("A built-in architecture is not lifted")
         if len(self.latents) != (self.architecture.latents if self.architecture else 0):
             raise ValueError("The latents do not match the architecture")
-        if (self.references is None) != (self.architecture is None):
-            raise ValueError("References and an architecture must come together")
+        if (self.references is None) != (self.architecture is None and self.lifted is None):
+            raise ValueError("References and gradients must come together")
         if self.references == "decoded" and not self.latents:
             raise ValueError("Decoded references need latents")
         return self

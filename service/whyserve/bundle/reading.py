@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from whyserve.bundle.catalogue import shipped
 from whyserve.bundle.manifest import FORMAT_VERSION, MANIFEST, REFERENCES, Manifest
+from whyserve.bundle.migrations import migrate
 from whyserve.errors import BundleError, UnknownModelError, describe
 from whyserve.schema.results import ModelId
 
@@ -55,7 +56,7 @@ def open_bundle(name_or_folder: str | os.PathLike[str]) -> Bundle:
             "release reads. Upgrade whyserve."
         )
     try:
-        manifest = Manifest.model_validate(raw)
+        manifest = Manifest.model_validate(migrate(raw))
     except ValidationError as error:
         raise damaged(folder, MANIFEST, f"is invalid ({describe(error, 'field')})") from None
     if odd := sorted(manifest.expected_files ^ manifest.files.keys()):

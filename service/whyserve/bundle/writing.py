@@ -1,11 +1,13 @@
 """Writing a bundle so that a reader finds all of it or none."""
 
 import hashlib
+import json
 import os
 import re
 from pathlib import Path
 
 from pydantic import ValidationError
+from pydantic_core import to_json
 
 from whyserve.bundle.catalogue import RECIPE_FILE
 from whyserve.bundle.manifest import FILES, MANIFEST, NAME_PATTERN, Latent, Manifest
@@ -69,8 +71,10 @@ def rename_latents(bundle: Bundle, names: dict[int, str | None]) -> Bundle:
             latents[index] = Latent(**{**latents[index].model_dump(), "name": name})
         except ValidationError as error:
             raise BundleError(describe(error, "field")) from None
+    # The format version stays, so that the release that wrote the bundle can still read it.
+    stored = json.loads((bundle.folder / MANIFEST).read_bytes()) | {"latents": [each.model_dump() for each in latents]}
     with replacing(bundle.folder / MANIFEST) as partial:
-        partial.write_bytes(_serialise(bundle.manifest.model_copy(update={"latents": tuple(latents)})))
+        partial.write_bytes(to_json(stored, indent=2) + b"\n")
     return open_bundle(bundle.folder)
 
 

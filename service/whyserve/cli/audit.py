@@ -31,16 +31,19 @@ def audit(
     """Look for shortcuts in a model. Repeat the command to resume an audit that was stopped."""
     from whyserve.audit import run
     from whyserve.data.reading import Source
+    from whyserve.data.stack import ImageStack
     from whyserve.figures.pictures import latent_title
 
     chosen = open_model(model, url)
-    spec, pattern = chosen.description.input, chosen.description.group_pattern
-    source = Source(data, skip_unreadable, csv, label_column, group_column, every_name_has_group=False)
-    dataset = shared.read_data(source, spec.size, spec.channels, spec.background, pattern)
+    described = chosen.description
+    source = Source(
+        data, skip_unreadable, csv, label_column, group_column, every_name_has_group=False, task=described.task
+    )
+    dataset = shared.read_data(source, ImageStack.for_input(described.preprocessing), described.group_pattern)
     with progress_display(long_stages=True) as progress:
         report = run.audit(
             chosen,
-            chosen.description,
+            described,
             dataset,
             out,
             images=images,

@@ -4,71 +4,100 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from pydantic import ValidationError
 
 from whyserve.cli import data as shared
-from whyserve.cli.console import complain
-from whyserve.errors import ConfigurationError, describe, quoted
+from whyserve.cli.console import complain, progress_display
+from whyserve.errors import ConfigurationError, quoted
+from whyserve.schema.names import TaskName
 
 
 def import_classifier(
-    source: Annotated[str, typer.Argument(help="An .onnx file, ResNet-18 or -50 weights, or their hub name.")],
+    source: Annotated[
+        str, typer.Argument(help="An .onnx file, a Hugging Face name or folder, or ResNet-18 or -50 weights.")
+    ],
     out: shared.OutOption,
     labels: Annotated[
-        str | None, typer.Option(help="The classes in order: a,b,c, or a file with one on each line. Default: numbers.")
+        str | None,
+        typer.Option(help="The classes in order: a,b,c, or a file with one on each line. Default: the source's."),
+    ] = None,
+    task: Annotated[
+        TaskName | None, typer.Option(help="Default: multi_label if the source ends in a sigmoid, or says so.")
+    ] = None,
+    thresholds: Annotated[
+        str | None, typer.Option(help="Multi-label: one probability, or one per finding. Default: from --data, or 0.5.")
     ] = None,
     data: Annotated[
         Path | None,
-        typer.Option(help="Images like its training data, for references and out-of-distribution warnings."),
+        typer.Option(help="Images like its training data, for references, thresholds and warnings."),
     ] = None,
     size: Annotated[
         int | None, typer.Option(help="The input's side. Default: the source's, or 224 for weights.")
     ] = None,
     channels: Annotated[int | None, typer.Option(help="1 or 3. Default: the source's.")] = None,
+    crop: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FRACTION", help="Take this central share of the short side, or none. Default: the hub's."
+        ),
+    ] = None,
+    resize: Annotated[
+        str | None, typer.Option(metavar="FILTER", help="Such as bilinear or bicubic. Default: the hub's, or lanczos.")
+    ] = None,
     mean: Annotated[
         str | None,
         typer.Option(help="Subtracted from pixels in [0, 1]: one value, or r,g,b. Default: ImageNet's; ONNX 0."),
     ] = None,
     std: Annotated[str | None, typer.Option(help="Then divides them. Default: ImageNet's; ONNX 1.")] = None,
+    layer: Annotated[
+        str | None, typer.Option(help="Grad-CAM's feature layer: a module, node or tensor. Default: the last.")
+    ] = None,
     bgr: Annotated[bool, typer.Option("--bgr", help="ONNX: the graph takes blue first.")] = False,
     output_name: Annotated[str | None, typer.Option(help="ONNX: the output that holds the class scores.")] = None,
     output_kind: Annotated[str | None, typer.Option(help="ONNX: logits or probabilities. Default: detected.")] = None,
     name: shared.NameOption = None,
+    csv: shared.CsvOption = None,
+    label_column: shared.LabelColumnOption = None,
+    group_column: shared.GroupColumnOption = None,
     skip_unreadable: shared.SkipOption = False,
     overwrite: shared.OverwriteOption = False,
 ) -> None:
     """Make a bundle from an existing classifier."""
     from whyserve.bundle.writing import bundle_name, check_destination, write_bundle
     from whyserve.data.reading import Source
-    from whyserve.importing.settings import ImportSettings
+    from whyserve.data.stack import ImageStack
 
     name = bundle_name(out, name)
     check_destination(out, overwrite)
-    try:
-        settings = ImportSettings(
-            size=size,
-            channels=channels,
-            mean=mean and mean.split(","),
-            std=std and std.split(","),
-            bgr=bgr,
-            output_name=output_name,
-            output_kind=output_kind,
-        )
-    except ValidationError as error:
-        raise ConfigurationError(describe(error, "option")) from None
-
-    from whyserve.importing import bundling
-
-    names = None if labels is None else bundling.read_labels(labels)
     complain("Reading and checking the classifier...")
-    imported = bundling.read_classifier(source, settings)
-    spec = imported.spec
-    details = ", ".join(f"{key} {value}" for key, value in imported.details.items())
-    complain(f"{imported.classes} classes, input {spec.channels} x {spec.size} x {spec.size}, {details}")
-    images = None
+
+    from whyserve.importing import bundling, sources
+    from whyserve.importing.settings import ImportSettings
+
+    settings = ImportSettings.parse(
+        labels=None if labels is None else sources.read_labels(labels),
+        task=task,
+        thresholds=thresholds,
+        size=size,
+        channels=channels,
+        crop=crop,
+        resize=resize,
+        mean=mean,
+        std=std,
+        layer=layer,
+        bgr=bgr,
+        output_name=output_name,
+        output_kind=output_kind,
+    )
+    imported, images = sources.read_classifier(source, settings), None
+    bundling.labels_of(imported)
+    complain("\n".join(bundling.summary(imported)))
     if data is not None:
-        images = shared.read_data(Source(data, skip_unreadable), spec.size, spec.channels, spec.background)
-    shared.announce_bundle(write_bundle(out, *bundling.package(imported, source, name, names, images), overwrite))
+        place = Source(data, skip_unreadable, csv, label_column, group_column, task=imported.task)
+        images = shared.read_data(place, ImageStack.for_input(imported.spec))
+    with progress_display() as progress:
+        origin = sources.origin_of(source)
+        contents = bundling.package(imported, origin, name, settings.thresholds, images, complain, progress)
+    shared.announce_bundle(write_bundle(out, *contents, overwrite))
 
 
 def name_latents(

@@ -1,22 +1,23 @@
 """The options that say where a data set is and how to read it."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from whyserve.cli.console import complain, progress_display
+from whyserve.cli.console import complain, printable, progress_display
 
 if TYPE_CHECKING:
     from whyserve.bundle.reading import Bundle
     from whyserve.data.dataset import Dataset
     from whyserve.data.reading import Source
+    from whyserve.data.stack import ImageStack
 
 DataArgument = Annotated[
     Path, typer.Argument(metavar="DATA", help="Class folders, a folder with a CSV of labels, or an .npz file.")
 ]
 CsvOption = Annotated[Path | None, typer.Option(help="The CSV of labels. Default: the one in the folder.")]
-LabelColumnOption = Annotated[str | None, typer.Option(help="The CSV's label column, or its one-hot columns as a,b,c.")]
+LabelColumnOption = Annotated[str | None, typer.Option(help="The CSV's label column, or several as a,b,c.")]
 GroupColumnOption = Annotated[str | None, typer.Option(help="The CSV's column of patients or lesions.")]
 SkipOption = Annotated[bool, typer.Option("--skip-unreadable", help="List unreadable images and go on without them.")]
 OutOption = Annotated[Path, typer.Option(help="The bundle's folder.")]
@@ -24,15 +25,12 @@ NameOption = Annotated[str | None, typer.Option(help="The model's name. Default:
 OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace a bundle that is already there.")]
 
 
-def read_data(
-    source: "Source", size: int, channels: Literal[1, 3] | None, background: float, group_pattern: str | None = None
-) -> "Dataset":
+def read_data(source: "Source", stack: "ImageStack", group_pattern: str | None = None) -> "Dataset":
     """Read the data set, and say what was found."""
     from whyserve.data.reading import read_dataset
-    from whyserve.data.stack import ImageStack
 
     with progress_display() as progress:
-        data = read_dataset(source, ImageStack(size, channels, background), group_pattern, progress)
+        data = read_dataset(source, stack, group_pattern, progress)
     for note in data.notes:
         complain(note)
     for problem in data.unreadable:
@@ -43,6 +41,15 @@ def read_data(
     return data
 
 
+def print_findings(accuracy: dict[str, Any]) -> None:
+    for name, scores in accuracy.get("findings", {}).items():
+        cells = (
+            "{} {:.3f} ({:.3f} to {:.3f})".format(title, scores[key], *scores[f"{key}_interval"])
+            for key, title in (("auc", "AUC"), ("sensitivity", "sensitivity"), ("specificity", "specificity"))
+        )
+        print(printable(f"  {name}: {', '.join(cells)}, with {scores['positives']} positives"))
+
+
 def announce_bundle(bundle: "Bundle") -> None:
     metrics = bundle.manifest.metrics
     for part in ("validation", "test"):
@@ -51,6 +58,7 @@ def announce_bundle(bundle: "Bundle") -> None:
                 f"{part}: accuracy {scores['accuracy']:.4f}, balanced {scores['balanced_accuracy']:.4f}, "
                 f"on {scores['images']} images"
             )
+            print_findings(scores)
     if "active_latents" in metrics:
         print(
             f"active latents: {metrics['active_latents']}, total correlation: {metrics['total_correlation']:.2f} nats"

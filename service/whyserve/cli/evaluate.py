@@ -38,6 +38,7 @@ def evaluate(
 ) -> None:
     """Measure accuracy, and how faithful each map is. Repeat the command to resume a run that was stopped."""
     from whyserve.data.reading import Source
+    from whyserve.data.stack import ImageStack
     from whyserve.evaluation import run
     from whyserve.evaluation.table import as_markdown
     from whyserve.planning.resolve import resolve
@@ -50,8 +51,10 @@ def evaluate(
     if out.is_dir():
         raise ConfigurationError(f"{out} is a folder. Give --out the name of a file.")
     spec, recipe = bundle.manifest.input, bundle.manifest.origin.get("recipe", {})
-    source = Source(data, skip_unreadable, csv, label_column, group_column, part not in (None, "all"))
-    dataset = shared.read_data(source, spec.size, spec.channels, spec.background, recipe.get("group_pattern"))
+    source = Source(
+        data, skip_unreadable, csv, label_column, group_column, part not in (None, "all"), bundle.manifest.task
+    )
+    dataset = shared.read_data(source, ImageStack.for_input(spec), recipe.get("group_pattern"))
     part = part or ("test" if dataset.parts is not None and "test" in dataset.parts else "all")
     parameters = run.Parameters(
         part=part, images=images, fuse=plan.fuse, fusion=plan.fusion, noise=noise, blur=blur, seed=seed
@@ -64,6 +67,7 @@ def evaluate(
         "balanced {:.4f} ({:.4f} to {:.4f}),".format(scores.balanced_accuracy, *scores.balanced_accuracy_interval),
         f"on {scores.images} images (part: {part}).",
     )
+    shared.print_findings(scores.model_dump())
     if result.table:
         print(f"\nFaithfulness on {len(result.scored)} correctly classified images. {as_markdown(result.table)}")
     print(f"Wrote {out}")

@@ -11,6 +11,7 @@ import typer
 from whyserve.cli.choice import ModelOption, UrlOption, open_model
 from whyserve.cli.console import complain, printable, progress_display
 from whyserve.errors import MalformedInputError, NotAnImageError, TooLargeError, UnfitOptionError
+from whyserve.schema.names import NO_FINDING
 from whyserve.schema.options import ExplainOptions, PredictOptions
 from whyserve.schema.results import PredictResult
 
@@ -24,7 +25,7 @@ def predict(
     as_json: Annotated[bool, typer.Option("--json", help="Print each whole result as one line of JSON.")] = False,
     **flags: str | None,
 ) -> None:
-    """Classify images. Prints each file, its label and the label's probability."""
+    """Classify images. Prints each file, its label or findings, and their probabilities."""
     options = _given(flags)
     PredictOptions.parse(options)
     chosen = open_model(model, url)
@@ -47,6 +48,7 @@ def explain(
     **flags: str | None,
 ) -> None:
     """Classify and explain images. Writes each one's report figure, overlays, traversals, arrays and JSON."""
+    from whyserve.cli.estimate import announce_work
     from whyserve.formats import FORMATS
     from whyserve.formats.saving import save
     from whyserve.formats.spec import Explained, with_needs
@@ -59,9 +61,14 @@ def explain(
     described, max_pixels = chosen.description, read_settings().max_pixels
     options["include"] = ",".join(with_needs(parsed, FORMATS, described.offers).include) or "none"
     out.mkdir(parents=True, exist_ok=True)
+    announced = False
 
     def work(path: Path, data: bytes) -> None:
+        nonlocal announced
         picture = decode(data, max_pixels, parsed.frame, parsed.window)
+        if not announced:
+            announce_work(chosen, data, options, len(images))
+            announced = True
         with progress_display() as progress:
             result = chosen.explain(data, progress=progress, **options)
         save(Explained(result, lambda: picture, described.input.background, data), out / folders[path])
@@ -131,8 +138,10 @@ def _read(path: Path) -> bytes:
 
 
 def _summarise(path: Path, result: PredictResult, *more: str) -> None:
-    label = result.prediction.label
-    cells = (str(path), label, f"{result.prediction.probabilities[label]:.4f}", *more)
+    prediction = result.prediction
+    named = [prediction.label] if prediction.findings is None else prediction.findings
+    chances = "|".join(f"{prediction.probabilities[label]:.4f}" for label in named)
+    cells = (str(path), "|".join(named) or NO_FINDING, chances, *more)
     print(*map(printable, cells), sep="\t", flush=True)
     for warning in result.warnings:
         complain(f"Warning: {path}: {warning.message}")

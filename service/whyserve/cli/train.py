@@ -6,6 +6,7 @@ import typer
 
 from whyserve.cli import data as shared
 from whyserve.cli.console import complain, progress_display
+from whyserve.schema.names import TaskName
 
 
 def train(
@@ -16,6 +17,7 @@ def train(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Change one key of the recipe; repeatable."),
     ] = None,
+    task: Annotated[TaskName | None, typer.Option(help="Default: whichever the labels show.")] = None,
     name: shared.NameOption = None,
     csv: shared.CsvOption = None,
     label_column: shared.LabelColumnOption = None,
@@ -26,6 +28,7 @@ def train(
     """Train a model and write its bundle. Repeat the command to resume a run that was stopped."""
     from whyserve.bundle.writing import bundle_name, check_destination
     from whyserve.data.reading import Source
+    from whyserve.data.stack import ImageStack
     from whyserve.settings import read_settings
     from whyserve.training.recipe import read_recipe
 
@@ -35,8 +38,10 @@ def train(
         read_settings().device,
     )
     check_destination(out, overwrite)
-    source = Source(data, skip_unreadable, csv, label_column, group_column)
-    dataset = shared.read_data(source, chosen.size, chosen.channels, chosen.background, chosen.group_pattern)
+    source = Source(data, skip_unreadable, csv, label_column, group_column, task=task)
+    dataset = shared.read_data(
+        source, ImageStack(chosen.size, chosen.channels, chosen.background), chosen.group_pattern
+    )
 
     from whyserve.training import pipeline
 

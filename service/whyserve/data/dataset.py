@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from whyserve.errors import DataError, quoted
-from whyserve.inference.tasks import SINGLE_LABEL, Task
+from whyserve.inference.tasks import SINGLE_LABEL, MultiLabel, Task
+from whyserve.metrics.findings import UNKNOWN
 from whyserve.schema.arrays import Indices, Pixels
+from whyserve.schema.names import NO_FINDING
 
 Texts = NDArray[np.str_]
 
@@ -27,7 +30,7 @@ PART_NAMES = {
 @dataclass(frozen=True)
 class Dataset:
     images: Pixels  # [N, C, H, W], as the model takes them
-    labels: Indices  # [N], into `classes`
+    labels: Indices  # [N], into `classes`; or for several findings an image, [N, classes] of 1, 0 and UNKNOWN
     classes: tuple[str, ...]
     names: Texts  # [N], for messages and reports
     groups: Texts | None = None  # [N]: patients or lesions, which a split keeps whole
@@ -40,9 +43,34 @@ class Dataset:
         return len(self.labels)
 
     @property
+    def is_multi_label(self) -> bool:
+        return self.labels.ndim == 2
+
+    @property
     def task(self) -> Task:
         """What the labels ask of a model."""
-        return SINGLE_LABEL
+        return MultiLabel(self.classes) if self.is_multi_label else SINGLE_LABEL
+
+    @cached_property
+    def indicators(self) -> Indices:
+        """[N, classes] of 1, 0 and UNKNOWN, whatever the task."""
+        if self.is_multi_label:
+            return self.labels
+        return (self.labels[:, None] == np.arange(len(self.classes))).astype(np.int8)
+
+    @cached_property
+    def strata(self) -> Indices:
+        """[N]: what splits and samples are balanced by. An image's class; or its rarest finding, else len(classes)."""
+        if not self.is_multi_label:
+            return self.labels
+        present = self.labels == 1
+        return np.where(present.any(1), np.where(present, self.counts(), np.inf).argmin(1), len(self.classes))
+
+    def stratum_name(self, stratum: int) -> str:
+        return (*self.classes, "none of these")[stratum]
+
+    def label_text(self, row: int) -> str:
+        return "|".join(self.classes[at] for at in np.flatnonzero(self.indicators[row] == 1)) or NO_FINDING
 
     def select(self, rows: NDArray[Any]) -> "Dataset":
         """The rows that these indices, or this mask, pick."""
@@ -62,17 +90,23 @@ class Dataset:
             some = ", ".join(labels[:20]) + (", ..." if len(labels) > 20 else "")
             raise DataError(f"{model} has no class {quoted(unknown[0])}. Name the data's classes as it does: {some}.")
         indices = np.array([labels.index(name) for name in self.classes])
-        return replace(self, labels=indices[self.labels], classes=tuple(labels))
+        if not self.is_multi_label:
+            return replace(self, labels=indices[self.labels], classes=tuple(labels))
+        table = np.full((len(self), len(labels)), UNKNOWN, np.int8)
+        table[:, indices] = self.labels
+        return replace(self, labels=table, classes=tuple(labels))
 
     def counts(self) -> list[int]:
+        if self.is_multi_label:
+            return (self.labels == 1).sum(0).tolist()
         return np.bincount(self.labels, minlength=len(self.classes)).tolist()
 
     def balanced_rows(self, count: int, seed: int) -> Indices:
-        """Up to `count` different rows, drawn from the classes in turn."""
+        """Up to `count` different rows, drawn from the strata in turn."""
         order = np.random.default_rng(seed).permutation(len(self))
         turn = np.empty(len(self), int)
-        for label in np.unique(self.labels):
-            members = self.labels[order] == label
+        for stratum in np.unique(self.strata):
+            members = self.strata[order] == stratum
             turn[members] = np.arange(members.sum())
         return order[np.argsort(turn, kind="stable")[:count]]
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ class Entry:
 
     path: Path
     name: str
-    label: str
+    label: str | tuple[int, ...]  # a class; or 1, 0 or UNKNOWN for each finding
     group: str | None = None
     part: str | None = None
     metadata: dict[str, str] = field(default_factory=dict)
@@ -66,7 +67,9 @@ def read_class_folders(root: Path, stack: ImageStack, progress: Progress) -> Dat
     return read_entries(entries, stack, progress, problems)
 
 
-def read_entries(entries: list[Entry], stack: ImageStack, progress: Progress, problems: list[str]) -> Dataset:
+def read_entries(
+    entries: list[Entry], stack: ImageStack, progress: Progress, problems: list[str], findings: tuple[str, ...] = ()
+) -> Dataset:
     """Decode the files. Those that fail join `problems` in the result's `unreadable`."""
     kept, problems = [], list(problems)
     for done, entry in enumerate(entries, 1):
@@ -80,7 +83,8 @@ def read_entries(entries: list[Entry], stack: ImageStack, progress: Progress, pr
         progress("Reading images", done, len(entries))
     if not kept:
         raise DataError("No image could be read:\n  " + "\n  ".join(problems))
-    labels, classes = encode_labels([entry.label for entry in kept])
+    given: list[Any] = [entry.label for entry in kept]
+    labels, classes = (np.array(given, np.int8), findings) if findings else encode_labels(given)
     return Dataset(
         images=stack.finish(),
         labels=labels,

@@ -10,14 +10,16 @@ from whyserve.data.dataset import PART_NAMES, Dataset, Texts, encode_labels
 from whyserve.data.stack import ImageStack
 from whyserve.errors import DataError, MalformedInputError
 from whyserve.imaging.decode import decode
+from whyserve.metrics.findings import UNKNOWN
 from whyserve.schema.arrays import Indices
+from whyserve.schema.names import TaskName
 from whyserve.schema.progress import Progress
 
 Arrays = dict[str, NDArray[Any]]
 _NOT_METADATA = {"images", "labels", "classes", "names", "groups"}
 
 
-def read_npz(path: Path, stack: ImageStack, progress: Progress) -> Dataset:
+def read_npz(path: Path, task: TaskName | None, stack: ImageStack, progress: Progress) -> Dataset:
     """Read `images` and `labels`, or `train_images`, `train_labels` and their like for other parts."""
     arrays = _open(path)
     parts = {f"{name}_": part for name, part in PART_NAMES.items() if f"{name}_images" in arrays}
@@ -36,15 +38,21 @@ def read_npz(path: Path, stack: ImageStack, progress: Progress) -> Dataset:
     def column(key: str) -> NDArray[Any] | None:
         if key != "labels" and not any(prefix + key in arrays for prefix in parts):
             return None
+        first = arrays.get(next(iter(parts)) + key, np.empty(0))
+        row = first.shape[1:] if key == "labels" and first.ndim == 2 and first.shape[1] > 1 else ()
         for prefix, size in sizes.items():
-            if prefix + key not in arrays or arrays[prefix + key].shape not in ((size,), (size, 1)):
-                raise DataError(f"{path} needs {prefix}{key} with one entry for each of its {size} images.")
-        return np.concatenate([arrays[prefix + key].reshape(-1) for prefix in parts])
+            if prefix + key not in arrays or arrays[prefix + key].shape not in ((size, *row), (size, *(row or [1]))):
+                each = f"{row[0]} entries" if row else "one entry"
+                raise DataError(f"{path} needs {prefix}{key} with {each} for each of its {size} images.")
+        return np.concatenate([arrays[prefix + key].reshape(-1, *row) for prefix in parts])
 
     raw_labels, names, groups = column("labels"), column("names"), column("groups")
     if raw_labels is None or not len(raw_labels):
         raise DataError(f"{path} holds no images.")
-    labels, classes = _labels(raw_labels, arrays.get("classes"), path)
+    if raw_labels.ndim == 2:
+        labels, classes, note = _label_table(raw_labels, arrays.get("classes"), task, path)
+    else:
+        (labels, classes), note = _labels(raw_labels, arrays.get("classes"), path), None
     places = [f"{prefix}images[{row}]" for prefix, size in sizes.items() for row in range(size)]
     for row, image in enumerate(image for prefix in parts for image in arrays[prefix + "images"]):
         try:
@@ -68,6 +76,7 @@ def read_npz(path: Path, stack: ImageStack, progress: Progress) -> Dataset:
         groups=None if groups is None else _texts(groups),
         parts=np.repeat(list(parts.values()), list(sizes.values())) if first else None,
         metadata=metadata,
+        notes=(note,) if note else (),
     )
 
 
@@ -85,6 +94,31 @@ def _texts(values: NDArray[Any]) -> Texts:
     return np.char.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values.astype(str)
 
 
+def _class_names(classes: NDArray[Any], path: Path) -> tuple[str, ...]:
+    names = tuple(_texts(classes).reshape(-1).tolist())
+    if len(set(names)) != len(names):
+        raise DataError(f"classes in {path} names a class twice.")
+    return names
+
+
+def _label_table(
+    table: NDArray[Any], classes: NDArray[Any] | None, task: TaskName | None, path: Path
+) -> tuple[Indices, tuple[str, ...], str]:
+    """[N, K] labels as classes if they are one-hot, else as findings; and a note that says which."""
+    if table.dtype.kind not in "buif" or not (np.isin(table, (1, 0, UNKNOWN)) | np.isnan(table)).all():
+        raise DataError(f"The labels in {path} have a column for each finding, so each must be 1, 0, -1 or NaN.")
+    names = _class_names(np.arange(table.shape[1]) if classes is None else classes, path)
+    if len(names) != table.shape[1]:
+        raise DataError(f"{path} has {len(names)} classes, and its labels have {table.shape[1]} columns.")
+    findings = np.where(np.isnan(table), np.int8(UNKNOWN), table).astype(np.int8)
+    is_one_hot = findings.min() == 0 and (findings.sum(1) == 1).all()
+    if is_one_hot and task != "multi_label":
+        return findings.argmax(1), names, "The labels are one-hot, so each image has one class."
+    if task == "single_label":
+        raise DataError(f"The labels in {path} do not give each image exactly one class, as a single-label task needs.")
+    return findings, names, "Multi-label: 1 is present and 0 is absent. -1 and NaN are unknown, and are left out."
+
+
 def _labels(labels: NDArray[Any], classes: NDArray[Any] | None, path: Path) -> tuple[Indices, tuple[str, ...]]:
     if labels.dtype.kind in "fb":
         if not np.all(np.isfinite(labels) & (labels == np.round(labels))):
@@ -92,9 +126,7 @@ def _labels(labels: NDArray[Any], classes: NDArray[Any] | None, path: Path) -> t
         labels = labels.astype(int)
     if classes is None:
         return encode_labels(_texts(labels).tolist())
-    names = tuple(_texts(classes).reshape(-1).tolist())
-    if len(set(names)) != len(names):
-        raise DataError(f"classes in {path} names a class twice.")
+    names = _class_names(classes, path)
     if labels.dtype.kind in "SU":
         labels = np.array([names.index(label) if label in names else -1 for label in _texts(labels).tolist()])
     if (wrong := np.flatnonzero((labels < 0) | (labels >= len(names)))).size:

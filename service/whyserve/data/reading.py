@@ -9,9 +9,11 @@ import numpy as np
 from whyserve.data.dataset import Dataset
 from whyserve.data.files import read_class_folders
 from whyserve.data.label_csv.reading import read_labelled
+from whyserve.data.labels import as_findings, lists_findings, near_twins
 from whyserve.data.npz import read_npz
 from whyserve.data.stack import ImageStack
 from whyserve.errors import DataError
+from whyserve.schema.names import TaskName
 from whyserve.schema.progress import Progress, silent
 
 _TABLES = (".csv", ".tsv")
@@ -27,6 +29,7 @@ class Source:
     label_column: str | None = None
     group_column: str | None = None
     every_name_has_group: bool = True  # A split needs that. Intervals make do with the groups that there are.
+    task: TaskName | None = None  # None: whichever the labels show
 
 
 def read_dataset(
@@ -38,11 +41,11 @@ def read_dataset(
         raise DataError(f"There is no data set at {path}. Give a folder, a CSV file or an .npz file.")
     if table := _table(source):
         root = path if path.is_dir() else path.parent
-        data = read_labelled(root, table, source.label_column, source.group_column, stack, progress)
+        data = read_labelled(root, table, source.label_column, source.group_column, source.task, stack, progress)
     elif source.label_column or source.group_column:
         raise DataError(f"--label-column and --group-column need a CSV file, and {path} has none. Pass --csv.")
     elif path.is_file():
-        data = read_npz(path, stack, progress)
+        data = read_npz(path, source.task, stack, progress)
     else:
         data = read_class_folders(path, stack, progress)
     if data.unreadable and not source.skip_unreadable:
@@ -50,9 +53,13 @@ def read_dataset(
             f"{len(data.unreadable)} of the images cannot be used:\n  " + "\n  ".join(data.unreadable) + "\n"
             "Fix or remove them, or pass --skip-unreadable to go on without them."
         )
+    if not data.is_multi_label and (source.task == "multi_label" or (not source.task and lists_findings(data.classes))):
+        data = as_findings(data)
     if group_pattern and data.groups is None:
         data = _grouped(data, group_pattern, source.every_name_has_group)
-    return replace(data, notes=(*data.notes, *stack.notes()))
+    if data.is_multi_label and data.groups is None:
+        data = _grouped_by_folder(data)
+    return replace(data, notes=(*data.notes, *near_twins(data.classes), *stack.notes()))
 
 
 def _table(source: Source) -> Path | None:
@@ -69,6 +76,14 @@ def _table(source: Source) -> Path | None:
     if len(found) > 1:
         raise DataError(f"{source.path} holds {', '.join(each.name for each in found)}. Choose one with --csv.")
     return found[0] if found else None
+
+
+def _grouped_by_folder(data: Dataset) -> Dataset:
+    """CheXpert has no column of patients, but a folder for each."""
+    folders = [match[1] for name in data.names.tolist() if (match := re.search(r"(?:^|/)(patient\d+)/", name))]
+    if len(folders) < len(data):
+        return data
+    return replace(data, groups=np.array(folders), notes=(*data.notes, "Groups from the folders named patientN."))
 
 
 def _grouped(data: Dataset, pattern: str, strict: bool) -> Dataset:

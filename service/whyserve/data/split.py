@@ -55,7 +55,7 @@ def _strata(data: Dataset, groups: Texts, parts: Texts, seed: int) -> list[list[
     rows_of: dict[str, list[int]] = defaultdict(list)
     for row in np.flatnonzero(parts == "train").tolist():
         rows_of[str(groups[row])].append(row)
-    counts, labels = data.counts(), data.labels.tolist()
+    counts, labels = np.bincount(data.strata).tolist(), data.strata.tolist()
     strata: dict[int, list[list[int]]] = defaultdict(list)
     # A hash, unlike a shuffle, gives the same order whatever the order of the rows or NumPy's version.
     for group in sorted(rows_of, key=lambda name: hashlib.sha256(ascii((seed, name)).encode()).digest()):

@@ -5,20 +5,32 @@ from typing import Literal
 
 import numpy as np
 
+from whyserve.imaging.input_spec import Crop, Filter, InputSpec
 from whyserve.imaging.picture import Picture
-from whyserve.imaging.prepare import InputSpec, prepare
+from whyserve.imaging.prepare import prepare
 from whyserve.schema.arrays import Pixels
 
 
 class ImageStack:
     """Prepares pictures as serving will. With `channels` None, the stack is grey unless one has colour."""
 
-    def __init__(self, size: int, channels: Literal[1, 3] | None, background: float) -> None:
+    def __init__(
+        self,
+        size: int,
+        channels: Literal[1, 3] | None,
+        background: float,
+        resize: Filter = "lanczos",
+        crop: Crop | None = None,
+    ) -> None:
         self._channels = channels
-        self._grey = InputSpec(size=size, channels=1, background=background)
-        self._colour = InputSpec(size=size, channels=3, background=background)
+        self._grey = InputSpec(size=size, channels=1, background=background, resize=resize, crop=crop)
+        self._colour = self._grey.model_copy(update={"channels": 3})
         self._images: list[Pixels] = []
         self._warnings: Counter[str] = Counter()
+
+    @classmethod
+    def for_input(cls, spec: InputSpec) -> "ImageStack":
+        return cls(**dict(spec))
 
     def add(self, picture: Picture) -> None:
         grey = self._channels == 1 or picture.image.mode.startswith("L")

@@ -15,11 +15,11 @@ from whyserve.evaluation.table import NOISY, Table, tabulate
 from whyserve.fusion.fuse import FUSIONS, fuse
 from whyserve.fusion.sources import gather
 from whyserve.fusion.spec import Context
-from whyserve.inference.classifier import Classifier
+from whyserve.inference.classifier import Classifier, in_batches
 from whyserve.metrics import faithfulness
 from whyserve.metrics.accuracy import Accuracy
 from whyserve.model import Model
-from whyserve.schema.arrays import Floats, unit_range
+from whyserve.schema.arrays import Floats, Pixels, unit_range
 from whyserve.schema.progress import Progress, silent
 from whyserve.schema.results import NOTICE, ModelId
 from whyserve.settings import Settings
@@ -56,14 +56,14 @@ def evaluate(
     """Write the result to the file `out`. Until then, finished images are kept beside it to resume from."""
     model, classifier = Model(bundle, settings), Classifier(bundle, settings.device)
     data = data.in_classes(model.name, model.labels)
-    logits = _classify(classifier, data, progress)
-    right = data.select(classifier.task.label(logits) == data.labels)
+    logits = in_batches(classifier.logits, data.images, progress)
+    right = data.select(classifier.task.is_right(logits, data.labels))
     chosen = right.select(right.balanced_rows(parameters.images, parameters.seed))
     if parameters.images and not len(chosen):
         raise DataError(f"{model.name} classifies none of the images correctly, so there are none to score.")
 
     def score(row: int) -> Arrays:
-        return _score(model, classifier, unit_range(chosen.images[row]), parameters, row)
+        return _score(model, classifier, chosen.images[row], parameters, row)
 
     digest = hashlib.sha256((model.version + parameters.model_dump_json()).encode() + chosen.images.tobytes())
     jobs = Jobs(out.with_name(f".{out.name}.unfinished-{digest.hexdigest()[:16]}"), 1, progress)
@@ -83,19 +83,12 @@ def evaluate(
     return evaluation
 
 
-def _classify(classifier: Classifier, data: Dataset, progress: Progress) -> Floats:
-    answers = []
-    for start in range(0, len(data), _BATCH):
-        answers.append(classifier.logits(unit_range(data.images[start : start + _BATCH])))
-        progress("Classifying", min(start + _BATCH, len(data)), len(data))
-    return np.concatenate(answers)
-
-
-def _score(model: Model, classifier: Classifier, image: Floats, parameters: Parameters, row: int) -> Arrays:
+def _score(model: Model, classifier: Classifier, pixels: Pixels, parameters: Parameters, row: int) -> Arrays:
     """Every map's scores on one image."""
     rng = np.random.default_rng([parameters.seed, row])
     seed = int(rng.integers(2**32))
-    result = model.explain(image, methods="none", fuse=parameters.fuse, fusion="mean", include="sources", seed=seed)
+    image, whole = unit_range(pixels), unit_range(classifier.bundle.manifest.input.uncropped(pixels))
+    result = model.explain(whole, methods="none", fuse=parameters.fuse, fusion="mean", include="sources", seed=seed)
 
     def probability(images: Floats) -> Floats:
         return classifier.task.probabilities(classifier.logits(images))[:, result.prediction.index]

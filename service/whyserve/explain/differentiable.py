@@ -12,6 +12,7 @@ from whyserve.explain.gradients import Batch
 from whyserve.explain.readout import Readout
 from whyserve.explain.subject import Report
 from whyserve.explain.worker_pool import cpu_workers, in_order
+from whyserve.nets.features import Tap
 from whyserve.schema.arrays import Floats
 
 
@@ -22,6 +23,7 @@ class Differentiable:
     reference_outputs: Floats  # [R, K]
     chunk: int  # inputs per pass
     chain: Chain | None = None  # the encoder, where the fast paths apply
+    tap: Tap | None = None  # the way to its feature map
 
     @property
     def workers(self) -> int:

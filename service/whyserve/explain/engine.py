@@ -62,8 +62,11 @@ class _Explanation:
         maps = {name: self._pixel_maps(name, outputs) for name, outputs in plan.pixel_work().items()}
         shown = dict.fromkeys([*plan.methods, *(plan.fuse if "sources" in plan.include else [])])
         attributions = [found for name in shown for found in maps.get(name, {}).values()]
+        if blank := [found.method for found in attributions if found.latent is None and not found.values.any()]:
+            message = f"These maps show no evidence for the target, and are blank: {', '.join(blank)}."
+            self.warnings.append(ResultWarning(code="constant_map", message=message))
         if "latent_to_prediction" in plan.paths:
-            attributions += [self._latent_map(name) for name in plan.methods]
+            attributions += [self._latent_map(name) for name in plan.methods if not find_method(name)[0].pixels_only]
         for output in plan.outputs(plan.fuse_paths):
             attributions += self._fuse(output, {name: maps[name][output].values for name in plan.fuse})
         attributions.sort(key=lambda found: PATHS.index(found.path))

@@ -17,7 +17,9 @@ def by_captum(name: str, subject: Subject, **arguments: Any) -> Floats:
     """The maps of the class of this name in `captum.attr`, with one batch row per output."""
     network = subject.network
     # Captum hangs hooks on the modules, which another explanation must not run through meanwhile.
-    method = getattr(captum.attr, name)(copy.deepcopy(network.readout))
+    # So they are copied, but not their weights.
+    weights = {id(each): each for each in (*network.readout.parameters(), *network.readout.buffers())}
+    method = getattr(captum.attr, name)(copy.deepcopy(network.readout, weights))
     x, outputs = network.tensor(subject.x), list(range(subject.outputs))
     values = []
     with torch.enable_grad():

@@ -37,6 +37,6 @@ def annotated(result: ExplainResult, scan: Image.Image) -> Image.Image:
     top = notes.text(NOTICE, size, top, inner, size, ALERT, bold=True)
     footer = notes.finish(top + size // 2)
     image = Image.new("RGB", (width, scan.height + footer.height))
-    image.paste(overlay(scan, found.values, scale))
+    image.paste(overlay(scan, found.values, scale, result.geometry.crop))
     image.paste(footer, (0, scan.height))
     return image

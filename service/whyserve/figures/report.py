@@ -76,7 +76,7 @@ class _Report:
         scale = scale_of(found)
         title = found.method if found.weights is None else f"{found.method} fusion of {len(found.weights)} maps"
         notes = [f"Scale {scale}", *([scores_line(found.scores)] if found.scores else [])]
-        return title, overlay(self.tile, found.values, scale), notes
+        return title, overlay(self.tile, found.values, scale, self.result.geometry.crop), notes
 
     def _latent_rows(self, top: int) -> int:
         """A row per latent, most important first: its traversal, its maps, and its step in the decision plot."""

@@ -30,5 +30,5 @@ def overlays(explained: Explained) -> Iterator[tuple[str, bytes]]:
     orientation, exif = explained.picture.orientation, Image.Exif()
     exif[ExifTags.Base.Orientation] = orientation
     for found in pixel_maps(explained.result):
-        image = overlay(explained.stored, found.values, scale_of(found), orientation)
+        image = overlay(explained.stored, found.values, scale_of(found), explained.result.geometry.crop, orientation)
         yield "-".join(name_parts(found)).replace(":", "_"), png(image, exif=exif)

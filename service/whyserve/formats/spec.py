@@ -40,8 +40,8 @@ class Explained:
 
 @dataclass(frozen=True)
 class FormatSpec:
-    media_type: str | None  # for Accept and `Model.explain_as`; None: only the command line writes it
-    filename: str  # in the folder that `whyserve explain` writes
+    media_type: str | None  # for Accept; None: HTTP does not offer it
+    filename: str  # in the folder that `whyserve explain` writes. In Python, its suffix picks the format.
     description: str
     write: Callable[[Explained], bytes]
     needs: tuple[Extra, ...] = ()  # added to `include`, unless the caller has set that

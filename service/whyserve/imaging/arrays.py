@@ -24,7 +24,9 @@ def from_array(array: Values, reading: Reading) -> Picture:
     if array.ndim == 3 and array.shape[2] > 4 and array.shape[0] in (1, 3):
         array = array.transpose(1, 2, 0)
     if array.size == 0 or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] <= 4)):
-        raise MalformedInputError(f"An image array is [H, W], [H, W, C] or [C, H, W], not {list(array.shape)}.")
+        raise MalformedInputError(
+            f"An image array is [H, W], [H, W, C] or [C, H, W], not {list(array.shape)}. A batch has four axes."
+        )
     reading.check_size(array.shape[1], array.shape[0])
     reading.check_frame(1)
     return from_samples(array, reading.window)

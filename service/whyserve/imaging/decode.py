@@ -33,7 +33,7 @@ def decode(
         return _from_bytes(bytes(source), reading)
     if isinstance(source, str | os.PathLike):
         return _from_bytes(Path(source).read_bytes(), reading)
-    raise NotAnImageError(f"Pass a path, bytes, a PIL image or an array, not {type(source).__name__}.")
+    raise NotAnImageError(f"Pass a path, bytes, a PIL image, an array or a tensor, not {type(source).__name__}.")
 
 
 def looks_like_image(data: bytes) -> bool:

@@ -1,12 +1,11 @@
 """Pictures to what a model takes, and the geometry that leads back."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from PIL import Image, ImageChops
-from pydantic import BaseModel, ConfigDict, Field
 
+from whyserve.imaging.input_spec import InputSpec
 from whyserve.imaging.picture import Picture, to_upright
 from whyserve.schema.arrays import Pixels, unit_range
 from whyserve.schema.results import Geometry, PredictResult, ResultWarning, Size
@@ -32,21 +31,6 @@ _BLANK = ResultWarning(
 )
 
 
-class InputSpec(BaseModel):
-    """The image that a model takes, and how it is made."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    size: int = Field(gt=0)
-    channels: Literal[1, 3]
-    resize: Literal["lanczos"] = "lanczos"  # to a square: nothing is cropped, the aspect is not kept
-    background: float = Field(default=0.0, ge=0, le=1)  # shows through transparent pixels
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return self.channels, self.size, self.size
-
-
 @dataclass(frozen=True)
 class Scan:
     """An image that is ready for one model."""
@@ -57,17 +41,20 @@ class Scan:
 
 
 def prepare(picture: Picture, spec: InputSpec) -> Scan:
-    """Composite, convert the channels, turn upright and resize, in that order."""
+    """Composite, convert the channels, turn upright, then crop and resize, in that order."""
     image, warnings = flatten(picture.image, spec.background), list(picture.warnings)
     if spec.channels == 1 and image.mode == "RGB":
         if _has_colour(image):
             warnings.append(_COLOUR_DISCARDED)
         image = image.convert("L")
-    image = to_upright(image, picture.orientation).resize((spec.size, spec.size), Image.Resampling.LANCZOS)
+    image = to_upright(image, picture.orientation)
+    seen = spec.seen_box(*image.size)
+    left, top, right, bottom = (share * side for share, side in zip(seen, image.size * 2, strict=True))
+    image = image.resize((spec.size, spec.size), Image.Resampling[spec.resize.upper()], (left, top, right, bottom))
     pixels = np.broadcast_to(np.atleast_3d(np.asarray(image)).transpose(2, 0, 1), spec.shape).copy()
     if (pixels == pixels[:, :1, :1]).all():
         warnings.append(_BLANK)
-    return Scan(pixels, _geometry(picture, spec.size), tuple(warnings))
+    return Scan(pixels, _geometry(picture, spec, seen), tuple(warnings))
 
 
 def with_input(result: PredictResult, scan: Scan, wanted: bool) -> PredictResult:
@@ -89,9 +76,10 @@ def _has_colour(image: Image.Image) -> bool:
     return any(np.asarray(ImageChops.difference(green, other)).max() > _COLOUR_NOISE for other in (red, blue))
 
 
-def _geometry(picture: Picture, size: int) -> Geometry:
-    width, height = picture.image.size
-    model_to_unit = np.array([[1 / size, 0, 0.5 / size], [0, 1 / size, 0.5 / size], [0, 0, 1]])
+def _geometry(picture: Picture, spec: InputSpec, seen: tuple[float, float, float, float]) -> Geometry:
+    (width, height), size, (left, top, right, bottom) = picture.image.size, spec.size, seen
+    across, down = (right - left) / size, (bottom - top) / size
+    model_to_unit = np.array([[across, 0, left + across / 2], [0, down, top + down / 2], [0, 0, 1]])
     upright_to_stored = np.array([*_UPRIGHT_TO_STORED[picture.orientation], [0, 0, 1]])
     unit_to_original = np.array([[width, 0, -0.5], [0, height, -0.5]])
     return Geometry(
@@ -99,4 +87,5 @@ def _geometry(picture: Picture, size: int) -> Geometry:
         model=Size(width=size, height=size),
         orientation=picture.orientation,
         model_to_original=(unit_to_original @ upright_to_stored @ model_to_unit).tolist(),
+        crop=list(seen) if spec.crop else None,
     )

@@ -4,7 +4,7 @@ They use only operators whose form has not changed since opset 7, so they fit an
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
-_PREFIX = "whyserve/"
+from whyserve.importing.rewriting import upstream
+
+PREFIX = "whyserve/"
 
 
 @dataclass(frozen=True)
@@ -32,20 +34,26 @@ class Layout:
         return max(self.height, self.width)
 
 
-def adapt(
-    model: onnx.ModelProto, layout: Layout, output: str, mean: tuple[float, ...], std: tuple[float, ...], bgr: bool
-) -> bytes:
-    """The model with one float input in the bundle's form, and one output [N, scores]."""
+class Scaling(NamedTuple):
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    bgr: bool
+
+
+def adapt(model: onnx.ModelProto, layout: Layout, output: str, scaling: Scaling, flatten: bool = True) -> bytes:
+    """The model with one float input in the bundle's form, and one output: [N, scores], or else as it was."""
+    mean, std, bgr = scaling
     nodes: list[onnx.NodeProto] = []
+    prefix = PREFIX + layout.name * layout.name.startswith(PREFIX)  # The graph may itself be a bundle's.
 
     def add(operator: str, *inputs: str, **attributes: Any) -> str:
-        nodes.append(helper.make_node(operator, inputs, [f"{_PREFIX}{len(nodes)}"], **attributes))
+        nodes.append(helper.make_node(operator, inputs, [f"{prefix}{len(nodes)}"], **attributes))
         return nodes[-1].output[0]
 
     def constant(values: NDArray[Any]) -> str:
         return add("Constant", value=numpy_helper.from_array(values.astype(np.float32)))
 
-    x = f"{_PREFIX}image"
+    x = f"{prefix}image"
     if layout.height != layout.size:
         x = add("MatMul", constant(_resampling(layout.size, layout.height)), x)
     if layout.width != layout.size:
@@ -59,8 +67,9 @@ def adapt(
         top, half = constant(np.array(255)), constant(np.array(0.5))
         x = add("Sub", top, add("Relu", add("Sub", top, add("Relu", add("Add", x, half)))))
     nodes.append(helper.make_node("Cast", [x], [layout.name], to=layout.element))
-    nodes += model.graph.node
-    scores = add("Flatten", add("Cast", output, to=TensorProto.FLOAT), axis=1 if layout.batch != 1 else 0)
+    nodes += upstream(model.graph, output)
+    scores = add("Cast", output, to=TensorProto.FLOAT)
+    scores = add("Flatten", scores, axis=1 if layout.batch != 1 else 0) if flatten else scores
 
     adapted = onnx.ModelProto()
     adapted.CopyFrom(model)
@@ -70,8 +79,10 @@ def adapt(
         graph.ClearField(field)
     graph.node.extend(nodes)
     shape = [batch, layout.channels, layout.size, layout.size]
-    graph.input.extend([helper.make_tensor_value_info(f"{_PREFIX}image", TensorProto.FLOAT, shape), *weights])
-    graph.output.append(helper.make_tensor_value_info(scores, TensorProto.FLOAT, [batch, "scores"]))
+    graph.input.extend([helper.make_tensor_value_info(f"{prefix}image", TensorProto.FLOAT, shape), *weights])
+    graph.output.append(
+        helper.make_tensor_value_info(scores, TensorProto.FLOAT, [batch, "scores"] if flatten else None)
+    )
     return adapted.SerializeToString()
 
 

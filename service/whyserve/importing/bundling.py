@@ -1,20 +1,20 @@
 """An imported classifier, as a bundle."""
 
 from collections import Counter
-from pathlib import Path
+from collections.abc import Callable
 
 import numpy as np
 import safetensors.numpy
 
 from whyserve._version import __version__
-from whyserve.bundle.manifest import CARD, REFERENCES, Manifest, MethodDefaults, occlusion_defaults
+from whyserve.bundle.manifest import CARD, ENCODER, HEAD, REFERENCES, Manifest, MethodDefaults, occlusion_defaults
 from whyserve.data.dataset import Dataset
-from whyserve.errors import ConfigurationError, DataError, quoted
-from whyserve.importing.graph import import_graph
-from whyserve.importing.settings import Imported, ImportSettings
-from whyserve.importing.weights import import_weights
-from whyserve.nets.pretrained import is_hub_name
-from whyserve.storage.text import read_text
+from whyserve.errors import ConfigurationError, quoted
+from whyserve.importing.settings import Imported
+from whyserve.inference.classifier import in_batches
+from whyserve.inference.session import Graph
+from whyserve.inference.tasks import SINGLE_LABEL, MultiLabel, Task
+from whyserve.schema.progress import Progress, silent
 from whyserve.training.card import escape, model_card
 from whyserve.training.pipeline import calibrate_novelty
 
@@ -23,47 +23,69 @@ _SAMPLES = 50
 _WINDOWS_ACROSS = 7
 _FLAT_REFERENCES = 10
 _BASELINE = 0.5
+_CHECKED_IMAGES = 500
 
 
-def read_classifier(source: str, settings: ImportSettings) -> Imported:
-    """An .onnx file, a ResNet's weights file, or a hub name."""
-    if source.lower().endswith(".onnx"):
-        return import_graph(Path(source), settings)
-    return import_weights(source, settings)
+def summary(imported: Imported) -> list[str]:
+    """How the source was read."""
+    spec = imported.spec
+    seen = f"the central {spec.crop.fraction:.3g}" if spec.crop else "the whole image"
+    details = ", ".join(f"{key} {value}" for key, value in imported.details.items())
+    kind = "findings (multi_label)" if imported.task == "multi_label" else "classes (single_label)"
+    shape = " x ".join(map(str, spec.shape))
+    lines = [f"{imported.classes} {kind}, input {shape} from {seen} by {spec.resize}, {details}"]
+    if imported.task == "single_label" and imported.details.get("output_kind") != "probabilities":
+        lines.append("Its probabilities will sum to 1. If an image can have several findings, pass --task multi_label.")
+    return [*lines, *imported.notes]
 
 
-def read_labels(text: str) -> list[str]:
-    """Names with commas between them, or a file with one on each line."""
-    if "," not in text and not Path(text).is_file():
-        raise ConfigurationError(f"There is no labels file {text}. Give a file, or names with commas between them.")
-    is_file = len(text) <= 255 and Path(text).is_file()
-    names = read_text(Path(text), DataError).strip().splitlines() if is_file else text.split(",")
-    return [name.strip() for name in names]
-
-
-def package(
-    imported: Imported, source: str, name: str, labels: list[str] | None, data: Dataset | None
-) -> tuple[Manifest, dict[str, bytes]]:
-    """`data`, images like those that the classifier was trained on, gives references and the novelty threshold."""
-    labels = labels or imported.labels or [str(index) for index in range(imported.classes)]
+def labels_of(imported: Imported) -> tuple[str, ...]:
+    labels = imported.labels or tuple(map(str, range(imported.classes)))
     if len(labels) != imported.classes:
         raise ConfigurationError(f"The classifier has {imported.classes} classes, but {len(labels)} labels were given.")
     if wrong := [label for label, count in Counter(labels).items() if count > 1 or not label]:
         raise ConfigurationError(f"The label {quoted(wrong[0])} is empty or stands twice. Give each class its own.")
-    spec, has_gradients = imported.spec, imported.architecture is not None
-    arrays, threshold = ({}, None) if data is None else calibrate_novelty(data)
+    return labels
+
+
+def package(
+    imported: Imported,
+    origin: str,
+    name: str,
+    thresholds: tuple[float, ...] | None,
+    data: Dataset | None,
+    say: Callable[[str], None],
+    progress: Progress = silent,
+) -> tuple[Manifest, dict[str, bytes]]:
+    """`data`, images like those that the classifier was trained on, gives references and the novelty threshold."""
+    labels, spec = labels_of(imported), imported.spec
+    if thresholds and len(thresholds) not in (1, len(labels)):
+        raise ConfigurationError(f"There are {len(thresholds)} thresholds for {len(labels)} findings.")
+    given = thresholds * (len(labels) // len(thresholds)) if thresholds else ()
+    task: Task = MultiLabel(labels, given) if imported.task == "multi_label" else SINGLE_LABEL
+    has_gradients = bool(imported.architecture or imported.lifted)
+    arrays, novelty = ({}, None) if data is None else calibrate_novelty(data)
+    if data is not None:
+        task = _checked_on(data, imported, task, not given, say, progress)
     if has_gradients and data is not None:
         arrays["images"] = data.images[data.balanced_rows(_SAMPLES, 0)]
     elif has_gradients:
         levels = np.linspace(0, 255, _FLAT_REFERENCES).round().astype(np.uint8)
         arrays["images"] = np.stack([np.full(spec.shape, level) for level in levels])
+    if imported.lifted:  # Expected gradients needs them, and a large network would take seconds at every start.
+        arrays["scores"] = in_batches(Graph(imported.files[ENCODER]), arrays["images"], silent)
+    if task.thresholds:
+        say(f"Thresholds: {', '.join(f'{a} {b:.3g}' for a, b in zip(labels[:30], task.thresholds, strict=False))}.")
     window = max(2, spec.size // _WINDOWS_ACROSS)
-    origin = source if is_hub_name(source) else Path(source).name
     manifest = Manifest(
         name=name,
         labels=labels,
+        task=task.name,
+        thresholds=task.thresholds,
         input=spec,
         architecture=imported.architecture,
+        lifted=imported.lifted,
+        feature_layer=imported.feature_layer,
         references="images" if has_gradients else None,
         defaults=MethodDefaults(
             samples=_SAMPLES,
@@ -71,7 +93,7 @@ def package(
             occlusion_baseline=_BASELINE,
             **occlusion_defaults(spec.size, window, window // 2),
         ),
-        novelty_threshold=threshold,
+        novelty_threshold=novelty,
         origin={"whyserve": __version__, "imported": origin, **imported.details},
     )
     history = f"Imported from {escape(origin)}. Its authors' licence and limits apply."
@@ -80,3 +102,29 @@ def package(
         history += ", and its references are flat greys." if has_gradients else "."
     files = {REFERENCES: safetensors.numpy.save(arrays), CARD: model_card(manifest, "", history)}
     return manifest, {**imported.files, **files}
+
+
+def _checked_on(
+    data: Dataset, imported: Imported, task: Task, tune: bool, say: Callable[[str], None], progress: Progress
+) -> Task:
+    """Say how well the import does, which shows up a wrong scaling or wiring; and choose any thresholds."""
+    labels = labels_of(imported)
+    if not set(data.classes) <= set(labels):
+        say("The data's classes are not the model's labels, so its accuracy was not checked.")
+        return task
+    data = data.in_classes("The model", labels)
+    if data.parts is not None:  # The test images stay unseen.
+        data = data.select(data.parts == ("validation" if "validation" in data.parts else "train"))
+    if not (tune and task.thresholds):
+        data = data.select(data.balanced_rows(_CHECKED_IMAGES, 0))
+    if not len(data):
+        return task
+    encoder, head = Graph(imported.files[ENCODER]), Graph(imported.files[HEAD])
+    logits = in_batches(lambda images: head(encoder(images)), data.images, progress)
+    task = task.tuned(logits, data.labels) if tune else task
+    score = task.measure(logits, data.labels, None).balanced_accuracy
+    say(
+        f"Balanced accuracy on {len(data)} of the images: {score:.3f}. "
+        "If the model should do better, check its scaling, crop and order of labels."
+    )
+    return task

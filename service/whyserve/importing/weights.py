@@ -1,44 +1,53 @@
 """ResNet weights to a bundle's files."""
 
-import contextlib
-import json
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from whyserve.bundle.architecture import Architecture
 from whyserve.errors import ConfigurationError
-from whyserve.imaging.prepare import InputSpec
-from whyserve.importing.settings import Imported, ImportSettings, per_channel
+from whyserve.importing.feature_layer import describe_layer
+from whyserve.importing.settings import Imported, ImportSettings, per_channel, unknown_layer
+from whyserve.importing.variants import variant_signs
+from whyserve.nets.features import last_stage, stages
 from whyserve.nets.network import Network
-from whyserve.nets.pretrained import IMAGENET_MEAN, IMAGENET_STD, hub_file, is_hub_name, load_backbone, read_weights
+from whyserve.nets.pretrained import IMAGENET_MEAN, IMAGENET_STD, load_backbone, read_saved, resnet_state
 from whyserve.training.export import export
 
+# timm's names for them, today's and older ones.
+PLAIN_RESNETS = {
+    *(f"{prefix}resnet{depth}" for prefix in ("", "tv_", "ssl_", "swsl_") for depth in (18, 50)),
+    *("gluon_resnet18_v1b", "gluon_resnet50_v1b"),
+}
 _USUAL_SIZE = 224
+_UNSURE = (
+    "Warning: weights do not say how a network is wired, and these are read as torchvision's plain {}. An "
+    "anti-aliased, dilated or Caffe-style one has the same weights, and would give wrong answers. For such a "
+    "network, use whyserve.from_torch or ONNX."
+)
 
 
-def import_weights(source: str, settings: ImportSettings) -> Imported:
+def import_weights(source: str, settings: ImportSettings, is_known_plain: bool = False) -> Imported:
     if settings.bgr or settings.output_name or settings.output_kind:
         raise ConfigurationError("--bgr, --output-name and --output-kind are for ONNX files only.")
-    weights, config = read_weights(source), _hub_config(source)
-    published = config.get("pretrained_cfg", {})
+    weights = resnet_state(saved := read_saved(source), source)
+    if sign := next(variant_signs(saved, source), None):
+        raise ConfigurationError(
+            f"{source} is not a plain ResNet, though its weights have the same names: {sign}. Build the network and "
+            "pass it to whyserve.from_torch, or export it to ONNX."
+        )
     is_grey = "conv1.weight" in weights and weights["conv1.weight"].shape[1] == 1
-    if is_grey and not ((settings.mean or published.get("mean")) and (settings.std or published.get("std"))):
+    if is_grey and not (settings.mean and settings.std):
         raise ConfigurationError(
             "These weights take one channel, so ImageNet's scaling cannot apply. Pass --mean and --std."
         )
-    channels = 1 if is_grey else 3
-    mean = per_channel(settings.mean or tuple(published.get("mean", IMAGENET_MEAN)), channels, "--mean")
-    std = per_channel(settings.std or tuple(published.get("std", IMAGENET_STD)), channels, "--std")
-    spec = InputSpec(
-        size=settings.size or published.get("input_size", [_USUAL_SIZE])[-1],
-        channels=1 if is_grey else settings.channels or 3,
-    )
+    channels, task = 1 if is_grey else 3, settings.task or "single_label"
+    mean = per_channel(settings.mean or IMAGENET_MEAN, channels, "--mean")
+    std = per_channel(settings.std or IMAGENET_STD, channels, "--std")
+    spec = settings.input_spec(settings.size or _USUAL_SIZE, 1 if is_grey else settings.channels or 3)
     depth = "resnet50" if "layer1.0.conv3.weight" in weights else "resnet18"
     architecture = Architecture(encoder=depth, latents=0, hidden=(), head=())
-    head = _classifier(weights, source)
-    network = Network(architecture, spec, len(head["0.bias"]))
+    head = _classifier(weights, source, task == "single_label")
+    network = Network(architecture, spec, len(head["0.bias"])).eval()
     load_backbone(network.encoder.backbone, weights, source)
     if head["0.weight"].shape[1] != network.encoder.outputs:
         raise ConfigurationError(
@@ -46,32 +55,33 @@ def import_weights(source: str, settings: ImportSettings) -> Imported:
         )
     network.head.load_state_dict(head)
     network.encoder.normalise.set(mean, std)
-    files = export(network, torch.rand(17, *spec.shape, generator=torch.Generator().manual_seed(0)))
-    labels = config.get("label_names")
-    details: dict[str, object] = {"network": depth, "mean": mean, "std": std}
+    layers = {each.name: each for each in stages(network.encoder, spec)}
+    if settings.layer is not None and settings.layer not in layers:
+        raise unknown_layer(settings.layer, list(layers))
+    layer = layers[settings.layer] if settings.layer else last_stage(network.encoder, spec)
     return Imported(
-        spec, architecture, len(head["0.bias"]), files, details, labels if isinstance(labels, list) else None
+        spec=spec,
+        task=task,
+        classes=len(head["0.bias"]),
+        files=export(network, torch.rand(17, *spec.shape, generator=torch.Generator().manual_seed(0))),
+        details={"network": depth, "mean": mean, "std": std},
+        labels=settings.labels,
+        architecture=architecture,
+        feature_layer=layer,
+        notes=(describe_layer(layer, layer.name), *[_UNSURE.format(depth)] * (not is_known_plain)),
     )
 
 
-def _hub_config(source: str) -> dict[str, Any]:
-    """timm's config.json, where the source is a hub name that has one."""
-    if is_hub_name(source):
-        with contextlib.suppress(ConfigurationError, ValueError):
-            return json.loads(hub_file(source, "config.json").read_bytes())
-    return {}
-
-
-def _classifier(weights: dict[str, Tensor], source: str) -> dict[str, Tensor]:
+def _classifier(weights: dict[str, Tensor], source: str, is_single_label: bool) -> dict[str, Tensor]:
     """The one linear layer under `fc`, as the head's state."""
     names = [name for name in weights if name.startswith("fc.") and name.endswith("weight")]
     if len(names) != 1 or weights[names[0]].ndim != 2:
         raise ConfigurationError(
             f"{source} has {len(names)} layers under fc, and a classifier here has one linear layer. "
-            "Export a network with another head to ONNX."
+            "Export a network with another head to ONNX, or pass it to whyserve.from_torch."
         )
     weight = weights[names[0]]
     bias = weights.get(names[0].removesuffix("weight") + "bias", torch.zeros(len(weight)))
-    if len(weight) == 1:  # sigmoid(z) is the second entry of softmax([0, z]).
+    if len(weight) == 1 and is_single_label:  # sigmoid(z) is the second entry of softmax([0, z]).
         weight, bias = (torch.cat([torch.zeros_like(part), part]) for part in (weight, bias))
     return {"0.weight": weight, "0.bias": bias}

@@ -1,6 +1,6 @@
 """Predictions from a bundle's two graphs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -9,10 +9,13 @@ from whyserve.bundle.reading import Bundle, damaged
 from whyserve.imaging.prepare import Scan
 from whyserve.inference.novelty import Gaussian, statistics
 from whyserve.inference.session import Graph
-from whyserve.inference.tasks import SINGLE_LABEL, Task
-from whyserve.schema.arrays import Floats, unit_range
+from whyserve.inference.tasks import task_of
+from whyserve.schema.arrays import Floats, Pixels, unit_range
+from whyserve.schema.progress import Progress
 from whyserve.schema.results import Prediction, PredictResult, ResultWarning
 from whyserve.settings import Device
+
+BATCH = 16
 
 
 class Classifier:
@@ -20,7 +23,7 @@ class Classifier:
 
     def __init__(self, bundle: Bundle, device: Device) -> None:
         self.bundle = bundle
-        self.task: Task = SINGLE_LABEL
+        self.task = task_of(bundle.manifest)
         self.encoder = Graph(bundle.read(ENCODER), device)
         self.head = Graph(bundle.read(HEAD), device)
         self.device = self.encoder.device
@@ -42,7 +45,7 @@ class Classifier:
         latents = self.encoder(unit_range(np.stack([scan.pixels for scan in scans])))
         results = []
         for scan, latent, logits in zip(scans, latents, self.head(latents), strict=True):
-            index = int(self.task.label(logits))
+            index, found = int(self.task.label(logits)), self.task.findings(logits)
             prediction = Prediction(
                 label=manifest.labels[index],
                 index=index,
@@ -50,6 +53,8 @@ class Classifier:
                 logits=logits.tolist(),
                 latent=latent.tolist() if manifest.latents else [],
                 latent_names=[each.name for each in manifest.latents],
+                findings=None if found is None else [manifest.labels[each] for each in found],
+                thresholds=dict(zip(manifest.labels, manifest.thresholds, strict=False)) or None,
             )
             warnings = [*scan.warnings, *self._novelty(scan)]
             results.append(
@@ -69,3 +74,12 @@ class Classifier:
             f"{threshold:.1f}). Do not rely on the prediction."
         )
         return [ResultWarning(code="out_of_distribution", message=message)]
+
+
+def in_batches(logits: Callable[[Floats], Floats], images: Pixels, progress: Progress) -> Floats:
+    """The logits of a whole data set's [N, C, H, W] images."""
+    answers = []
+    for start in range(0, len(images), BATCH):
+        answers.append(logits(unit_range(images[start : start + BATCH])))
+        progress("Classifying", min(start + BATCH, len(images)), len(images))
+    return np.concatenate(answers)

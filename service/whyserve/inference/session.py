@@ -39,13 +39,17 @@ class Graph:
 
     def __call__(self, batch: Floats) -> Floats:
         if not (size := self._fixed_batch):
-            return self._run(batch)
+            return self.run(batch)
         # An imported graph may take one batch size only. The last piece is filled up with repeats.
         pieces = (np.resize(batch[at : at + size], (size, *batch.shape[1:])) for at in range(0, len(batch), size))
-        return np.concatenate([self._run(piece) for piece in pieces])[: len(batch)]
+        return np.concatenate([self.run(piece) for piece in pieces])[: len(batch)]
 
-    def _run(self, batch: Floats) -> Floats:
-        return self._session.run(None, {self._input: np.ascontiguousarray(batch, np.float32)})[0]
+    def run(self, batch: Floats) -> Floats:
+        """One batch of a size that the graph takes."""
+        return self.run_all(batch)[0]
+
+    def run_all(self, batch: Floats) -> list[Floats]:
+        return self._session.run(None, {self._input: np.ascontiguousarray(batch, np.float32)})
 
     def binds(self, device: str) -> bool:
         return device == self.device and not self._fixed_batch

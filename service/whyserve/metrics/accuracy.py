@@ -8,14 +8,36 @@ from pydantic import BaseModel
 
 from whyserve.metrics.bootstrap import interval
 from whyserve.schema.arrays import Floats, Indices
+from whyserve.schema.results import optional
+
+
+class FindingScores(BaseModel):
+    """Over the images where the finding is known. The rates are at its threshold."""
+
+    positives: int
+    negatives: int
+    auc: float
+    auc_interval: tuple[float, float]
+    sensitivity: float
+    sensitivity_interval: tuple[float, float]
+    specificity: float
+    specificity_interval: tuple[float, float]
 
 
 class Accuracy(BaseModel):
+    """For a multi-label model, each accuracy is the mean of the findings' own."""
+
     images: int
     accuracy: float
     accuracy_interval: tuple[float, float]
     balanced_accuracy: float  # the mean recall of the classes that are present
     balanced_accuracy_interval: tuple[float, float]
+    findings: dict[str, FindingScores] | None = optional("Multi-label: those that are both present and absent.")
+
+
+def perfect_interval(groups: NDArray[Any]) -> tuple[float, float]:
+    """Where all is right, so is every resample. This is the exact binomial bound over the groups instead."""
+    return 0.025 ** (1 / len(np.unique(groups))), 1.0
 
 
 def measure(labels: Indices, predicted: Indices, groups: NDArray[Any] | None = None) -> Accuracy:
@@ -30,8 +52,8 @@ def measure(labels: Indices, predicted: Indices, groups: NDArray[Any] | None = N
 
     plain, balanced = both(np.ones_like(classes))
     intervals = interval(both, groups).tolist()
-    if correct.all():  # Every resample is perfect too, so take the exact binomial bound over the groups.
-        intervals = [[0.025 ** (1 / len(np.unique(groups))), 1.0]] * 2
+    if correct.all():
+        intervals = [perfect_interval(groups)] * 2
     return Accuracy(
         images=len(labels),
         accuracy=plain,

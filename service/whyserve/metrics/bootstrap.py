@@ -12,8 +12,11 @@ _RESAMPLES = 2000
 
 
 def interval(statistic: Callable[[Indices], Floats | float], groups: NDArray[Any]) -> Floats:
-    """The 95% percentile interval [..., 2] of a statistic [...] of [N] weights: how often each row is drawn."""
+    """The 95% percentile interval [..., 2] of a statistic [...] of [N] weights: how often each row is drawn.
+
+    A resample for which the statistic is NaN, such as one without a rare finding, is left out.
+    """
     names, members = np.unique(groups, return_inverse=True)
     rng, count = np.random.default_rng(0), len(names)
     draws = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(_RESAMPLES))
-    return np.quantile([statistic(times[members]) for times in draws], [0.025, 0.975], axis=0).T
+    return np.nanquantile([statistic(times[members]) for times in draws], [0.025, 0.975], axis=0).T

@@ -6,7 +6,7 @@ from itertools import pairwise
 from torch import Tensor, nn
 
 from whyserve.bundle.architecture import Architecture
-from whyserve.imaging.prepare import InputSpec
+from whyserve.imaging.input_spec import InputSpec
 
 
 class Decoder(nn.Module):

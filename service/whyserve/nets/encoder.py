@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from whyserve.bundle.architecture import Architecture
-from whyserve.imaging.prepare import InputSpec
+from whyserve.imaging.input_spec import InputSpec
 from whyserve.nets.layers import Normalise, dense
 from whyserve.nets.resnet import resnet
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from whyserve.bundle.architecture import Architecture
-from whyserve.imaging.prepare import InputSpec
+from whyserve.imaging.input_spec import InputSpec
 from whyserve.nets.decoder import Decoder
 from whyserve.nets.encoder import Encoder
 from whyserve.nets.layers import dense

@@ -4,15 +4,16 @@ import re
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from whyserve.errors import ConfigurationError
+from whyserve.nets.checkpoints import Inert, read_checkpoint
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
+_STEM = "layer1.0.conv1.weight"
 _HUB_NAME = re.compile(r"[\w.-]+/[\w.-]+")
 _WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".onnx")
 
@@ -23,28 +24,49 @@ def is_hub_name(source: str) -> bool:
 
 def read_weights(source: str) -> dict[str, Tensor]:
     """The tensors of a weights file or a Hugging Face repository, without any wrapper's prefix."""
+    return resnet_state(read_saved(source), source)
+
+
+def read_saved(source: str) -> Any:
+    """All that a weights file holds."""
     path = hub_file(source, "model.safetensors") if is_hub_name(source) else Path(source)
+    path = path / "model.safetensors" if path.is_dir() else path
     if not path.is_file():
         raise ConfigurationError(f"There is no weights file {source}. Give a file, or a hub name as owner/model.")
-    state: Any
     try:
-        if path.suffix == ".safetensors":
-            state = load_file(path)
-        else:
-            state = torch.load(path, map_location="cpu", weights_only=True)
+        return load_file(path) if path.suffix == ".safetensors" else read_checkpoint(path)
     except Exception:
-        raise ConfigurationError(
-            f"{source} is not a file of plain tensors. Save the model's state_dict() with torch.save or "
-            "safetensors; a pickled model is not opened, because opening it would run its code."
-        ) from None
+        raise _not_weights(source) from None
+
+
+def _not_weights(source: str) -> ConfigurationError:
+    return ConfigurationError(
+        f"{source} holds no weights that can be read. Save the model's state_dict() with torch.save or safetensors, "
+        "or pass the model to whyserve.from_torch. A pickled model is not opened, because that would run its code."
+    )
+
+
+def resnet_state(saved: Any, source: str) -> dict[str, Tensor]:
+    """The one ResNet among what a training script saved."""
     for key in ("state_dict", "model_state_dict", "model"):
-        if isinstance(state, dict) and isinstance(state.get(key), dict):
-            state = state[key]
-    stems = [key for key in state if str(key).endswith("layer1.0.conv1.weight")] if isinstance(state, dict) else []
+        if isinstance(saved, dict) and isinstance(saved.get(key), dict):
+            saved = saved[key]
+    if not isinstance(saved, dict) or isinstance(saved.get("model"), Inert):
+        raise _not_weights(source)
+    states = {"": saved} | {f"{key}/": value for key, value in saved.items() if isinstance(value, dict)}
+    stems = [(at, key) for at, state in states.items() for key in state if str(key).endswith(_STEM)]
+    stems = [stem for stem in stems if not stem[0]] or stems
     if len(stems) != 1:
-        raise ConfigurationError(f"{source} does not hold one ResNet in torchvision or timm naming.")
-    prefix = stems[0].removesuffix("layer1.0.conv1.weight")
-    return {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
+        places = ", ".join(at + key.removesuffix(_STEM) for at, key in stems)
+        raise ConfigurationError(
+            f"{source} holds several ResNets ({places}). Save the one to import by itself."
+            if stems
+            else f"{source} holds no ResNet in torchvision or timm naming. Weights do not say how a network is wired, "
+            "so pass any other network to whyserve.from_torch, or export it to ONNX."
+        )
+    state, prefix = states[stems[0][0]], stems[0][1].removesuffix(_STEM)
+    named = {key.removeprefix(prefix): value for key, value in state.items() if str(key).startswith(prefix)}
+    return {key: value for key, value in named.items() if isinstance(value, Tensor)}
 
 
 def hub_file(name: str, filename: str) -> Path:
@@ -72,6 +94,7 @@ def load_backbone(backbone: nn.Module, weights: dict[str, Tensor], source: str) 
     if odd := sorted({key for key, _ in shapes(state) ^ shapes(backbone.state_dict())}):
         raise ConfigurationError(
             f"The weights in {source} do not fit this ResNet: {len(odd)} tensors differ, such as {odd[0]}. "
-            "Only the plain ResNet-18 and ResNet-50 are built in; export any other network to ONNX."
+            "Only the plain ResNet-18 and ResNet-50 are built in; export any other network to ONNX, or pass it to "
+            "whyserve.from_torch."
         )
     backbone.load_state_dict(state, strict=False)

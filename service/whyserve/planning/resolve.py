@@ -5,6 +5,7 @@ from whyserve.errors import BadOptionError, quoted
 from whyserve.explain.backends import capabilities
 from whyserve.explain.methods import METHODS
 from whyserve.fusion.fuse import FUSIONS
+from whyserve.planning.description import ModelDescription
 from whyserve.planning.offers import Offers, offers
 from whyserve.schema.names import IMAGE, split_setting
 from whyserve.schema.options import ExplainOptions
@@ -30,14 +31,20 @@ _BLACK_BOX_SOURCES = ("occlusion", "lime")
 def resolve(options: ExplainOptions, manifest: Manifest) -> Plan:
     """Fill in the model's defaults, and refuse what it cannot do."""
     offered = offers(manifest)
-    _check_names(options)
+    check_names(options)
     _check_latents(options, manifest, offered)
     _check_needs(options, manifest, offered)
+    return with_defaults(options, manifest, offered)
+
+
+def with_defaults(options: ExplainOptions, manifest: Manifest | ModelDescription, offered: Offers) -> Plan:
+    """A description is enough for this part, so a client can foresee a server's plan."""
+    sources = [name for name in PAPER_SOURCES if name in (IMAGE, *offered.methods)]
     defaults = {
         **manifest.defaults.model_dump(),
         "paths": offered.paths,
         "methods": [name for name in _METHODS if name in offered.methods],
-        "fuse": PAPER_SOURCES if {IMAGE, *offered.methods}.issuperset(PAPER_SOURCES) else _BLACK_BOX_SOURCES,
+        "fuse": sources if "saliency" in sources else _BLACK_BOX_SOURCES,
         "latents": range(len(manifest.latents)),
         "frame": 0,
         "window": None,
@@ -62,7 +69,7 @@ def _unfused(options: ExplainOptions, paths: list[str]) -> list[ResultWarning]:
     return [ResultWarning(code="path_not_fused", message=message)]
 
 
-def _check_names(options: ExplainOptions) -> None:
+def check_names(options: ExplainOptions) -> None:
     for option, names in (("methods", options.methods), ("fuse", options.fuse)):
         known = {name: method for name, method in METHODS.items() if option == "fuse" or not method.source_only}
         settings = {name: method.setting for name, method in known.items() if method.setting}
@@ -87,6 +94,10 @@ def _check_needs(options: ExplainOptions, manifest: Manifest, offered: Offers) -
                 f"{name} needs {missing[0].value}, which {manifest.name} does not have. "
                 f"Use {' or '.join(offered.methods)}."
             )
+    if options.paths == ["latent_to_prediction"]:
+        for name in options.methods or ():
+            if METHODS[split_setting(name)[0]].pixels_only:
+                raise BadOptionError(f"{name} explains by pixels, and 'paths' has no path from the image. Add one.")
 
 
 def _check_latents(options: ExplainOptions, manifest: Manifest, offered: Offers) -> None:
@@ -102,7 +113,7 @@ def _check_latents(options: ExplainOptions, manifest: Manifest, offered: Offers)
         raise BadOptionError(f"Bad option 'latents': {manifest.name} has latents 0 to {count - 1}.")
 
 
-def _label(target: str | None, manifest: Manifest) -> str | None:
+def _label(target: str | None, manifest: Manifest | ModelDescription) -> str | None:
     labels = manifest.labels
     if target is None or target in labels:
         return target

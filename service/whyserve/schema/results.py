@@ -14,8 +14,8 @@ def _absent(value: object) -> bool:
     return value is None
 
 
-def _on_request(description: str) -> Any:
-    """A field that is None in Python, and left out of the JSON, unless it was asked for."""
+def optional(description: str) -> Any:
+    """A field that is None in Python, and left out of the JSON, unless it applies or was asked for."""
     return Field(default=None, description=description, exclude_if=_absent)
 
 
@@ -25,12 +25,14 @@ class ModelId(BaseModel):
 
 
 class Prediction(BaseModel):
-    label: str
+    label: str = Field(description="The class. For a multi-label model, the likeliest finding, however unlikely.")
     index: int
     probabilities: dict[str, float]
     logits: list[float]
     latent: list[float] = Field(description="The latent means; empty for a model with no latent space.")
     latent_names: list[str | None] = Field(description="What the bundle calls each latent, if anything.")
+    findings: list[str] | None = optional("Multi-label: the findings that reach their thresholds, likeliest first.")
+    thresholds: dict[str, float] | None = optional("Multi-label: the probability at which each finding is listed.")
 
 
 class ResultWarning(BaseModel):
@@ -50,6 +52,7 @@ class Geometry(BaseModel):
     model: Size
     orientation: int = Field(description="The EXIF orientation that was applied; 1 is none.")
     model_to_original: list[list[float]] = Field(description="2 x 3 affine map, applied to (x, y, 1).")
+    crop: list[float] | None = optional("What a cropping model saw: left, top, right and bottom, as shares, upright.")
 
 
 class PredictResult(BaseModel):
@@ -57,7 +60,7 @@ class PredictResult(BaseModel):
     prediction: Prediction
     warnings: list[ResultWarning]
     geometry: Geometry
-    input: Array | None = _on_request("[C, H, W] in [0, 1]: what the model saw.")
+    input: Array | None = optional("[C, H, W] in [0, 1]: what the model saw.")
     notice: str = NOTICE
 
 
@@ -105,8 +108,8 @@ class Provenance(BaseModel):
 class ExplainResult(PredictResult):
     target: str
     attributions: list[Attribution]
-    random_scores: Scores | None = _on_request("The scores of a random map, to compare with.")
-    traversals: list[Traversal] | None = _on_request("One per latent.")
+    random_scores: Scores | None = optional("The scores of a random map, to compare with.")
+    traversals: list[Traversal] | None = optional("One per latent.")
     provenance: Provenance
 
 

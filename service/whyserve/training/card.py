@@ -11,6 +11,10 @@ _REFERENCES = {
     "images": "The references are stored as images. Where they are scans, share the bundle as you would those.",
     None: "The bundle holds no reference images.",
 }
+_ANSWERS = {
+    "single_label": "Every image gets one of the classes above, whatever it shows.",
+    "multi_label": "An image with none of the findings above may still show something else.",
+}
 
 
 def escape(text: str) -> str:
@@ -27,7 +31,7 @@ def model_card(manifest: Manifest, credit: str, history: str) -> bytes:
         f"**{NOTICE}**",
         "## Model",
         f"- Input: {spec.size} x {spec.size} pixels, {'grey' if spec.channels == 1 else 'RGB'}.\n"
-        f"- Classes: {', '.join(map(escape, manifest.labels))}.\n"
+        f"- {'Findings' if manifest.thresholds else 'Classes'}: {', '.join(map(escape, manifest.labels))}.\n"
         f"- {history}",
         "## Data",
         escape(credit) or "No source or licence was given for the data.",
@@ -35,21 +39,36 @@ def model_card(manifest: Manifest, credit: str, history: str) -> bytes:
         *_results(manifest),
         "## Limits",
         "Scores hold for images like the training data, and say nothing of other devices, sites or "
-        "populations. Every image gets one of the classes above, whatever it shows. Attributions describe "
-        "what the model uses, not what causes a condition.",
+        f"populations. {_ANSWERS[manifest.task]} Attributions describe what the model uses, not what causes a "
+        "condition.",
     ]
     return ("\n\n".join(filter(None, sections)) + "\n").encode()
+
+
+def _cell(scores: dict[str, Any], key: str) -> str:
+    low, high = scores[f"{key}_interval"]
+    return f"{scores[key]:.3f} ({low:.3f} to {high:.3f})"
+
+
+def _findings(manifest: Manifest) -> list[str]:
+    thresholds = dict(zip(manifest.labels, manifest.thresholds, strict=True))
+    rows = [
+        f"| {part} | {escape(name)} | {thresholds[name]:.3g} | {scores['positives']} | "
+        + " | ".join(_cell(scores, key) for key in ("auc", "sensitivity", "specificity"))
+        + " |"
+        for part in ("validation", "test")
+        for name, scores in manifest.metrics.get(part, {}).get("findings", {}).items()
+    ]
+    header = ["| Part | Finding | Threshold | Positives | AUC | Sensitivity | Specificity |", "| --- " * 7 + "|"]
+    note = "The accuracies are means over the findings. The validation images chose the thresholds, so quote the test."
+    return ["\n".join([*header, *rows]), note]
 
 
 def _results(manifest: Manifest) -> list[str]:
     metrics = manifest.metrics
 
-    def cell(scores: dict[str, Any], key: str) -> str:
-        low, high = scores[f"{key}_interval"]
-        return f"{scores[key]:.3f} ({low:.3f} to {high:.3f})"
-
     rows = [
-        f"| {part} | {scores['images']} | {cell(scores, 'accuracy')} | {cell(scores, 'balanced_accuracy')} |"
+        f"| {part} | {scores['images']} | {_cell(scores, 'accuracy')} | {_cell(scores, 'balanced_accuracy')} |"
         for part in ("validation", "test")
         if (scores := metrics.get(part))
     ]
@@ -61,6 +80,8 @@ def _results(manifest: Manifest) -> list[str]:
         "The ranges are 95% bootstrap intervals. "
         + ("No group has images in two parts." if metrics["grouped"] else "The data gave no groups to split by."),
     ]
+    if manifest.thresholds:
+        sections += _findings(manifest)
     if manifest.latents:
         sections.append(
             f"{metrics['active_latents']} of {len(manifest.latents)} latents are active. Their total "

@@ -34,20 +34,23 @@ def export(network: Network, images: Tensor) -> dict[str, bytes]:
     return {**files, WEIGHTS: safetensors.torch.save(state)}
 
 
-def to_onnx(module: nn.Module, example: Tensor, input_name: str, output_name: str) -> bytes:
+def to_onnx(module: nn.Module, example: Tensor, input_name: str, output_name: str, fold: bool = True) -> bytes:
     """The module's graph, with a dynamic batch axis."""
     stream = io.BytesIO()
     with warnings.catch_warnings():
         # The newer exporter is many times slower, and writes local paths into the graph.
         warnings.simplefilter("ignore", DeprecationWarning)
+        # Shapes that the trace fixes are fixed for good, and callers check the graph against the module.
+        warnings.simplefilter("ignore", torch.jit.TracerWarning)  # type: ignore[attr-defined]
         torch.onnx.export(
             module,
-            (example[:2],),
+            (example[:2].clone(),),
             stream,  # type: ignore[arg-type]
             input_names=[input_name],
             output_names=[output_name],
             dynamic_axes={input_name: {0: "batch"}, output_name: {0: "batch"}},
             opset_version=OPSET,
+            do_constant_folding=fold,
             dynamo=False,
         )
     return stream.getvalue()

@@ -10,7 +10,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from whyserve.data.dataset import Dataset
-from whyserve.imaging.prepare import InputSpec
+from whyserve.imaging.input_spec import InputSpec
 from whyserve.nets.network import Network, new_head
 from whyserve.nets.pretrained import IMAGENET_MEAN, IMAGENET_STD, load_backbone, read_weights
 from whyserve.schema.arrays import Indices, Pixels, unit_range
@@ -82,7 +82,7 @@ def fit_encoder(
         seed=recipe.seed,
     )
     report = partial(progress, "Training the encoder")
-    optimise(nn.ModuleList([network, probe]), objective, data.labels, schedule, report, checkpoint)
+    optimise(nn.ModuleList([network, probe]), objective, data.strata, schedule, report, checkpoint)
 
 
 def fit_head(network: Network, data: Dataset, recipe: Recipe, progress: Progress) -> None:
@@ -96,8 +96,8 @@ def fit_head(network: Network, data: Dataset, recipe: Recipe, progress: Progress
             images = as_input(data.images[start : start + recipe.batch_size], network)
             encoded.append(network.encoder(augment(images, recipe, generator) if view else images))
             progress("Encoding", done, len(batches))
-    means, labels = torch.cat(encoded), np.tile(data.labels, views)
-    targets = torch.from_numpy(labels).to(means.device)
+    means, strata = torch.cat(encoded), np.tile(data.strata, views)
+    targets = torch.from_numpy(np.concatenate([data.labels] * views)).to(means.device)
     with seeded(recipe.seed):
         network.head = new_head(recipe.architecture, recipe.latents, len(data.classes)).to(means.device)
 
@@ -113,4 +113,4 @@ def fit_head(network: Network, data: Dataset, recipe: Recipe, progress: Progress
         clip=recipe.clip,
         seed=recipe.seed,
     )
-    optimise(network.head, objective, labels, schedule, partial(progress, "Training the head"))
+    optimise(network.head, objective, strata, schedule, partial(progress, "Training the head"))

@@ -54,7 +54,7 @@ def _sweep_vanishing(optimiser: torch.optim.Adam) -> None:
 def optimise(
     module: nn.Module,
     objective: Objective,
-    labels: Indices,
+    strata: Indices,
     schedule: Schedule,
     report: Callable[[int, int], None],
     checkpoint: Checkpoint | None = None,
@@ -66,7 +66,7 @@ def optimise(
         module.load_state_dict(state["module"])
         optimiser.load_state_dict(state["optimiser"])
         start = state["step"]
-    members: list[Indices] = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    members: list[Indices] = [np.flatnonzero(strata == stratum) for stratum in np.unique(strata)]
     saved = -math.inf
     module.train()
     report(start, schedule.steps)

@@ -15,8 +15,8 @@ from whyserve.bundle.reading import Bundle
 from whyserve.bundle.writing import check_destination, write_bundle
 from whyserve.data.dataset import Dataset
 from whyserve.data.split import Split, split
-from whyserve.errors import DataError
-from whyserve.imaging.prepare import InputSpec
+from whyserve.errors import DataError, quoted
+from whyserve.imaging.input_spec import InputSpec
 from whyserve.inference import novelty
 from whyserve.nets.device import torch_device
 from whyserve.nets.network import Network
@@ -51,8 +51,11 @@ def train(
 ) -> Bundle:
     """Split, fit, export and write. A run that was killed resumes from OUT.checkpoint."""
     check_destination(out, overwrite)
-    if len(data.classes) < 2:
+    if len(data.classes) < 2 and not data.is_multi_label:
         raise DataError("The data set has only one class. A classifier needs at least two.")
+    if data.is_multi_label and not (absent := (data.labels == 0).any(0)).all():
+        always = quoted(data.classes[absent.argmin()])
+        raise DataError(f"No image is known to be without {always}, so it cannot be learnt. Add some, or leave it out.")
     parts = split(data, recipe.test_fraction, recipe.validation_fraction, recipe.split_seed)
     checkpoint = checkpoint_for(out, parts.train, recipe)
     place = torch_device(device)
@@ -100,10 +103,13 @@ def package(network: Network, parts: Split, recipe: Recipe, name: str) -> tuple[
         arrays["images"] = references
     else:
         arrays["codes"] = posterior(network, references)[0].cpu().numpy()
+    task, scores = held_out_scores(network, parts)
     manifest = Manifest(
         name=name,
         description=recipe.description,
         labels=data.classes,
+        task=task.name,
+        thresholds=task.thresholds,
         input=input_spec(recipe, data),
         architecture=recipe.architecture,
         references=recipe.references,
@@ -115,7 +121,7 @@ def package(network: Network, parts: Split, recipe: Recipe, name: str) -> tuple[
         ),
         latents=latents,
         novelty_threshold=threshold,
-        metrics={**held_out_scores(network, parts), **disentanglement},
+        metrics={**scores, **disentanglement},
         origin={"whyserve": __version__, "recipe": recipe.model_dump(mode="json")},
     )
     kind = f"A β-TCVAE (β = {recipe.beta:g}, supervision {recipe.supervision:g}) and a head on its frozen latent means"

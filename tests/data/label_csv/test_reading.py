@@ -103,7 +103,7 @@ def test_a_bad_row_is_listed_and_never_shifts_the_others(read, old, new, problem
 
 def test_a_row_with_two_classes_or_a_name_with_two_files_is_listed(read, tmp_path):
     with pytest.raises(DataError, match=r"line 3: scans/002\.png needs one 1"):
-        read(ONE_HOT.replace("1.0,0.0,0.0", "1.0,1.0,0.0"), label_column="MEL,NV")
+        read(ONE_HOT.replace("1.0,0.0,0.0", "1.0,1.0,0.0"), label_column="MEL,NV", task="single_label")
     (tmp_path / "scans/001.jpg").write_bytes(b"")
     with pytest.raises(DataError, match="line 2: 2 files match '001'"):
         read(ONE_HOT)

@@ -20,7 +20,7 @@ from whyserve.explain.methods.expected_gradients import expected_gradients
 from whyserve.explain.methods.occlusion import occlusion
 from whyserve.explain.readout import Readout
 from whyserve.explain.subject import Subject
-from whyserve.imaging.prepare import InputSpec
+from whyserve.imaging.input_spec import InputSpec
 from whyserve.nets.network import Network
 from whyserve.training.fit import seeded
 

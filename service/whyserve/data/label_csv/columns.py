@@ -6,10 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from whyserve.data.dataset import MISSING
 from whyserve.data.label_csv.table import Table, key
 from whyserve.errors import DataError, quoted
+from whyserve.metrics.findings import UNKNOWN
+from whyserve.schema.names import TaskName
 
 _LABEL_HEADINGS = re.compile(r"(label|class|diagnosis|dx|target|category|finding)(s|es|name)?")
+_LIST_HEADINGS = re.compile(r"findinglabels?")  # as in ChestX-ray14
 # In order of preference: a patient contains lesions, so it is the safer group.
 _GROUP_HEADINGS = [re.compile(rf"{word}(id|no|nr|number)?") for word in ("patient", "subject", "group", "lesion")]
 _BITS = {"": 0, "false": 0, "true": 1}
@@ -19,7 +23,8 @@ _ONE_HOT_SHARE = 0.75
 @dataclass(frozen=True)
 class Columns:
     image: int
-    labels: tuple[int, ...]  # one, or several that are one-hot
+    labels: tuple[int, ...]  # one, several that are one-hot, or one for each finding
+    are_findings: bool
     group: int | None
     part: int | None
     metadata: dict[str, int]
@@ -38,8 +43,17 @@ def bit(cell: str) -> int | None:
         return _BITS.get(cell.casefold())
 
 
-def assign(table: Table, names_image: Callable[[str], bool], label: str | None, group: str | None) -> Columns:
-    """`label` and `group` are the user's choices; `label` may list one-hot columns with commas."""
+def presence(cell: str) -> int | None:
+    """A finding's cell, as CheXpert writes it: 1, 0, -1 for uncertain, and blank where the report does not name it."""
+    if re.fullmatch(r"[-−]1([.,]0*)?", cell):
+        return UNKNOWN
+    return 0 if cell.casefold() in MISSING else bit(cell)
+
+
+def assign(
+    table: Table, names_image: Callable[[str], bool], label: str | None, group: str | None, task: TaskName | None
+) -> Columns:
+    """`label`, `group` and `task` are the user's choices; `label` may list several columns with commas."""
     every = range(len(table.header))
     group_at = _named(table, group, "--group-column") if group else _usual_group(table)
     # Small numbers in a label column can pass for file names, but not for as many different ones.
@@ -47,7 +61,7 @@ def assign(table: Table, names_image: Callable[[str], bool], label: str | None, 
     rest = [at for at in every if at not in (image, group_at) and any(table.column(at))]
     part = next((at for at in rest if key(table.header[at]) == "split"), None)
     if label is None:
-        labels = _usual_labels(table, [at for at in rest if at != part])
+        labels = _usual_labels(table, [at for at in rest if at != part], task)
     else:
         wanted = [label] if key(label) in map(key, table.header) else label.split(",")
         labels = tuple(_named(table, name, "--label-column") for name in wanted)
@@ -57,7 +71,7 @@ def assign(table: Table, names_image: Callable[[str], bool], label: str | None, 
     for at in rest:
         if at not in (*labels, part) and (heading := table.header[at]):
             metadata[f"{heading} (column {at + 1})" if heading in metadata else heading] = at
-    return Columns(image, labels, group_at, part, metadata)
+    return Columns(image, labels, _are_findings(table, labels, task), group_at, part, metadata)
 
 
 def _headings(table: Table, columns: list[int] | range | tuple[int, ...]) -> str:
@@ -79,18 +93,59 @@ def _usual_group(table: Table) -> int | None:
     return next(found, None)
 
 
-def _usual_labels(table: Table, rest: list[int]) -> tuple[int, ...]:
-    choices = [(at,) for at in rest if _LABEL_HEADINGS.fullmatch(key(table.header[at]))] or _one_hot(table, rest)
+def _usual_labels(table: Table, rest: list[int], task: TaskName | None) -> tuple[int, ...]:
+    def headed(usual: re.Pattern[str]) -> list[tuple[int, ...]]:
+        return [(at,) for at in rest if usual.fullmatch(key(table.header[at]))]
+
+    choices = headed(_LABEL_HEADINGS) or headed(_LIST_HEADINGS) or _label_sets(table, rest, task)
     if not choices and len(rest) == 1:
         return (rest[0],)
     if len(choices) != 1:
         candidates = " or ".join(_headings(table, choice) for choice in choices) or f"one of {_headings(table, rest)}"
         raise DataError(
-            f"The labels could be {candidates}. Name their column with --label-column."
+            f"The labels could be {candidates}. Name their column with --label-column, or for several findings "
+            "an image, their columns as a,b,c."
             if rest
             else "The table has no column of labels. Name it with --label-column, or use class folders without it."
         )
     return choices[0]
+
+
+def _label_sets(table: Table, rest: list[int], task: TaskName | None) -> list[tuple[int, ...]]:
+    """The one-hot columns, or else those of findings."""
+    runs, findings = _one_hot(table, rest), tuple(at for at in rest if _could_be_finding(table, at))
+    if task == "multi_label" and findings:
+        return [findings]
+    if task or len(findings) < 2 or any(_one_hot_rows(table, run) == len(table.rows) for run in runs):
+        return runs
+    # Two columns such as smoker and sex are not the labels of a table that is mostly something else.
+    return [findings] if _has_unknowns(table, findings) or (not runs and 2 * len(findings) > len(rest)) else runs
+
+
+def _are_findings(table: Table, labels: tuple[int, ...], task: TaskName | None) -> bool:
+    if task == "single_label" or not any(_could_be_finding(table, at) for at in labels):
+        return False
+    if task == "multi_label":
+        return True
+    if len(labels) == 1:  # With no blanks, -1 is as likely to name a class.
+        return _has_unknowns(table, labels) and "" in table.column(labels[0])
+    return _has_unknowns(table, labels) or _one_hot_rows(table, labels) < _ONE_HOT_SHARE * len(table.rows)
+
+
+def _could_be_finding(table: Table, at: int) -> bool:
+    """A few other cells are slips in their rows. Many whole numbers are a count or a grade."""
+    cells = table.column(at)
+    others = [cell for cell in cells if presence(cell) is None]
+    is_number = any(plain(cell).isdecimal() for cell in others)
+    return 1 in map(presence, cells) and len(others) <= (1 - _ONE_HOT_SHARE) * len(cells) and not is_number
+
+
+def _has_unknowns(table: Table, columns: tuple[int, ...]) -> bool:
+    return any(UNKNOWN in map(presence, table.column(at)) for at in columns)
+
+
+def _one_hot_rows(table: Table, columns: tuple[int, ...]) -> int:
+    return int((np.sum([[bit(cell) or 0 for cell in table.column(at)] for at in columns], 0) == 1).sum())
 
 
 def _one_hot(table: Table, rest: list[int]) -> list[tuple[int, ...]]:

@@ -6,11 +6,13 @@ from pathlib import Path
 
 from whyserve.data.dataset import MISSING, PART_NAMES, Dataset
 from whyserve.data.files import Entry, read_entries
-from whyserve.data.label_csv.columns import Columns, assign, bit, plain
+from whyserve.data.label_csv.columns import Columns, assign, bit, plain, presence
 from whyserve.data.label_csv.lookup import FileIndex
 from whyserve.data.label_csv.table import Row, Table, read_table
 from whyserve.data.stack import ImageStack
 from whyserve.errors import DataError, quoted
+from whyserve.metrics.findings import UNKNOWN
+from whyserve.schema.names import TaskName
 from whyserve.schema.progress import Progress
 
 _NAMES_SHOWN = 10
@@ -21,7 +23,13 @@ class _BadRowError(Exception):
 
 
 def read_labelled(
-    root: Path, path: Path, label_column: str | None, group_column: str | None, stack: ImageStack, progress: Progress
+    root: Path,
+    path: Path,
+    label_column: str | None,
+    group_column: str | None,
+    task: TaskName | None,
+    stack: ImageStack,
+    progress: Progress,
 ) -> Dataset:
     """Every row becomes an image of the data set or an entry of its `unreadable`."""
     files = FileIndex(root)
@@ -30,7 +38,7 @@ def read_labelled(
         return bool(files.find(cell))
 
     table = read_table(path, names_image)
-    columns = assign(table, names_image, label_column, group_column)
+    columns = assign(table, names_image, label_column, group_column, task)
     by_file: dict[Path, dict[int, Entry]] = defaultdict(dict)
     problems = []
     for row in table.rows:
@@ -46,8 +54,11 @@ def read_labelled(
             problems.append(f"{path.name}, lines {' and '.join(map(str, rows))}: they disagree about {first.name}")
         else:
             entries.append(first)
-    _refuse_near_twins({entry.label for entry in entries}, path)
-    data = read_entries(sorted(entries, key=lambda entry: entry.name), stack, progress, problems)
+    findings = tuple(table.header[at] for at in columns.labels) if columns.are_findings else ()
+    if "" in findings or len(set(findings)) < len(findings):
+        raise DataError(f"A finding's column in {path} has no heading, or another's. Give each its own.")
+    _refuse_case_twins(set(findings) or {str(entry.label) for entry in entries}, path)
+    data = read_entries(sorted(entries, key=lambda entry: entry.name), stack, progress, problems, findings)
     return replace(data, notes=tuple(_notes(table, columns, files, path)))
 
 
@@ -59,20 +70,29 @@ def _entry(row: Row, table: Table, columns: Columns, files: FileIndex) -> Entry:
     if len(found) != 1:
         raise _BadRowError(f"{len(found) or 'no'} files match {quoted(cells[columns.image])}")
     name = found[0].relative_to(files.root).as_posix()
-    if len(columns.labels) == 1:
-        label = plain(cells[columns.labels[0]])
-        if label.casefold() in MISSING:
-            raise _BadRowError(f"{name} has no label")
-    else:
-        bits = [bit(cells[at]) for at in columns.labels]
-        if None in bits or bits.count(1) != 1:
-            raise _BadRowError(f"{name} needs one 1 and otherwise 0 in the class columns")
-        label = table.header[columns.labels[bits.index(1)]]
+    label = _label([cells[at] for at in columns.labels], table, columns, name)
     part = None if columns.part is None else PART_NAMES.get(cells[columns.part].lower())
     if columns.part is not None and part is None:
         raise _BadRowError(f"the split of {name} is not train, validation or test")
     group = None if columns.group is None else _group(cells[columns.group]) or f"alone: {name}"
     return Entry(found[0], name, label, group, part, {heading: cells[at] for heading, at in columns.metadata.items()})
+
+
+def _label(cells: list[str], table: Table, columns: Columns, name: str) -> str | tuple[int, ...]:
+    if columns.are_findings:
+        values = tuple(value for value in map(presence, cells) if value is not None)
+        if len(values) < len(cells):
+            raise _BadRowError(f"{name} needs 1, 0, -1 or a blank in each finding's column")
+        return values
+    if len(cells) == 1:
+        if (label := plain(cells[0])).casefold() in MISSING:
+            raise _BadRowError(f"{name} has no label")
+        return label
+    bits = [bit(cell) for cell in cells]
+    if None in bits or bits.count(1) != 1:
+        hint = "" if None in bits else " (if images have any number of findings, train with --task multi_label)"
+        raise _BadRowError(f"{name} needs one 1 and otherwise 0 in the class columns{hint}")
+    return table.header[columns.labels[bits.index(1)]]
 
 
 def _group(cell: str) -> str:
@@ -81,7 +101,7 @@ def _group(cell: str) -> str:
     return "" if text in MISSING else (text.lstrip("0") or "0") if text.isdecimal() else text
 
 
-def _refuse_near_twins(labels: set[str], path: Path) -> None:
+def _refuse_case_twins(labels: set[str], path: Path) -> None:
     seen: dict[str, str] = {}
     for label in sorted(labels):
         if (other := seen.setdefault(label.casefold(), label)) != label:
@@ -95,6 +115,10 @@ def _notes(table: Table, columns: Columns, files: FileIndex, path: Path) -> list
     }
     used["metadata"] = list(columns.metadata)
     notes = [f"{path.name}: " + "; ".join(f"{role} from {', '.join(names)}" for role, names in used.items() if names)]
+    if columns.are_findings:
+        notes.append("Multi-label: 1 is present, and 0 and blank are absent. -1 is uncertain, and is left out.")
+    elif set(map(presence, table.column(columns.labels[0]))) == {1, 0, UNKNOWN}:
+        notes.append("Warning: -1 counts as a class. If it means uncertain, train with --task multi_label.")
     named = {found for cell in table.column(columns.image) for found in files.find(cell)}
     if unlisted := [image.relative_to(files.root).as_posix() for image in files.images if image not in named]:
         more = ", ..." if len(unlisted) > _NAMES_SHOWN else ""

@@ -20,7 +20,8 @@ class Capability(Enum):
     """What a backend may have beyond forward passes. The values are for messages."""
 
     GRADIENTS = "gradients"
-    RELU_MODULES = "a network whose only activations are ReLU modules"
+    RELU_MODULES = "a network whose only activation is ReLU"
+    FEATURE_MAP = "a spatial feature map"
     LATENTS = "a latent space"
     DECODER = "a decoder"
 
@@ -34,12 +35,18 @@ class BackendSpec(NamedTuple):
 
 def _native(manifest: Manifest) -> set[Capability]:
     latent = {Capability.LATENTS, Capability.DECODER} if manifest.latents else set()
-    return {Capability.GRADIENTS, Capability.RELU_MODULES, *latent}
+    return {Capability.GRADIENTS, Capability.RELU_MODULES, Capability.FEATURE_MAP, *latent}
+
+
+def _lifted(manifest: Manifest) -> set[Capability]:
+    relu = {Capability.RELU_MODULES} if manifest.lifted and manifest.lifted.relu_only else set()
+    return {Capability.GRADIENTS, *relu, *([Capability.FEATURE_MAP] if manifest.feature_layer else [])}
 
 
 # A bundle gets the first that fits.
 BACKENDS = (
     BackendSpec("native", "NativeBackend", lambda manifest: manifest.architecture is not None, _native),
+    BackendSpec("lifted", "LiftedBackend", lambda manifest: manifest.lifted is not None, _lifted),
     BackendSpec("base", "Backend", lambda manifest: True, lambda manifest: set()),
 )
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from whyserve.errors import UnavailableError
 from whyserve.explain.differentiable import Differentiable
+from whyserve.explain.readout import Activation
 from whyserve.explain.subject import Report, Subject
 from whyserve.inference.classifier import Classifier
 from whyserve.inference.session import Graph
@@ -66,6 +67,10 @@ class Backend:
     def class_outputs(self, z: Floats, plan: Plan) -> Floats:
         logits = self.classifier.head(z)
         return self.classifier.task.probabilities(logits) if plan.output == "probability" else logits
+
+    def activation(self, plan: Plan) -> Activation | None:
+        """What `class_outputs` does to the logits, in PyTorch."""
+        return self.classifier.task.torch_probabilities if plan.output == "probability" else None
 
     def differentiable(self, classes: list[int], latents: list[int], plan: Plan) -> Differentiable | None:
         """Capability.GRADIENTS: the function behind `pixels`, in PyTorch."""

@@ -7,10 +7,11 @@ from whyserve.explain.backends.base import LARGEST_CHUNK, Backend
 from whyserve.explain.differentiable import Differentiable
 from whyserve.explain.fast_cnn.chain import chain_of
 from whyserve.explain.fast_cnn.transposed import ChainReadout, transposed_kernels
-from whyserve.explain.readout import Activation, Readout
+from whyserve.explain.readout import Readout
 from whyserve.explain.subject import Report, Subject
 from whyserve.explain.traversals import quantile_sweep, sigma_sweep, traverse
 from whyserve.inference.classifier import Classifier
+from whyserve.nets.features import last_stage, tap_stage
 from whyserve.nets.loading import load_network, load_references
 from whyserve.schema.arrays import Floats
 from whyserve.schema.plan import Plan
@@ -22,7 +23,7 @@ class NativeBackend(Backend):
     def __init__(self, classifier: Classifier, device: Device) -> None:
         super().__init__(classifier, device)
         self._network = network = load_network(classifier.bundle, self.device)
-        self._references = load_references(classifier.bundle, network)  # [R, C, H, W]
+        self._references = load_references(classifier.bundle, network, self.device)  # [R, C, H, W]
         self.chunk = self.chunk_for(_activation_bytes(network.encoder, self._references[:1]))
         self._reference_latents = torch.cat([network.encoder(part) for part in self._references.split(self.chunk)])
         # Those of the images that the references stand for. A decoded image's own lie nearer the middle.
@@ -30,19 +31,21 @@ class NativeBackend(Backend):
         self._training_latents = self._reference_latents if codes is None else self._references.new_tensor(codes)
         self._chain = chain_of(network.encoder)
         self._kernels = transposed_kernels(self._chain) if self._chain else []
+        layer = self.manifest.feature_layer or last_stage(network.encoder, self.manifest.input)
+        self._tap = tap_stage(network.encoder, layer)
 
     def differentiable(self, classes: list[int], latents: list[int], plan: Plan) -> Differentiable:
         network, is_gpu = self._network, self.device.type == "cuda"
-        readout = Readout(network.encoder, network.head, classes, latents, self._activation(plan), is_gpu)
+        readout = Readout(network.encoder, network.head, classes, latents, self.activation(plan), is_gpu)
         if self._chain:
             readout = ChainReadout(readout, self._chain, self._kernels)
         outputs = readout.from_latents(self._reference_latents).cpu().numpy()
-        return Differentiable(readout, self._references, outputs, self.chunk, self._chain)
+        return Differentiable(readout, self._references, outputs, self.chunk, self._chain, self._tap)
 
     def latents(self, z: Floats, plan: Plan, report: Report) -> Subject:
         """The baseline is the references' mean."""
         references, classes = self._reference_latents, list(range(len(self.manifest.labels)))
-        readout = Readout(nn.Identity(), self._network.head, classes, [], self._activation(plan))
+        readout = Readout(nn.Identity(), self._network.head, classes, [], self.activation(plan))
         return Subject(
             x=z,
             baseline=references.mean(0).cpu().numpy(),
@@ -64,9 +67,6 @@ class NativeBackend(Backend):
             report(done, len(plan.latents))
             swept.append(traverse(self._network, task, mean, sweep, index, self.manifest.latents[index]))
         return swept
-
-    def _activation(self, plan: Plan) -> Activation | None:
-        return self.classifier.task.torch_probabilities if plan.output == "probability" else None
 
 
 def _activation_bytes(module: nn.Module, image: Tensor) -> int:

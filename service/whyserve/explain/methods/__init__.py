@@ -18,6 +18,7 @@ _MODULES = (
     "saliency",
     "smoothgrad",
     "guided_backprop",
+    "grad_cam",
     "image",
 )
 

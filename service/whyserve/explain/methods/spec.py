@@ -33,4 +33,5 @@ class MethodSpec:
     needs: tuple[Capability, ...] = ()
     remedy: str = "list fewer 'methods', 'fuse' sources or 'latents'"  # for a request that costs too much
     setting: Setting | None = None
+    pixels_only: bool = False  # It has no meaning on latent_to_prediction, and is left out there.
     source_only: bool = False  # It may be fused, but not asked for by itself.

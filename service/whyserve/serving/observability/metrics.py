@@ -9,6 +9,7 @@ from pathlib import Path
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
 
 from whyserve.bundle.reading import Bundle
+from whyserve.schema.names import NO_FINDING
 from whyserve.schema.results import PredictResult
 from whyserve.serving.processes import is_alive
 
@@ -32,7 +33,7 @@ REQUESTS = _counter("requests", "Requests answered.", "route", "status")
 ERRORS = _counter("errors", "Errors answered, also those that end a stream.", "code")
 CANCELLATIONS = _counter("cancellations", "Requests whose caller left before the answer.")
 RETRIES = _counter("retries", "Calls to this runner that no replica took, and that were sent again.")
-PREDICTIONS = _counter("predictions", "Predictions by class.", "model", "label")
+PREDICTIONS = _counter("predictions", "Predictions by class, or by each finding.", "model", "label")
 OUT_OF_DISTRIBUTION = _counter("out_of_distribution", "Predictions that carried that warning.", "model")
 DURATION = _durations("request_duration", "Time from a request's arrival to its answer.", "route")
 STAGES = _durations("stage_duration", "Time per stage of a request, and per attribution method.", "stage")
@@ -56,7 +57,9 @@ def announce(role: str, bundles: Mapping[str, Bundle], device: str) -> None:
 
 
 def count_prediction(role: str, result: PredictResult) -> None:
-    PREDICTIONS.labels(role, result.model.name, result.prediction.label).inc()
+    findings = result.prediction.findings
+    for label in [result.prediction.label] if findings is None else findings or [NO_FINDING]:
+        PREDICTIONS.labels(role, result.model.name, label).inc()
     if any(warning.code == "out_of_distribution" for warning in result.warnings):
         OUT_OF_DISTRIBUTION.labels(role, result.model.name).inc()
 

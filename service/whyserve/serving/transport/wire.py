@@ -10,7 +10,8 @@ from pydantic import BaseModel, Field
 
 from whyserve.bundle.reading import Bundle
 from whyserve.errors import MalformedInputError, UnavailableError
-from whyserve.imaging.prepare import InputSpec, Scan
+from whyserve.imaging.input_spec import InputSpec
+from whyserve.imaging.prepare import Scan
 from whyserve.schema.results import Geometry, ResultWarning
 from whyserve.serving.observability.context import ID_PATTERN
 

@@ -44,7 +44,8 @@ function showProgress({ stage, done, total }) {
 }
 
 function showPrediction({ prediction, warnings, model }, labels) {
-  byId("label").textContent = `${prediction.label} (${percent(prediction.probabilities[prediction.label])})`;
+  const named = (prediction.findings ?? [prediction.label]).map((label) => `${label} (${percent(prediction.probabilities[label])})`);
+  byId("label").textContent = named.join(", ") || "No finding reaches its threshold";
   showBars(byId("probabilities"), labels, labels.map((label) => prediction.probabilities[label]));
   byId("warnings").replaceChildren(...warnings.map((warning) => html("li", {}, warning.message)));
   byId("version").textContent = `Model ${model.name}, version ${model.version}`;

@@ -47,6 +47,12 @@ function scoresText(scores) {
   return `insertion ${scores.insertion.toFixed(2)}, deletion ${scores.deletion.toFixed(2)}, IROF ${scores.irof.toFixed(2)}`;
 }
 
+// A cropping model's map covers only what it saw. The shadow darkens the rest.
+function placeMap([left, top, right, bottom]) {
+  const [x, y, width, height] = [left, top, right - left, bottom - top].map((share) => `${100 * share}%`);
+  Object.assign(byId("overlay").style, { left: x, top: y, width, height });
+}
+
 function showMap(result, found) {
   const values = floats(found.values);
   const { low, high, signed } = scaleOf(found, values);
@@ -55,6 +61,7 @@ function showMap(result, found) {
     const strength = signed ? values[at] / high : Math.max(0, (values[at] - low) / (high - low));
     return [...(signed ? (strength < 0 ? BLUE : RED) : PURPLE), 255 * Math.abs(strength)];
   });
+  placeMap(result.geometry.crop ?? [0, 0, 1, 1]);
   const output = found.latent === null ? result.target : latentTitle(result, found.latent);
   byId("map-title").textContent = `Map of ${output}, by ${found.method}`;
   byId("low").textContent = brief(low);

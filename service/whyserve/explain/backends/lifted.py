@@ -1,0 +1,41 @@
+"""The backend of an imported ONNX graph that was lifted to PyTorch."""
+
+import torch
+
+from whyserve.errors import ConfigurationError
+from whyserve.explain.backends.base import Backend
+from whyserve.explain.differentiable import Differentiable
+from whyserve.explain.readout import Readout
+from whyserve.inference.classifier import Classifier
+from whyserve.nets.features import Tap
+from whyserve.nets.loading import load_lifted, load_references
+from whyserve.schema.plan import Plan
+from whyserve.settings import Device
+
+# Of the largest score. The import has checked more closely; this is for another version of PyTorch, or a GPU.
+_TOLERANCE = 0.02
+
+
+class LiftedBackend(Backend):
+    def __init__(self, classifier: Classifier, device: Device) -> None:
+        super().__init__(classifier, device)
+        self._network = network = load_lifted(classifier.bundle, self.device)
+        self._references = load_references(classifier.bundle, network, self.device)
+        self._reference_scores = self._references.new_tensor(classifier.bundle.arrays()["scores"])
+        image, encoder = self._references[:1].clone().requires_grad_(), network.encoder
+        with torch.enable_grad():
+            tensors = encoder.trace(image)
+        error = (tensors[encoder.output][0] - self._reference_scores[0]).abs().max()
+        if not error <= _TOLERANCE * self._reference_scores.abs().max().clamp(min=1):
+            raise ConfigurationError(
+                f"{self.manifest.name} gives other scores in PyTorch than when it was imported, so its gradients "
+                "would be wrong. Try the versions of torch and onnx2fx in constraints.txt."
+            )
+        self.chunk = self.chunk_for(sum(each.nbytes for each in tensors.values() if each.requires_grad))
+        layer = self.manifest.feature_layer
+        self._tap = Tap(layer, lambda image: encoder.with_tensor(image, layer.name)) if layer else None
+
+    def differentiable(self, classes: list[int], latents: list[int], plan: Plan) -> Differentiable:
+        readout = Readout(self._network.encoder, self._network.head, classes, latents, self.activation(plan))
+        outputs = readout.from_latents(self._reference_scores).cpu().numpy()
+        return Differentiable(readout, self._references, outputs, self.chunk, tap=self._tap)

@@ -1,0 +1,54 @@
+"""From what the user names to the importer that reads it."""
+
+import contextlib
+import json
+from pathlib import Path
+from typing import Any
+
+from whyserve.errors import ConfigurationError, DataError
+from whyserve.importing.graph import import_graph, read_graph
+from whyserve.importing.settings import Imported, ImportSettings
+from whyserve.importing.timm_models import import_timm
+from whyserve.importing.transformers_models import import_transformers
+from whyserve.importing.weights import import_weights
+from whyserve.nets.pretrained import hub_file, is_hub_name
+from whyserve.storage.text import read_text
+
+_CONFIG = "config.json"
+_PUBLISHED_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+
+
+def read_classifier(source: str, settings: ImportSettings) -> Imported:
+    """An .onnx file, a ResNet's weights file, or a hub name or folder of transformers or timm."""
+    if source.lower().endswith(".onnx"):
+        return import_graph(read_graph(Path(source)), settings)
+    config, path = _config(source), Path(source)
+    if "model_type" in config:
+        return import_transformers(str(path.parent) if path.is_file() else source, settings)
+    if isinstance(config.get("architecture"), str):
+        return import_timm(source, config, settings)
+    return import_weights(source, settings)
+
+
+def _config(source: str) -> dict[str, Any]:
+    """What was published with the weights. Beside a file of another name, it may be about something else."""
+    path = Path(source)
+    with contextlib.suppress(ConfigurationError, ValueError, OSError):
+        beside = path.with_name(_CONFIG) if path.name in _PUBLISHED_WEIGHTS else path / _CONFIG
+        config = json.loads((hub_file(source, _CONFIG) if is_hub_name(source) else beside).read_bytes())
+        return config if isinstance(config, dict) else {}
+    return {}
+
+
+def origin_of(source: str) -> str:
+    """For the manifest, which holds no local path."""
+    return source if is_hub_name(source) else Path(source).absolute().name
+
+
+def read_labels(text: str) -> list[str]:
+    """Names with commas between them, or a file with one on each line."""
+    is_file = len(text) <= 255 and Path(text).is_file()
+    if not is_file and "," not in text and ("." in text or "/" in text):
+        raise ConfigurationError(f"There is no labels file {text}. Give a file, or names with commas between them.")
+    names = read_text(Path(text), DataError).strip().splitlines() if is_file else text.split(",")
+    return [name.strip() for name in names]

@@ -1,0 +1,49 @@
+"""An encoder's spatial feature map."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from whyserve.bundle.manifest import FeatureLayer
+from whyserve.imaging.input_spec import InputSpec
+from whyserve.nets.encoder import Encoder
+
+
+class Tap(NamedTuple):
+    layer: FeatureLayer
+    run: Callable[[Tensor], tuple[Tensor, Tensor]]  # one image to the encoder's output, and the layer's on the way
+
+
+def as_grid(values: Tensor, layer: FeatureLayer) -> Tensor:
+    """The layer's output, or its gradient, as [N, C, h, w]."""
+    if layer.layout == "channels_first":
+        return values
+    if layer.layout == "tokens":
+        values = values[:, -layer.height * layer.width :].unflatten(1, (layer.height, layer.width))
+    return values.permute(0, 3, 1, 2)
+
+
+@torch.no_grad()
+def stages(encoder: Encoder, spec: InputSpec) -> list[FeatureLayer]:
+    """The feature maps of a built-in encoder in evaluation mode, in order."""
+    found, x = [], encoder.normalise(encoder.normalise.mean.new_zeros(1, *spec.shape))
+    for name, stage in encoder.backbone.named_children():
+        if (x := stage(x)).ndim == 4 and not isinstance(stage, nn.AdaptiveAvgPool2d):
+            found.append(FeatureLayer(name=name, layout="channels_first", height=x.shape[2], width=x.shape[3]))
+    return found
+
+
+def last_stage(encoder: Encoder, spec: InputSpec) -> FeatureLayer:
+    """The last one with more than one position, since a map of one says nothing of where."""
+    found = stages(encoder, spec)
+    return [found[0], *(layer for layer in found if layer.height > 1)][-1]
+
+
+def tap_stage(encoder: Encoder, layer: FeatureLayer) -> Tap:
+    names, modules = zip(*encoder.backbone.named_children(), strict=True)
+    cut = names.index(layer.name) + 1
+    before = nn.Sequential(encoder.normalise, *modules[:cut])
+    after = nn.Sequential(*modules[cut:], encoder.hidden, encoder.mean)
+    return Tap(layer, lambda image: (after(features := before(image)), features))

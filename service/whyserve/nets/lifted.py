@@ -1,0 +1,146 @@
+"""An ONNX graph as a PyTorch module. No other module knows the converter, onnx2fx."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Any
+
+import onnx
+import torch
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
+from torch import Tensor, fx, nn
+
+
+class LiftError(Exception):
+    """The graph has no faithful form in PyTorch. The message ends a sentence, and names the operator."""
+
+
+class LiftedGraph(nn.Module):
+    """A graph with one input and one output, on batches of any size.
+
+    Each ReLU and each max pooling is a module of its own, where DeepLIFT and guided backpropagation find it.
+    """
+
+    def __init__(self, serialised: bytes, double: bool = False) -> None:
+        from onnx2fx import UnsupportedOpError
+        from onnx2fx.graph_builder import GraphBuilder
+
+        super().__init__()
+        model = onnx.load_from_string(serialised)
+        self.output = model.graph.output[0].name
+        self.fixed_batch = model.graph.input[0].type.tensor_type.shape.dim[0].dim_value or None
+        operators = {name: node.op_type for node in model.graph.node for name in node.output}
+        aliases = _simplify(model.graph)
+        for graph in graphs_within(model.graph):
+            _widen(graph, TensorProto.FLOAT16, TensorProto.FLOAT)  # Half-precision gradients underflow.
+            if double:
+                _widen(graph, TensorProto.FLOAT, TensorProto.DOUBLE)
+        converted: dict[str, fx.Node] = {}
+        try:
+            builder = GraphBuilder(model)
+            converted = builder.env
+            self.graph = builder.build()
+        except UnsupportedOpError as error:
+            raise LiftError(f"the operator {error.op_type} has no PyTorch form") from None
+        except Exception as error:  # Each operator's converter raises its own.
+            failed = (node.op_type for node in model.graph.node if node.output[0] not in converted)
+            raise LiftError(f"the operator {next(failed, 'at its end')} could not be converted ({error})") from None
+        for node in model.graph.node:
+            if module := as_module(node):
+                call = converted[node.output[0]]
+                self.graph.add_submodule(name := f"layer_{node.output[0]}", module)
+                call.op, call.target, call.args, call.kwargs = "call_module", name, call.args[:1], {}
+        self.graph.recompile()
+        self._calls = {name: converted[alias].name for name, alias in aliases.items() if alias in converted}
+        self._operators = {self._calls[name]: operators[name] for name in reversed(operators) if name in self._calls}
+        self.eval()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        with _making_tensors_beside(inputs):
+            if not self.fixed_batch:
+                return self.graph(inputs)
+            return torch.cat([self.graph(self._filled(part))[: len(part)] for part in inputs.split(self.fixed_batch)])
+
+    def trace(self, inputs: Tensor) -> dict[str, Tensor]:
+        """Every tensor of one pass, by its name in the graph. A fixed batch is filled up with repeats."""
+        interpreter = fx.Interpreter(self.graph, garbage_collect_values=False)
+        interpreter.extra_traceback = False
+        try:
+            with _making_tensors_beside(inputs):
+                interpreter.run(self._filled(inputs))
+        except (RuntimeError, ValueError, TypeError, IndexError) as error:
+            failed = next(call.name for call in self.graph.graph.nodes if call not in interpreter.env)
+            raise LiftError(f"the operator {self._operators.get(failed, failed)} fails in PyTorch ({error})") from error
+        found = {call.name: value for call, value in interpreter.env.items() if isinstance(value, Tensor)}
+        return {name: found[call] for name, call in self._calls.items() if call in found}
+
+    def with_tensor(self, image: Tensor, name: str) -> tuple[Tensor, Tensor]:
+        tensors = self.trace(image)
+        return tensors[self.output], tensors[name]
+
+    def _filled(self, inputs: Tensor) -> Tensor:
+        return inputs[torch.arange(self.fixed_batch) % len(inputs)] if self.fixed_batch else inputs
+
+
+def as_module(node: NodeProto) -> nn.Module | None:
+    """The module that Captum has a rule for, if there is one that computes this node."""
+    if node.op_type == "Relu":
+        return nn.ReLU()
+    if node.op_type != "MaxPool" or len(node.output) > 1:
+        return None
+    given = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    kernel, pads = given["kernel_shape"], given.get("pads", [0] * 4)
+    is_centred = pads[:2] == pads[2:] and not given.get("auto_pad", b"").startswith(b"SAME")
+    if len(kernel) != 2 or not is_centred or any(2 * pad > side for pad, side in zip(pads, kernel, strict=False)):
+        return None
+    strides, dilations = given.get("strides", 1), given.get("dilations", 1)
+    return nn.MaxPool2d(kernel, strides, pads[:2], dilations, ceil_mode=bool(given.get("ceil_mode")))
+
+
+def graphs_within(graph: GraphProto) -> Iterator[GraphProto]:
+    """The graph, and the bodies of its branches and loops."""
+    yield graph
+    for attribute in (attribute for node in graph.node for attribute in node.attribute if attribute.HasField("g")):
+        yield from graphs_within(attribute.g)
+
+
+def _making_tensors_beside(inputs: Tensor) -> Any:
+    """The converted operators make their shapes and constants on the default device."""
+    return inputs.device if inputs.is_cuda else nullcontext()
+
+
+def _simplify(graph: GraphProto) -> dict[str, str]:
+    """Ready the graph for the converter, in place. Returns each tensor's new name.
+
+    The converter writes Python source from the names, so none of the file's own reaches it.
+    """
+    aliases: dict[str, str] = {}
+
+    def alias(name: str) -> str:
+        return name and aliases.setdefault(name, f"t{len(aliases)}")
+
+    for each in graphs_within(graph):
+        each.name = "graph"
+        each.ClearField("value_info")
+        # The converter's time grows with the square of the number of nodes, and half of them can be constants.
+        for at, node in reversed(list(enumerate(each.node))):
+            if node.op_type == "Constant" and node.attribute[0].name == "value":
+                each.initializer.append(node.attribute[0].t)
+                each.initializer[-1].name = node.output[0]
+                del each.node[at]
+        for value in (*each.input, *each.output, *each.initializer):
+            value.name = alias(value.name)
+        for node in each.node:
+            node.name, node.input[:], node.output[:] = "", list(map(alias, node.input)), list(map(alias, node.output))
+    return aliases
+
+
+def _widen(graph: GraphProto, narrow: int, wide: int) -> None:
+    """Turn the weights and casts of one element type into another."""
+    attributes = [attribute for node in graph.node for attribute in node.attribute]
+    for tensor in (*graph.initializer, *(each.t for each in attributes)):
+        if tensor.data_type == narrow:
+            values = numpy_helper.to_array(tensor).astype(helper.tensor_dtype_to_np_dtype(wide))
+            tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
+    for each in attributes:
+        if each.name == "to" and each.i == narrow:
+            each.i = wide

@@ -83,6 +83,11 @@ def test_pytorchs_own_attention_is_exported():
     assert result.attributions[0].parameters["grid"] == [4, 4]
 
 
+def test_a_sequentials_layers_go_by_their_numbers(capsys):
+    whyserve.from_torch(small(), **SMALL, layer="1")
+    assert "Feature layer for Grad-CAM: 1 (" in capsys.readouterr().err
+
+
 def test_logits_that_happen_to_lie_in_the_unit_range_are_logits():
     module = small()
     nn.init.constant_(module[-1].bias, 1 / 3)

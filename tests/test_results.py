@@ -119,4 +119,4 @@ def test_the_example_notebook_runs_and_is_stored_without_outputs(tmp_path):
     nbclient.NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
     shown = [kind for cell in notebook.cells for output in cell.get("outputs", ()) for kind in output.get("data", ())]
     assert (shown.count("image/png"), shown.count("text/html")) == (3, 1)
-    assert whyserve.load(tmp_path / "runs/notebook/model").description.task == "multi_label"
+    assert whyserve.load(tmp_path / "runs/notebook/shapes").description.task == "multi_label"

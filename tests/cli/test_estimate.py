@@ -40,7 +40,7 @@ def test_saliency_alone_is_told_of_the_fusion_its_time_and_the_flag(digits, caps
 
 
 @pytest.mark.parametrize("place", ["here", "server"])
-def test_each_flag_that_is_named_works_and_takes_fewer_passes(place, server, tmp_path):
+def test_each_flag_that_is_named_works_and_takes_fewer_passes(place, server, digits, tmp_path, capsys):
     command = [
         "explain",
         EXAMPLES[0],
@@ -54,7 +54,9 @@ def test_each_flag_that_is_named_works_and_takes_fewer_passes(place, server, tmp
         return int(re.search(r"([\d,]+) passes", said)[1].replace(",", ""))
 
     said = invoke(*command).stderr
-    hints = re.findall(r" with (--.*)", said)
+    assert "That takes " in said
+    announce_work(Slow(digits), b"", {}, 1)
+    hints = re.findall(r" with (--.*)", capsys.readouterr().err)
     assert hints
     for hint in hints:
         assert count(invoke(*command, *shlex.split(hint)).stderr) < count(said)

@@ -83,9 +83,10 @@ def test_two_binary_columns_among_others_are_not_taken_for_the_labels(table):
         table(["disease", "smoker", "male", "age", "site"], *rows)
 
 
-def test_a_slip_in_a_findings_column_is_listed_and_minus_one_as_a_class_is_warned_of(table):
+@pytest.mark.parametrize("slip", ["maybe", "?", "#VALUE!"])
+def test_a_slip_in_a_findings_column_is_listed_and_minus_one_as_a_class_is_warned_of(table, slip):
     with pytest.raises(DataError, match=r"line 4: .* needs 1, 0, -1 or a blank"):
-        table("AB", [1, -1], [1, 1], ["maybe", 0], [0, 1], ["", 0])
+        table("AB", [1, -1], [1, 1], [slip, 0], [0, 1], ["NA", 0])
     assert any("-1 counts as a class" in note for note in table(["A"], [1], [0], [-1]).notes)
 
 

@@ -1,13 +1,15 @@
 """The viewer, driven in headless Chromium."""
 
+import re
+
 import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
 from tests.files import dicom
-from tests.processes import PATIENCE, wait_until
-from tests.support import EXAMPLES, find
+from tests.processes import PATIENCE, WHYSERVE, Server, invoke, wait_until
+from tests.support import CASES, EXAMPLES, find
 from whyserve.figures.overlays import scale_of
 
 expect.set_options(timeout=PATIENCE * 250)
@@ -114,3 +116,18 @@ def test_a_models_own_words_stay_text(viewer, server):
     viewer.reload()
     expect(viewer.locator("#about")).to_have_text(HOSTILE)
     expect(viewer.locator("#target option").last).to_have_text(HOSTILE)
+
+
+def test_a_cropping_multi_label_model_lists_its_findings_and_has_its_map_where_it_looked(page, tmp_path):
+    flags = ["--labels=Effusion,Mass,Edema", "--crop=0.8", "--thresholds=0.01,0.01,0.99"]
+    invoke("import", CASES / "onnx-multi-label-sigmoid/input.onnx", "--out", tmp_path / "chest", *flags)
+    Image.open(CASES / "csv-several-findings/images/02.png").resize((400, 200)).save(tmp_path / "wide.png")
+    with Server([*WHYSERVE, "serve", "--model", tmp_path / "chest"], tmp_path / "server") as server:
+        page.goto(server.url)
+        expect(page.locator("#model option")).to_have_count(1)
+        page.locator("#file").set_input_files(tmp_path / "wide.png")
+        expect(page.locator("#map-title")).to_have_text("Map of Effusion, by rbm")
+    expect(page.locator("#label")).to_have_text(re.compile(r"^Effusion \(.*\), Mass \([^,]*\)$"))
+    scan, shown = (page.locator(name).bounding_box() for name in ("#scan", "#overlay"))
+    assert (shown["x"] - scan["x"]) / scan["width"] == pytest.approx(0.3, abs=0.01)
+    assert [shown["width"], shown["height"]] == pytest.approx([0.8 * scan["height"]] * 2, rel=0.02)

@@ -52,7 +52,8 @@ def announce_work(model: "Model | RemoteModel", image: bytes, options: dict[str,
     rates = _measure(model, image, options, any(map(_takes_gradients, cost)))
     whole, shorter = rates.seconds(cost), []
     for changes in _shortcuts(plan, described):
-        if (seconds := rates.seconds(_cost({**options, **changes}, described))) <= _WORTHWHILE * whole:
+        seconds = rates.seconds(_cost({**options, **changes}, described))
+        if seconds <= _WORTHWHILE * whole and _about(count * seconds) != _about(count * whole):
             flags = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in changes.items())
             shorter.append(f"\n  {_about(count * seconds)} with {flags}")
     in_all = f" for the {count} images" * (count > 1)

@@ -1,6 +1,7 @@
 """What the texts of labels mean: several findings in one, and two spellings of one class."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -54,7 +55,7 @@ def near_twins(classes: Sequence[str]) -> list[str]:
     alike = defaultdict(list)
     for name in classes:
         if not _NUMBER.fullmatch(name):
-            alike[re.sub(r"[^\w+<>]|_", "", name.casefold())].append(quoted(name))
+            alike[re.sub(r"[^\w+<>]|_", "", unicodedata.normalize("NFKC", name).casefold())].append(quoted(name))
     return [
         f"Warning: {' and '.join(names)} count as different classes. If they are one, spell it one way."
         for names in alike.values()

@@ -106,4 +106,4 @@ def _module(node: NodeProto) -> str:
         if path and scope.startswith(f"{path[-1]}."):
             path.pop()
         path.append(scope)
-    return ".".join(path[path[:1] == ["module"] :])
+    return ".".join([*path, ""]).removeprefix("module.").removesuffix(".")  # A wrapper's name for the network.

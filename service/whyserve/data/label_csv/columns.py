@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from whyserve.data.dataset import MISSING
 from whyserve.data.label_csv.table import Table, key
 from whyserve.errors import DataError, quoted
 from whyserve.metrics.findings import UNKNOWN
@@ -17,6 +16,7 @@ _LIST_HEADINGS = re.compile(r"findinglabels?")  # as in ChestX-ray14
 # In order of preference: a patient contains lesions, so it is the safer group.
 _GROUP_HEADINGS = [re.compile(rf"{word}(id|no|nr|number)?") for word in ("patient", "subject", "group", "lesion")]
 _BITS = {"": 0, "false": 0, "true": 1}
+_BLANKS = {"na", "nan", "null"}  # as R, pandas and SQL write a blank back out
 _ONE_HOT_SHARE = 0.75
 
 
@@ -47,7 +47,7 @@ def presence(cell: str) -> int | None:
     """A finding's cell, as CheXpert writes it: 1, 0, -1 for uncertain, and blank where the report does not name it."""
     if re.fullmatch(r"[-−]1([.,]0*)?", cell):
         return UNKNOWN
-    return 0 if cell.casefold() in MISSING else bit(cell)
+    return 0 if cell.casefold() in _BLANKS else bit(cell)
 
 
 def assign(

@@ -83,6 +83,11 @@ def test_two_binary_columns_among_others_are_not_taken_for_the_labels(table):
         table(["disease", "smoker", "male", "age", "site"], *rows)
 
 
+@pytest.mark.parametrize("uncertain", ["-1", "-1.0", "-1,00", "\N{MINUS SIGN}1", "-1.00E+00"])
+def test_uncertain_is_read_in_every_number_format(table, uncertain):
+    assert table("AB", [1, uncertain], [1, 1], [0, 0], [0, 1]).labels[0].tolist() == [1, -1]
+
+
 @pytest.mark.parametrize("slip", ["maybe", "?", "#VALUE!"])
 def test_a_slip_in_a_findings_column_is_listed_and_minus_one_as_a_class_is_warned_of(table, slip):
     with pytest.raises(DataError, match=r"line 4: .* needs 1, 0, -1 or a blank"):

@@ -45,7 +45,7 @@ def bit(cell: str) -> int | None:
 
 def presence(cell: str) -> int | None:
     """A finding's cell, as CheXpert writes it: 1, 0, -1 for uncertain, and blank where the report does not name it."""
-    if re.fullmatch(r"[-−]1([.,]0*)?", cell):
+    if re.fullmatch(r"[-−]1([.,]0*)?([eE][-+]?0+)?", cell):
         return UNKNOWN
     return 0 if cell.casefold() in _BLANKS else bit(cell)
 

@@ -1,11 +1,13 @@
 """What a right answer looks like. A server that mixed up its callers would still say 200."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 import whyserve
+from whyserve.errors import NotAnImageError
 from whyserve.schema.results import Prediction
 
 
@@ -20,10 +22,13 @@ class Case:
 
 def read_cases(model: str, folder: Path) -> list[Case]:
     loaded = whyserve.load(model)
-    images = [path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()][:200]
-    if not images:
+    cases = []
+    for image in [path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()][:200]:
+        with suppress(NotAnImageError):  # A folder of images may also hold their labels, or a notebook.
+            cases.append(Case(image, loaded.name, loaded.predict(image).prediction))
+    if not cases:
         raise SystemExit(f"There are no images in {folder}.")
-    return [Case(image, loaded.name, loaded.predict(image).prediction) for image in images]
+    return cases
 
 
 def fault_in(route: str, case: Case, body: bytes) -> str | None:

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from whyserve.bundle.manifest import DEFAULT_CONCEPTS
 from whyserve.bundle.writing import bundle_name, check_destination, write_bundle
 from whyserve.data.reading import Source, read_dataset
 from whyserve.data.stack import ImageStack
@@ -44,6 +45,7 @@ def from_torch(
     crop: float | None = None,
     resize: Filter | None = None,
     layer: str | None = None,
+    concepts: int = DEFAULT_CONCEPTS,
     output_kind: Literal["logits", "probabilities"] | None = None,
     overwrite: bool = False,
 ) -> Model:
@@ -65,6 +67,7 @@ def from_torch(
         mean=mean,
         std=std,
         layer=layer,
+        concepts=concepts,
         output_kind=output_kind,
     )
     name, say = bundle_name(Path(out or "model"), name or (None if out else "model")), partial(print, file=sys.stderr)
@@ -77,9 +80,11 @@ def from_torch(
         images = read_dataset(Source(Path(data), task=imported.task), ImageStack.for_input(imported.spec))
         for note in images.notes:
             say(note)
-    contents = bundling.package(imported, type(module).__name__, name, settings.thresholds, images, say)
+    contents = bundling.package(imported, type(module).__name__, name, settings, images, say)
     folder = Path(out or tempfile.mkdtemp(prefix="whyserve-"))
     bundle = write_bundle(folder, *contents, overwrite)
+    if bundle.manifest.concepts:
+        say(bundle.manifest.concepts.verdict())
     if not out:
         weakref.finalize(bundle, _remove, folder, os.getpid())
     return Model(bundle, read_settings())

@@ -3,21 +3,20 @@
 import numpy as np
 
 from whyserve.audit import statistics
+from whyserve.audit.concept_findings import judge_concepts
+from whyserve.audit.concept_survey import ConceptObservations
+from whyserve.audit.evidence import THRESHOLD, passing, swap_evidence, swap_share, tracked, tracking_evidence
 from whyserve.audit.probes import PROBES, border_mask
-from whyserve.audit.report import AuditReport, Evidence, Example, LatentFindings, MeanMap, Swap, Tracking
+from whyserve.audit.report import AuditReport, Evidence, Example, LatentFindings, MeanMap, Swap
 from whyserve.audit.survey import Observations
+from whyserve.bundle.membership import trained_share
 from whyserve.data.dataset import Dataset
 from whyserve.inference.tasks import task_of
-from whyserve.metrics.findings import UNKNOWN
 from whyserve.planning.description import ModelDescription
 from whyserve.schema.arrays import Floats, Indices
 from whyserve.schema.results import ModelId
 
-THRESHOLD = 0.1  # the share of the evidence between classes that makes a suspect
 EXTREMES = 6
-# A share is the largest of several, so it is discounted by this many standard errors.
-_CAUTION = 2
-_FEWEST_PAIRS = 10
 
 
 def extreme_rows(values: Floats) -> tuple[Indices, Indices]:
@@ -26,11 +25,22 @@ def extreme_rows(values: Floats) -> tuple[Indices, Indices]:
     return order[:EXTREMES], order[::-1][:EXTREMES]
 
 
-def conclude(seen: Observations, data: Dataset, model: ModelDescription, seed: int, notes: list[str]) -> AuditReport:
+def conclude(
+    seen: Observations,
+    read: ConceptObservations | None,
+    data: Dataset,
+    model: ModelDescription,
+    seed: int,
+    notes: list[str],
+) -> AuditReport:
     columns = {name: statistics.levels(values) for name, values in data.metadata.items()}
     latents = [_latent(index, seen, data, model, columns) for index in range(len(model.latents))]
     latents.sort(key=lambda latent: (not latent.evidence, -round(latent.score, 2), -latent.reliance))
-    if latents and (skipped := set(columns) - {each.column for each in latents[0].tracking}):
+    concepts = judge_concepts(seen, read, data, model, columns) if read else []
+    share = model.training_images and trained_share(model.training_images, data.images)
+    notes = [*_training_note(share), *_concept_note(model), *notes]
+    compared = {each.column for found in (*latents[:1], *concepts[:1]) for each in found.tracking}
+    if (latents or concepts) and (skipped := set(columns) - compared):
         notes = [*notes, f"These columns have one value, or too many to compare: {', '.join(sorted(skipped))}."]
     swaps = [_swap(probe, seen.logits, after, seen, data) for probe, after in seen.swapped_logits.items()]
     return AuditReport(
@@ -43,11 +53,28 @@ def conclude(seen: Observations, data: Dataset, model: ModelDescription, seed: i
         accuracy=task_of(model).measure(seen.logits, data.labels, data.groups),
         out_of_distribution=int(seen.unfamiliar.sum()),
         swaps=swaps,
-        evidence=_passing([_swap_evidence(swap) for swap in swaps]),
+        evidence=passing([_swap_evidence(swap) for swap in swaps]),
         mean_maps={data.stratum_name(label): _mean_map(values) for label, values in sorted(seen.class_maps.items())},
         suspects=[latent.index for latent in latents if latent.evidence],
         latents=latents,
+        training_share=share,
+        concept_suspects=[concept.index for concept in concepts if concept.evidence],
+        concepts=concepts,
     )
+
+
+def _training_note(share: float | None) -> list[str]:
+    flatter = "They serve to find shortcuts, but their accuracies flatter the model."
+    if share is None:
+        return [f"The bundle does not say which images it was trained on, so these may be among them. {flatter}"]
+    return [f"About {share:.0%} of these images are the model's training images. {flatter}"] * bool(share)
+
+
+def _concept_note(model: ModelDescription) -> list[str]:
+    if model.concepts:
+        return [model.concepts.verdict()]
+    remedy = " Give it some with `whyserve concepts`, and audit it again." * ("grad_cam" in model.offers.methods)
+    return [f"The model has no concepts, so no stamp inside the image was looked for.{remedy}"]
 
 
 def _latent(
@@ -59,13 +86,8 @@ def _latent(
         _swap(probe, seen.contributions[..., index], after[..., index], seen, data)
         for probe, after in seen.swapped_contributions.items()
     ]
-    alike = np.unique(data.labels, axis=0, return_inverse=True)[1].ravel()
-    tracking = [
-        Tracking(column=name, kind=kind, overall=overall, within_class=statistics.tracking(values, coded, alike))
-        for name, (coded, kind) in columns.items()
-        if (overall := statistics.tracking(values, coded, np.zeros_like(coded))) is not None
-    ]
-    evidence = [*map(_swap_evidence, swaps), *(_tracking_evidence(each, reliance) for each in tracking)]
+    tracking = tracked(values, data, columns)
+    evidence = [*map(_swap_evidence, swaps), *(tracking_evidence(each, reliance) for each in tracking)]
     lowest, highest = (
         [Example(name=data.names[row], label=data.label_text(row), value=values[row]) for row in rows]
         for rows in extreme_rows(values)
@@ -75,7 +97,7 @@ def _latent(
         name=model.latents[index].name,
         collapsed=model.latents[index].collapsed,
         score=max(each.score for each in evidence),
-        evidence=_passing(evidence),
+        evidence=passing(evidence),
         global_attribution=dict(zip(data.classes, attribution.tolist(), strict=True)),
         reliance=reliance,
         neutralised=task_of(model).measure(seen.neutralised[:, index], data.labels, data.groups),
@@ -88,56 +110,13 @@ def _latent(
 
 
 def _swap(probe: str, before: Floats, after: Floats, seen: Observations, data: Dataset) -> Swap:
-    """`before` [N, K] and `after` [D, K] are the logits, or one latent's part of them.
-
-    A pair's margin is the logits of what only the donor has, minus those of what only the image has. Its gap is how
-    far the margin moves when the whole image is replaced by the donor.
-    """
+    """`before` [N, K] and `after` [D, K] are the logits, or one latent's part of them."""
     rows = np.arange(len(seen.donors))
-    own, other = data.indicators[rows], data.indicators[seen.donors]
-    signs = (other - own) * ((own != UNKNOWN) & (other != UNKNOWN))  # [D, K]
-    groups = rows if data.groups is None else data.groups[rows]
-    moved, gaps = signs * (after - before[rows]), signs * (seen.logits[seen.donors] - seen.logits[rows])
-    overall = statistics.ratio(moved.sum(1), gaps.sum(1), groups)
-    by_class = {}
-    for label in np.flatnonzero((signs != 0).sum(0) >= _FEWEST_PAIRS).tolist():
-        # A finding's logit stands by itself. A class's counts only against another's.
-        pairs, logits = signs[:, label] != 0, [label] if data.is_multi_label else slice(None)
-        by_class[data.classes[label]] = statistics.ratio(
-            moved[pairs][:, logits].sum(1), gaps[pairs][:, logits].sum(1), groups[pairs]
-        )
-    by_class = by_class or {"any": overall}
-    strongest = max(by_class, key=lambda name: by_class[name].value - _CAUTION * by_class[name].error)
-    share, error = by_class[strongest]
-    return Swap(
-        probe=probe, share=overall.value, strongest_class=strongest, strongest_share=share, standard_error=error
-    )
+    return swap_share(probe, after - before[rows], seen.logits, rows, seen.donors, data)
 
 
 def _swap_evidence(swap: Swap) -> Evidence:
-    sentence = (
-        f"{swap.strongest_share:.0%} (± {swap.standard_error:.0%}) of the evidence that tells class "
-        f"{swap.strongest_class} from the others moves with {PROBES[swap.probe].subject}."
-    )
-    return Evidence(
-        kind=swap.probe, score=max(0, swap.strongest_share - _CAUTION * swap.standard_error), sentence=sentence
-    )
-
-
-def _tracking_evidence(tracking: Tracking, reliance: float) -> Evidence:
-    """Within classes where possible: a latent for the disease also tracks a site that sees more of it."""
-    if tracking.within_class is None:
-        strength, where = tracking.overall, "variance; this column follows the class, so the two cannot be told apart"
-    else:
-        strength, where = tracking.within_class, "variance within classes"
-    sentence = (
-        f"It has {reliance:.0%} of all attribution, and {tracking.column} explains {strength:.0%} of its {where}."
-    )
-    return Evidence(kind="metadata", score=reliance * strength, sentence=sentence)
-
-
-def _passing(evidence: list[Evidence]) -> list[Evidence]:
-    return sorted((each for each in evidence if each.score >= THRESHOLD), key=lambda each: -each.score)
+    return swap_evidence(swap, PROBES[swap.probe].subject)
 
 
 def _mean_map(values: Floats) -> MeanMap:

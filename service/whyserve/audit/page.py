@@ -1,40 +1,48 @@
 """The audit as one HTML page that loads nothing."""
 
-import base64
-
-import jinja2
 import numpy as np
 from PIL import Image, ImageDraw
 
+from whyserve.audit.concept_findings import CONCEPT_THRESHOLD
+from whyserve.audit.concept_survey import SHOWN, ConceptObservations
 from whyserve.audit.findings import extreme_rows
-from whyserve.audit.report import AuditReport, MeanMap
+from whyserve.audit.report import AuditReport, MeanMap, StampFindings
 from whyserve.audit.survey import Observations
 from whyserve.data.dataset import Dataset
 from whyserve.figures.overlays import Scale, overlay, peak
-from whyserve.figures.pictures import latent_title, picture, png, strip
-from whyserve.schema.arrays import Floats, unit_range
+from whyserve.figures.pages import address, page
+from whyserve.figures.pictures import concept_title, latent_title, picture, strip
+from whyserve.schema.arrays import Floats, Pixels, unit_range
 
 _MAP_PIXELS = 256
 _HOTSPOT_COLOUR = "#e07b00"
 
 
-def render(report: AuditReport, seen: Observations, data: Dataset) -> str:
+def render(report: AuditReport, seen: Observations, read: ConceptObservations | None, data: Dataset) -> str:
     backdrop = unit_range(data.images[: report.detailed_images]).mean(0)
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("whyserve.audit", "."), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    templates.filters["percent"] = lambda value: "n/a" if value is None else f"{round(100 * value)}%"
     shown = range(len(seen.traversals))
-    return templates.get_template("page.html").render(
+
+    def stamps(index: int, stamp: StampFindings) -> list[str]:
+        erased = read and read.erased[index]
+        images = data.images[erased.rows[:SHOWN]] if erased else []
+        return [address(_around(image, box)) for image, box in zip(images, stamp.boxes, strict=False)]
+
+    return page(
+        "whyserve.audit",
+        "page.html",
+        concept_title=lambda concept: concept_title(concept.index, concept.name, concept.model_labelled),
+        concept_threshold=CONCEPT_THRESHOLD,
+        concept_examples=read.examples if read else [],
+        stamps=stamps,
         report=report,
         title=lambda latent: latent_title(latent.index, latent.name),
         largest=float(seen.global_attribution.max(initial=0)) or 1,
-        map_image=lambda mean_map: _address(_with_hotspot(mean_map, backdrop)),
+        map_image=lambda mean_map: address(_with_hotspot(mean_map, backdrop)),
         traversals=lambda latent: [
-            (data.label_text(row), _address(strip(seen.traversals[row, latent.index]))) for row in shown
+            (data.label_text(row), address(strip(seen.traversals[row, latent.index]))) for row in shown
         ],
         extremes=lambda latent: [
-            [_address(picture(unit_range(data.images[row]))) for row in rows]
+            [address(picture(unit_range(data.images[row]))) for row in rows]
             for rows in extreme_rows(seen.latents[:, latent.index])
         ],
     )
@@ -50,5 +58,8 @@ def _with_hotspot(mean_map: MeanMap, backdrop: Floats) -> Image.Image:
     return image
 
 
-def _address(image: Image.Image) -> str:
-    return "data:image/png;base64," + base64.b64encode(png(image)).decode()
+def _around(image: Pixels, box: list[int]) -> Image.Image:
+    left, top, right, bottom = box
+    x, y, reach = (left + right) // 2, (top + bottom) // 2, max(right - left, bottom - top) // 2 + 4
+    close = picture(unit_range(image)).crop((x - reach, y - reach, x + reach + 1, y + reach + 1))
+    return close.resize((_MAP_PIXELS // 2,) * 2, Image.Resampling.NEAREST)

@@ -20,7 +20,7 @@ class Swap(BaseModel):
 
 
 class Tracking(BaseModel):
-    """How much of a latent's variance a metadata column explains."""
+    """How much of a latent's or a concept's variance a metadata column explains."""
 
     column: str
     kind: Literal["category", "number"]
@@ -29,7 +29,7 @@ class Tracking(BaseModel):
 
 
 class Evidence(BaseModel):
-    kind: str = Field(description="A probe's name, or `metadata`.")
+    kind: str = Field(description="A probe's name, `metadata`, `stamp` or `background`.")
     score: float
     sentence: str
 
@@ -63,6 +63,34 @@ class LatentFindings(BaseModel):
     highest: list[Example]
 
 
+class StampFindings(BaseModel):
+    """The pattern that repeats most closely among a concept's strongest images. It need not be a stamp."""
+
+    likeness: float = Field(description="The median correlation of its fine detail between patients.")
+    elsewhere: float = Field(description="The same, with the best match in images that lack the concept.")
+    images: list[str]
+    boxes: list[list[int]] = Field(description="Left, top, right and bottom in each image, in the model's pixels.")
+    erasing: Swap = Field(description="What painting it out moves, through this concept.")
+    changed_predictions: int = Field(description="Of those images, once it is painted out.")
+
+
+class ConceptFindings(BaseModel):
+    index: int
+    name: str | None
+    model_labelled: bool
+    score: float = Field(description="The strongest evidence's; suspects are ranked by it.")
+    evidence: list[Evidence] = Field(description="What passes the threshold, strongest first.")
+    reliance: float = Field(description="This concept's share of what all concepts move the logits by.")
+    removed: Accuracy = Field(description="With this concept taken out of the feature map.")
+    changed_predictions: int = Field(description="Images that then get another label.")
+    changed_from: dict[str, int] = Field(description="Those images, by the label that they had.")
+    stamp: StampFindings | None
+    on_background: float = Field(description="The share of its place that lies on the background.")
+    background: Swap
+    tracking: list[Tracking]
+    highest: list[Example] = Field(description="Where it moves the logits most, one image for each patient.")
+
+
 class AuditReport(BaseModel):
     model: ModelId
     notice: str = NOTICE
@@ -78,3 +106,8 @@ class AuditReport(BaseModel):
     mean_maps: dict[str, MeanMap] = Field(description="image_to_prediction, per true class.")
     suspects: list[int] = Field(description="The latents with evidence against them, strongest first.")
     latents: list[LatentFindings] = Field(description="All latents, by falling score.")
+    training_share: float | None = Field(
+        default=None, description="About this share of the images were trained on. None where that is not known."
+    )
+    concept_suspects: list[int] = Field(default=[], description="The concepts with evidence, strongest first.")
+    concepts: list[ConceptFindings] = Field(default=[], description="All concepts, by falling score.")

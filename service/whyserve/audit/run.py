@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from whyserve._version import __version__
+from whyserve.audit.asking import Audited, Explains
+from whyserve.audit.concept_survey import ConceptSurvey
 from whyserve.audit.findings import conclude
 from whyserve.audit.page import render
 from whyserve.audit.report import AuditReport
-from whyserve.audit.survey import Explains, Survey
+from whyserve.audit.survey import Survey
 from whyserve.data.dataset import Dataset
 from whyserve.errors import DataError
 from whyserve.planning.description import ModelDescription
@@ -42,13 +44,17 @@ def audit(
     data = data.in_classes(description.name, description.labels)
     data = data.select(data.balanced_rows(images, seed))
     digest = hashlib.sha256(f"{__version__} {description.version} {seed}".encode())
-    digest.update(data.images.tobytes() + data.labels.tobytes())
+    digest.update(
+        data.images.tobytes() + data.labels.tobytes() + (b"" if data.groups is None else data.groups.tobytes())
+    )
     jobs = Jobs(out / f".unfinished-{digest.hexdigest()[:16]}", parallel, progress)
-    seen = Survey(model, description, data, seed).observe(jobs)
+    audited, concepts = Audited(model, description), description.concepts
+    seen = Survey(audited, data, seed).observe(jobs)
+    read = concepts and ConceptSurvey(audited, len(concepts.items), data, seen.donors).observe(jobs)
     if jobs.reused:
         say(f"Resumed: {jobs.reused} results came from an earlier run.")
-    report = conclude(seen, data, description, seed, notes)
-    for filename, text in ((JSON, report.model_dump_json(indent=2)), (PAGE, render(report, seen, data))):
+    report = conclude(seen, read, data, description, seed, notes)
+    for filename, text in ((JSON, report.model_dump_json(indent=2)), (PAGE, render(report, seen, read, data))):
         with replacing(out / filename) as partial:
             partial.write_text(text, encoding="utf-8")
     jobs.discard()

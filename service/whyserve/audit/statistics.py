@@ -48,14 +48,20 @@ def levels(column: Texts) -> Levels:
     return coded, "number"
 
 
-def tracking(values: Floats, coded: Indices, strata: Indices) -> float | None:
+def tracking(values: Floats, coded: Indices, strata: Indices, groups: Texts | None = None) -> float | None:
     """The share of the values' variance within strata that the levels explain: adjusted, partial η².
 
     The adjustment makes it 0 on average for unrelated levels, however many. None where the levels do not
-    vary within any stratum, or nearly every row has its own.
+    vary within any stratum, or nearly every row has its own. A patient's images are alike, so those of one level and
+    stratum count as one row.
     """
     known = coded >= 0
     values, coded, strata = values[known], coded[known], strata[known]
+
+    if groups is not None and len(set(groups[known].tolist())) > 1:
+        keys = np.stack([np.unique(groups[known], return_inverse=True)[1], coded, strata])
+        (_, coded, strata), members = np.unique(keys, axis=1, return_inverse=True)
+        values = np.bincount(members.ravel(), values) / np.bincount(members.ravel())
 
     def residual(*factors: Indices) -> tuple[float, int]:
         cells = np.unique(np.stack(factors), axis=1, return_inverse=True)[1].ravel()

@@ -1,29 +1,20 @@
-"""The questions that an audit puts to a model. All go through `explain`, so a server can answer them."""
+"""The questions that an audit puts to a model as a whole, and to its latents."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
 
 import numpy as np
 
+from whyserve.audit.asking import Audited, stacked
 from whyserve.audit.probes import PROBES
 from whyserve.audit.statistics import net_magnitude
 from whyserve.data.dataset import Dataset
-from whyserve.errors import ConfigurationError
-from whyserve.figures.pictures import picture, png
-from whyserve.imaging.levels import eight_bit
-from whyserve.planning.description import ModelDescription
 from whyserve.schema.arrays import Floats, Indices, unit_range
-from whyserve.schema.results import ExplainResult
 from whyserve.storage.jobs import Arrays, Jobs
 
 DETAILED_IMAGES = 200  # Klein et al., Appendix E
 # Per image. The maps are averaged over many images, each with its own seed, so few are needed.
 SAMPLES = 25
 TRAVERSED_IMAGES = 3
-
-
-class Explains(Protocol):
-    def explain(self, image: bytes, **options: Any) -> ExplainResult: ...
 
 
 @dataclass(frozen=True)
@@ -47,9 +38,9 @@ class Observations:
 class Survey:
     """`data` is in the model's classes and in class-balanced order."""
 
-    def __init__(self, model: Explains, description: ModelDescription, data: Dataset, seed: int) -> None:
-        self._model = model
-        self._description = description
+    def __init__(self, audited: Audited, data: Dataset, seed: int) -> None:
+        self._audited = audited
+        self._description = description = audited.description
         self._data = data
         self._seed = seed
         self._has_latents = bool(description.latents)
@@ -57,12 +48,12 @@ class Survey:
             name for name, probe in PROBES.items() if description.input.channels == 3 or not probe.needs_colour
         ]
         labels, rng = data.strata[:DETAILED_IMAGES], np.random.default_rng(seed)
-        self._donors = np.array([rng.choice(np.flatnonzero(labels != label)) for label in labels])
+        self.donors = np.array([rng.choice(np.flatnonzero(labels != label)) for label in labels])
 
     def observe(self, jobs: Jobs) -> Observations:
-        detailed = list(range(len(self._donors)))
-        basics = _stack(list(jobs.run("Classifying", self.classify, list(range(len(self._data))))))
-        swaps = _stack(list(jobs.run("Swapping", self.swap, detailed)))
+        detailed = list(range(len(self.donors)))
+        basics = stacked(list(jobs.run("Classifying", self.classify, list(range(len(self._data))))))
+        swaps = stacked(list(jobs.run("Swapping", self.swap, detailed)))
         totals: Arrays = {}
         class_maps: dict[int, Floats] = {}
         labels = self._data.strata[detailed]
@@ -73,7 +64,7 @@ class Survey:
         return Observations(
             **basics,
             **totals,
-            donors=self._donors,
+            donors=self.donors,
             swapped_logits={probe: swaps[f"{probe} logits"] for probe in self._probes},
             swapped_contributions={probe: swaps[f"{probe} contributions"] for probe in self._probes},
             class_maps=class_maps,
@@ -84,7 +75,7 @@ class Survey:
         return self._classify(self._image(row))
 
     def swap(self, row: int) -> Arrays:
-        image, donor = self._image(row), self._image(self._donors[row])
+        image, donor = self._image(row), self._image(self.donors[row])
         answers = {probe: self._classify(PROBES[probe].swap(image, donor)) for probe in self._probes}
         return {f"{probe} {key}": found[key] for probe, found in answers.items() for key in ("logits", "contributions")}
 
@@ -92,7 +83,7 @@ class Survey:
         method = "expected_gradients" if "expected_gradients" in self._description.offers.methods else "occlusion"
         stratum, classes, seed = self._data.strata[row], self._data.classes, self._seed * DETAILED_IMAGES + row
         target = {"target": classes[stratum]} if stratum < len(classes) else {}  # With no finding, the likeliest.
-        result = self._ask(self._image(row), methods=method, samples=SAMPLES, seed=seed, **target)
+        result = self._audited.ask(self._image(row), methods=method, samples=SAMPLES, seed=seed, **target)
         by_pixel, *others = (each.values for each in result.attributions)
         return {
             "class_map": net_magnitude(by_pixel),
@@ -101,15 +92,15 @@ class Survey:
         }
 
     def traverse(self, row: int) -> Arrays:
-        result = self._ask(self._image(row), methods="none", include="traversals")
+        result = self._audited.ask(self._image(row), methods="none", include="traversals")
         return {"images": np.array([each.images for each in result.traversals or ()])}
 
     def _classify(self, image: Floats) -> Arrays:
         if self._has_latents:
-            result = self._ask(image, paths="latent_to_prediction", methods="occlusion,integrated_gradients")
+            result = self._audited.ask(image, paths="latent_to_prediction", methods="occlusion,integrated_gradients")
             falls, contributions = (each.values for each in result.attributions)
         else:
-            result = self._ask(image, methods="none")
+            result = self._audited.ask(image, methods="none")
             falls = contributions = np.zeros((len(self._data.classes), 0))
         logits = np.array(result.prediction.logits)
         return {
@@ -122,18 +113,3 @@ class Survey:
 
     def _image(self, row: int) -> Floats:
         return unit_range(self._data.images[row])
-
-    def _ask(self, image: Floats, **options: Any) -> ExplainResult:
-        """The image is already the model's input, so it arrives unchanged."""
-        whole = unit_range(self._description.preprocessing.uncropped(eight_bit(image.clip(0, 1))))
-        result = self._model.explain(png(picture(whole)), **{"fusion": "none", "include": "none", **options})
-        if result.model.version != self._description.version:
-            raise ConfigurationError(
-                f"A replica answered with version {result.model.version} of the model, not "
-                f"{self._description.version}. Run the audit again once they all hold the same one."
-            )
-        return result
-
-
-def _stack(results: list[Arrays]) -> Arrays:
-    return {key: np.stack([each[key] for each in results]) for key in results[0]}

@@ -16,8 +16,12 @@ ENCODER = "encoder.onnx"
 HEAD = "head.onnx"
 WEIGHTS = "weights.safetensors"
 REFERENCES = "references.safetensors"
+CONCEPTS = "concepts.safetensors"
 CARD = "MODEL_CARD.md"
-FILES = (ENCODER, HEAD, WEIGHTS, REFERENCES, CARD)
+FILES = (ENCODER, HEAD, WEIGHTS, REFERENCES, CONCEPTS, CARD)
+
+DEFAULT_CONCEPTS, MOST_CONCEPTS = 16, 64
+POOR_R_SQUARED = 0.8
 
 
 class _Section(BaseModel):
@@ -54,12 +58,48 @@ class Lifting(_Section):
 
 
 class FeatureLayer(_Section):
-    """The spatial feature map that Grad-CAM reads."""
+    """The spatial feature map that Grad-CAM and concepts read."""
 
     name: str  # a tensor of a lifted encoder, or a stage of a built-in one
     layout: Literal["channels_first", "channels_last", "tokens"]  # Tokens that are not patches come first.
     height: int = Field(gt=0)
     width: int = Field(gt=0)
+
+
+class Concept(_Section):
+    name: str | None = Field(default=None, min_length=1, max_length=80)
+    model_labelled: bool = False  # A model chose the name, and not a person.
+
+
+class ConceptDictionary(_Section):
+    """What is known of the dictionary whose arrays are in concepts.safetensors."""
+
+    items: tuple[Concept, ...] = Field(min_length=1, max_length=MOST_CONCEPTS)
+    layer: FeatureLayer
+    # From the feature map to the logits. `linear` is a fitted stand-in, where part of the network bypasses the map.
+    readout: Literal["network", "linear"]
+    fitted_images: int
+    r_squared: float  # of the logits, on the held-out images
+    held_out_images: int
+    held_out_groups: int | None
+    has_examples: bool
+
+    @property
+    def is_poor(self) -> bool:
+        return self.r_squared < POOR_R_SQUARED
+
+    def verdict(self) -> str:
+        groups = "" if self.held_out_groups is None else f" of {self.held_out_groups} other patients"
+        text = f"The concepts explain the logits with an R² of {self.r_squared:.3f} on {self.held_out_images} held-out "
+        poor = " That is poor: they leave out much of what the model uses, so do not rely on them."
+        return f"{text}images{groups}.{poor * self.is_poor}"
+
+
+class BloomFilter(_Section):
+    """Enough of the training images to tell what share of a data set they are, and too little to be sure of one."""
+
+    bits: str = Field(pattern=r"^([0-9a-f]{2})+$")
+    sampled: float = Field(gt=0, le=1)  # the share of all images that it speaks of
 
 
 Threshold = Annotated[float, Field(gt=0, lt=1)]
@@ -79,6 +119,8 @@ class Manifest(_Section):
     references: Literal["images", "decoded"] | None
     defaults: MethodDefaults
     latents: tuple[Latent, ...] = ()
+    concepts: ConceptDictionary | None = None
+    training_images: BloomFilter | None = None
     novelty_threshold: float | None = None
     metrics: dict[str, Any] = Field(default_factory=dict)
     origin: dict[str, Any] = Field(default_factory=dict)  # the recipe, or what was imported
@@ -100,8 +142,15 @@ class Manifest(_Section):
             raise ValueError("References and gradients must come together")
         if self.references == "decoded" and not self.latents:
             raise ValueError("Decoded references need latents")
+        if self.concepts and not self.has_feature_map:
+            raise ValueError("Concepts need a spatial feature map")
         return self
 
     @property
+    def has_feature_map(self) -> bool:
+        return bool(self.architecture or (self.lifted and self.feature_layer))
+
+    @property
     def expected_files(self) -> set[str]:
-        return set(FILES) - (set() if self.architecture else {WEIGHTS})
+        optional = {WEIGHTS: self.architecture, CONCEPTS: self.concepts}
+        return {name for name in FILES if optional.get(name, True)}

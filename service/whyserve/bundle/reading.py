@@ -40,6 +40,16 @@ class Bundle:
         return safetensors.numpy.load(self.read(REFERENCES))
 
 
+@dataclass(frozen=True)
+class Draft(Bundle):
+    """A bundle that is still in memory."""
+
+    files: dict[str, bytes]
+
+    def read(self, filename: str) -> bytes:
+        return self.files[filename]
+
+
 def open_bundle(name_or_folder: str | os.PathLike[str]) -> Bundle:
     """Open a bundle by folder, or else a shipped one by name."""
     folder = _locate(name_or_folder)

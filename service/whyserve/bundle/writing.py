@@ -5,15 +5,18 @@ import json
 import os
 import re
 from pathlib import Path
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import to_json
 
 from whyserve.bundle.catalogue import RECIPE_FILE
-from whyserve.bundle.manifest import FILES, MANIFEST, NAME_PATTERN, Latent, Manifest
+from whyserve.bundle.manifest import FILES, MANIFEST, NAME_PATTERN, Concept, Latent, Manifest
 from whyserve.bundle.reading import Bundle, open_bundle
 from whyserve.errors import BundleError, describe, quoted
 from whyserve.storage.atomic import replacing
+
+Named = TypeVar("Named", Latent, Concept)
 
 
 def bundle_name(folder: Path, name: str | None) -> str:
@@ -62,17 +65,30 @@ def write_bundle(folder: Path, manifest: Manifest, files: dict[str, bytes], over
 
 
 def rename_latents(bundle: Bundle, names: dict[int, str | None]) -> Bundle:
-    """Replace the manifest, in one step, with one that has these names."""
-    latents = list(bundle.manifest.latents)
-    for index, name in names.items():
-        if index >= len(latents):
-            raise BundleError(f"{bundle.manifest.name} has {len(latents)} latents, counted from 0, so none is {index}.")
-        try:
-            latents[index] = Latent(**{**latents[index].model_dump(), "name": name})
-        except ValidationError as error:
-            raise BundleError(describe(error, "field")) from None
-    # The format version stays, so that the release that wrote the bundle can still read it.
-    stored = json.loads((bundle.folder / MANIFEST).read_bytes()) | {"latents": [each.model_dump() for each in latents]}
+    changes = {index: {"name": name} for index, name in names.items()}
+    return _amend(bundle, latents=_changed(bundle, "latents", bundle.manifest.latents, changes))
+
+
+def rename_concepts(bundle: Bundle, names: dict[int, str | None], model_labelled: bool) -> Bundle:
+    if (dictionary := bundle.manifest.concepts) is None:
+        raise BundleError(f"{bundle.manifest.name} has no concepts. Fit some with `whyserve concepts`.")
+    changes = {index: {"name": name, "model_labelled": model_labelled and bool(name)} for index, name in names.items()}
+    items = _changed(bundle, "concepts", dictionary.items, changes)
+    return _amend(bundle, concepts={**dictionary.model_dump(), "items": items})
+
+
+def _changed(bundle: Bundle, noun: str, items: tuple[Named, ...], changes: dict[int, Any]) -> list[dict[str, Any]]:
+    if (last := max(changes, default=-1)) >= len(items):
+        raise BundleError(f"{bundle.manifest.name} has {len(items)} {noun}, counted from 0, so none is {last}.")
+    try:
+        return [type(each)(**each.model_dump() | changes.get(at, {})).model_dump() for at, each in enumerate(items)]
+    except ValidationError as error:
+        raise BundleError(describe(error, "field")) from None
+
+
+def _amend(bundle: Bundle, **fields: Any) -> Bundle:
+    """Replace the manifest in one step. Its format version stays, so the release that wrote it can still read it."""
+    stored = json.loads((bundle.folder / MANIFEST).read_bytes()) | fields
     with replacing(bundle.folder / MANIFEST) as partial:
         partial.write_bytes(to_json(stored, indent=2) + b"\n")
     return open_bundle(bundle.folder)

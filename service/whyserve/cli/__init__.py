@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from whyserve._version import __version__
-from whyserve.cli import audit, bundles, evaluate, images, serve, train
+from whyserve.cli import audit, bundles, concepts, evaluate, images, naming, serve, train
 from whyserve.cli.console import complain
 from whyserve.errors import WhyserveError
 from whyserve.schema.results import NOTICE
@@ -25,7 +25,9 @@ for command in (
     train.train,
     evaluate.evaluate,
     audit.audit,
-    bundles.name_latents,
+    concepts.concepts,
+    naming.name_concepts,
+    naming.name_latents,
 ):
     app.command()(command)
 app.command("import")(bundles.import_classifier)

@@ -32,7 +32,7 @@ def audit(
     from whyserve.audit import run
     from whyserve.data.reading import Source
     from whyserve.data.stack import ImageStack
-    from whyserve.figures.pictures import latent_title
+    from whyserve.figures.pictures import concept_title, latent_title
 
     chosen = open_model(model, url)
     described = chosen.description
@@ -52,7 +52,13 @@ def audit(
             progress=progress,
             say=complain,
         )
+    complain("\n".join(note for note in report.notes if not note.startswith("Left out")))
     lines = [
+        f"Suspect {concept_title(concept.index, concept.name, concept.model_labelled)}: {concept.evidence[0].sentence}"
+        for concept in report.concepts
+        if concept.evidence
+    ]
+    lines += [
         f"Suspect {latent_title(latent.index, latent.name)}: {latent.evidence[0].sentence}"
         for latent in report.latents
         if latent.evidence

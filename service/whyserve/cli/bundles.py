@@ -1,13 +1,13 @@
-"""`whyserve import` and `whyserve name-latents`."""
+"""`whyserve import`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from whyserve.bundle.manifest import DEFAULT_CONCEPTS
 from whyserve.cli import data as shared
 from whyserve.cli.console import complain, progress_display
-from whyserve.errors import ConfigurationError, quoted
 from whyserve.schema.names import TaskName
 
 
@@ -28,7 +28,7 @@ def import_classifier(
     ] = None,
     data: Annotated[
         Path | None,
-        typer.Option(help="Images like its training data, for references, thresholds and warnings."),
+        typer.Option(help="Images like its training data, for references, concepts, thresholds and warnings."),
     ] = None,
     size: Annotated[
         int | None, typer.Option(help="The input's side. Default: the source's, or 224 for weights.")
@@ -49,8 +49,9 @@ def import_classifier(
     ] = None,
     std: Annotated[str | None, typer.Option(help="Then divides them. Default: ImageNet's; ONNX 1.")] = None,
     layer: Annotated[
-        str | None, typer.Option(help="Grad-CAM's feature layer: a module, node or tensor. Default: the last.")
+        str | None, typer.Option(help="The feature layer: a module, node or tensor. Default: the last.")
     ] = None,
+    concepts: Annotated[int, typer.Option(help="How many concepts to fit to --data, or 0.")] = DEFAULT_CONCEPTS,
     bgr: Annotated[bool, typer.Option("--bgr", help="ONNX: the graph takes blue first.")] = False,
     output_name: Annotated[str | None, typer.Option(help="ONNX: the output that holds the class scores.")] = None,
     output_kind: Annotated[str | None, typer.Option(help="ONNX: logits or probabilities. Default: detected.")] = None,
@@ -84,6 +85,7 @@ def import_classifier(
         mean=mean,
         std=std,
         layer=layer,
+        concepts=concepts,
         bgr=bgr,
         output_name=output_name,
         output_kind=output_kind,
@@ -96,23 +98,5 @@ def import_classifier(
         images = shared.read_data(place, ImageStack.for_input(imported.spec))
     with progress_display() as progress:
         origin = sources.origin_of(source)
-        contents = bundling.package(imported, origin, name, settings.thresholds, images, complain, progress)
+        contents = bundling.package(imported, origin, name, settings, images, complain, progress)
     shared.announce_bundle(write_bundle(out, *contents, overwrite))
-
-
-def name_latents(
-    model: Annotated[Path, typer.Argument(help="The bundle's folder.")],
-    names: Annotated[list[str], typer.Argument(metavar="INDEX=NAME...", help="An empty name removes one.")],
-) -> None:
-    """Name latents in a bundle. The names show in responses, figures and audits."""
-    from whyserve.bundle.reading import open_bundle
-    from whyserve.bundle.writing import rename_latents
-
-    changes = {}
-    for text in names:
-        index, equals, name = text.removeprefix("z").partition("=")
-        if not equals or not index.isdecimal():
-            raise ConfigurationError(f"Write each name as INDEX=NAME, such as 3=slant, not {quoted(text)}.")
-        changes[int(index)] = name.strip() or None
-    bundle = rename_latents(open_bundle(model), changes)
-    print(f"{bundle.manifest.name} is now version {bundle.version}. A running server shows the names once restarted.")

@@ -50,8 +50,8 @@ def print_findings(accuracy: dict[str, Any]) -> None:
         print(printable(f"  {name}: {', '.join(cells)}, with {scores['positives']} positives"))
 
 
-def announce_bundle(bundle: "Bundle") -> None:
-    metrics = bundle.manifest.metrics
+def announce_bundle(bundle: "Bundle", accuracy: bool = True) -> None:
+    metrics = bundle.manifest.metrics if accuracy else {}
     for part in ("validation", "test"):
         if scores := metrics.get(part):
             print(
@@ -63,4 +63,6 @@ def announce_bundle(bundle: "Bundle") -> None:
         print(
             f"active latents: {metrics['active_latents']}, total correlation: {metrics['total_correlation']:.2f} nats"
         )
+    if concepts := bundle.manifest.concepts:
+        print(f"{len(concepts.items)} concepts. {concepts.verdict()}")
     print(f"Wrote {bundle.manifest.name} {bundle.version} to {bundle.folder}")

@@ -70,7 +70,7 @@ def _cost(options: dict[str, Any], model: ModelDescription) -> Counter[str]:
 
 
 def _in_words(plan: Plan) -> str:
-    parts = [", ".join(plan.methods)] if plan.methods else []
+    parts = ["concepts"] * bool(plan.concepts) + [", ".join(plan.methods)] * bool(plan.methods)
     if plan.fuse_paths:
         parts.append(f"the {', '.join(plan.fusion)} fusion of {len(plan.fuse)} sources")
     parts += [name for name in ("scores", "traversals") if name in plan.include]

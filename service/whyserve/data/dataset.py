@@ -96,6 +96,10 @@ class Dataset:
         table[:, indices] = self.labels
         return replace(self, labels=table, classes=tuple(labels))
 
+    def one_per_group(self, rows: Indices) -> Indices:
+        """The first of these rows from each patient, in their order."""
+        return rows if self.groups is None else rows[np.sort(np.unique(self.groups[rows], return_index=True)[1])]
+
     def counts(self) -> list[int]:
         if self.is_multi_label:
             return (self.labels == 1).sum(0).tolist()

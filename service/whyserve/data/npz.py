@@ -1,5 +1,9 @@
 """Data sets in NumPy's .npz format."""
 
+import math
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,24 +20,25 @@ from whyserve.schema.names import TaskName
 from whyserve.schema.progress import Progress
 
 Arrays = dict[str, NDArray[Any]]
-_NOT_METADATA = {"images", "labels", "classes", "names", "groups"}
+_NOT_METADATA = {"labels", "classes", "names", "groups"}
+_IMAGE_KEYS = {"images", *(f"{name}_images" for name in PART_NAMES)}
 
 
 def read_npz(path: Path, task: TaskName | None, stack: ImageStack, progress: Progress) -> Dataset:
     """Read `images` and `labels`, or `train_images`, `train_labels` and their like for other parts."""
-    arrays = _open(path)
-    parts = {f"{name}_": part for name, part in PART_NAMES.items() if f"{name}_images" in arrays}
-    if "images" in arrays:
+    arrays, stacks = _open(path)
+    parts = {f"{name}_": part for name, part in PART_NAMES.items() if f"{name}_images" in stacks}
+    if "images" in stacks:
         parts = {"": "train"}
     if not parts:
         raise DataError(
-            f"{path} has the keys {', '.join(arrays) or '(none)'}. It needs images and labels, "
+            f"{path} has the keys {', '.join([*stacks, *arrays]) or '(none)'}. It needs images and labels, "
             "or train_images and train_labels."
         )
     for prefix in parts:
-        if arrays[prefix + "images"].ndim not in (3, 4):
+        if len(stacks[prefix + "images"]) not in (3, 4):
             raise DataError(f"{prefix}images in {path} must be [N, H, W] or [N, H, W, C].")
-    sizes = {prefix: len(arrays[prefix + "images"]) for prefix in parts}
+    sizes = {prefix: stacks[prefix + "images"][0] for prefix in parts}
 
     def column(key: str) -> NDArray[Any] | None:
         if key != "labels" and not any(prefix + key in arrays for prefix in parts):
@@ -54,7 +59,7 @@ def read_npz(path: Path, task: TaskName | None, stack: ImageStack, progress: Pro
     else:
         (labels, classes), note = _labels(raw_labels, arrays.get("classes"), path), None
     places = [f"{prefix}images[{row}]" for prefix, size in sizes.items() for row in range(size)]
-    for row, image in enumerate(image for prefix in parts for image in arrays[prefix + "images"]):
+    for row, image in enumerate(image for prefix in parts for image in _rows(path, prefix + "images")):
         try:
             stack.add(decode(image))
         except MalformedInputError as error:
@@ -80,10 +85,37 @@ def read_npz(path: Path, task: TaskName | None, stack: ImageStack, progress: Pro
     )
 
 
-def _open(path: Path) -> Arrays:
+def _open(path: Path) -> tuple[Arrays, dict[str, tuple[int, ...]]]:
+    """The small arrays, and the shapes of those that hold images."""
+    with _reading(path), np.load(path, allow_pickle=False) as archive, zipfile.ZipFile(path) as members:
+        shapes = {}
+        for key in _IMAGE_KEYS.intersection(archive.files):
+            with members.open(f"{key}.npy") as stream:
+                shapes[key] = _header(stream)[0]
+        return {key: archive[key] for key in archive.files if key not in shapes}, shapes
+
+
+def _rows(path: Path, key: str) -> Iterator[NDArray[Any]]:
+    """One image at a time, so that the file's own size does not decide how much memory is needed."""
+    with _reading(path), zipfile.ZipFile(path) as members, members.open(f"{key}.npy") as stream:
+        (count, *shape), is_by_columns, dtype = _header(stream)
+        if is_by_columns or dtype.hasobject:
+            stream.seek(0)
+            yield from np.lib.format.read_array(stream, allow_pickle=False)
+            return
+        for _ in range(count):
+            yield np.frombuffer(stream.read(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
+
+
+def _header(stream: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    is_first = np.lib.format.read_magic(stream) == (1, 0)
+    return (np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0)(stream)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        with np.load(path, allow_pickle=False) as archive:
-            return {key: archive[key] for key in archive.files}
+        yield
     except Exception as error:  # zipfile, zlib, lzma and NumPy each raise their own.
         if "Object arrays" in str(error):
             raise DataError(f"{path} holds pickled objects. Save text with .astype(str) instead.") from None

@@ -18,7 +18,16 @@ class Split:
 
 
 def split(data: Dataset, test_fraction: float, validation_fraction: float, seed: int) -> Split:
-    """Keep the parts that the source gives, and draw those that it lacks from its training images."""
+    parts = assign_parts(data, test_fraction, validation_fraction, seed)
+    result = Split(*(data.select(parts == part) for part in PARTS))
+    for name, count in zip(data.classes, result.train.counts(), strict=True):
+        if not count:
+            raise DataError(f"Class {quoted(name)} has no training images. Add some, or remove the class.")
+    return result
+
+
+def assign_parts(data: Dataset, test_fraction: float, validation_fraction: float, seed: int) -> Texts:
+    """[N] of PARTS. Keep the parts that the source gives, and draw those that it lacks from its training images."""
     groups = np.arange(len(data)).astype(str) if data.groups is None else data.groups
     parts = np.full(len(data), "train", "U10") if data.parts is None else data.parts.astype("U10")
     _refuse_leaks(groups, parts)
@@ -33,11 +42,7 @@ def split(data: Dataset, test_fraction: float, validation_fraction: float, seed:
                 rows = members.pop()
                 parts[rows] = part
                 taken += len(rows)
-    result = Split(*(data.select(parts == part) for part in PARTS))
-    for name, count in zip(data.classes, result.train.counts(), strict=True):
-        if not count:
-            raise DataError(f"Class {quoted(name)} has no training images. Add some, or remove the class.")
-    return result
+    return parts
 
 
 def _refuse_leaks(groups: Texts, parts: Texts) -> None:

@@ -1,7 +1,8 @@
 """Gathering a data set's pictures as model input."""
 
+import tempfile
 from collections import Counter
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
@@ -29,14 +30,16 @@ class ImageStack:
         self._warnings: Counter[str] = Counter()
 
     @classmethod
-    def for_input(cls, spec: InputSpec) -> "ImageStack":
+    def for_input(cls, spec: InputSpec) -> Self:
         return cls(**dict(spec))
 
     def add(self, picture: Picture) -> None:
         grey = self._channels == 1 or picture.image.mode.startswith("L")
         scan = prepare(picture, self._grey if grey else self._colour)
         self._warnings.update(warning.code for warning in scan.warnings)
-        pixels = scan.pixels
+        self._keep(scan.pixels)
+
+    def _keep(self, pixels: Pixels) -> None:
         self._images.append(pixels[:1].copy() if (pixels == pixels[0]).all() else pixels)
 
     def notes(self) -> list[str]:
@@ -51,3 +54,20 @@ class ImageStack:
         channels = self._channels or max(map(len, self._images))
         shape = (self._grey if channels == 1 else self._colour).shape
         return np.stack([np.broadcast_to(pixels, shape) for pixels in self._images])
+
+
+class SpooledStack(ImageStack):
+    """Keeps the images in a temporary file that has no name, so that only the rows that are used come into memory."""
+
+    def __init__(self, spec: InputSpec) -> None:
+        super().__init__(**dict(spec))
+        self._shape = spec.shape
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115  It lasts until `finish` has mapped it.
+
+    def _keep(self, pixels: Pixels) -> None:
+        self._file.write(np.broadcast_to(pixels, self._shape).tobytes())
+
+    def finish(self) -> Pixels:
+        with self._file as file:
+            file.flush()
+            return np.memmap(file, np.uint8, "r").reshape(-1, *self._shape)

@@ -24,7 +24,7 @@ from whyserve.schema.arrays import Floats, unit_range
 from whyserve.schema.names import PATHS, PixelPath
 from whyserve.schema.plan import Output, Plan
 from whyserve.schema.progress import Progress, silent
-from whyserve.schema.results import Attribution, ExplainResult, Provenance, ResultWarning, Scores, Traversal
+from whyserve.schema.results import Attribution, Concepts, ExplainResult, Provenance, ResultWarning, Scores, Traversal
 
 
 def explain(backend: Backend, scan: Scan, plan: Plan, progress: Progress = silent) -> ExplainResult:
@@ -58,7 +58,7 @@ class _Explanation:
         self.timings: dict[str, float] = defaultdict(float)
 
     def result(self) -> ExplainResult:
-        plan = self.plan
+        plan, concepts = self.plan, self._concepts()
         maps = {name: self._pixel_maps(name, outputs) for name, outputs in plan.pixel_work().items()}
         shown = dict.fromkeys([*plan.methods, *(plan.fuse if "sources" in plan.include else [])])
         attributions = [found for name in shown for found in maps.get(name, {}).values()]
@@ -82,6 +82,7 @@ class _Explanation:
         return ExplainResult(
             **{**dict(self.predicted), "warnings": self.warnings},
             target=self.label,
+            concepts=concepts,
             attributions=attributions,
             random_scores=random_scores,
             traversals=swept,
@@ -93,6 +94,16 @@ class _Explanation:
         started = time.perf_counter()
         yield
         self.timings[stage] += time.perf_counter() - started
+
+    def _concepts(self) -> Concepts | None:
+        explainer, described = self.backend.concepts, self.backend.manifest.concepts
+        if not (self.plan.concepts and explainer and described):
+            return None
+        if described.is_poor:
+            self.warnings.append(ResultWarning(code="poor_concepts", message=described.verdict()))
+        with self._timed("concepts"):
+            logits = np.array(self.predicted.prediction.logits)
+            return explainer.explain(self.image, logits, self.target, self.plan.concepts)
 
     def _pixel_maps(self, name: str, outputs: list[Output]) -> dict[Output, Attribution]:
         classes, latents = [self.target] * (None in outputs), [each for each in outputs if each is not None]

@@ -16,7 +16,7 @@ LINE_SPACING = 1.3
 
 
 @cache
-def _font(size: int, bold: bool) -> ImageFont.FreeTypeFont:
+def font_of(size: int, bold: bool) -> ImageFont.FreeTypeFont:
     import matplotlib  # Here, so that a server does not wait for it to start.
 
     name = "DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf"
@@ -60,7 +60,7 @@ class Canvas:
         centred: bool = False,
     ) -> int:
         """Returns the top of the next line."""
-        font, step = _font(size, bold), round(size * LINE_SPACING)
+        font, step = font_of(size, bold), round(size * LINE_SPACING)
         lines = wrap(text[:2000], width, font.getlength)
         if len(lines) > most_lines:
             lines = [*lines[: most_lines - 1], lines[most_lines - 1][:-1] + "…"]

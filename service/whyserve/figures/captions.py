@@ -1,9 +1,34 @@
 """The words that several figures share."""
 
-from whyserve.schema.results import ExplainResult, Scores
+from whyserve.schema.results import ConceptContribution, ExplainResult, Scores
+
+_WORTH_NAMING = 0.1  # of all that speaks the same way
 
 
 def headline(result: ExplainResult) -> str:
+    return _answer(result) + _reason(result)
+
+
+def concept_name(item: ConceptContribution) -> str:
+    return item.name or f"unnamed concept c{item.index}"
+
+
+def _reason(result: ExplainResult) -> str:
+    """The concept that speaks most for an answer, or most against a class that is not the answer."""
+    concepts, prediction = result.concepts, result.prediction
+    if concepts is None:
+        return ""
+    sign = 1 if result.target in ([prediction.label] if prediction.findings is None else prediction.findings) else -1
+    strongest = max(concepts.items, key=lambda each: sign * each.contribution)
+    parts = [concepts.others, concepts.remainder, *(each.contribution for each in concepts.items)]
+    if (share := sign * strongest.contribution / (sum(max(0, sign * part) for part in parts) or 1)) < _WORTH_NAMING:
+        return ""
+    if sign < 0:
+        return f", against which {concept_name(strongest)} speaks most"
+    return f", {'mostly' if share > 0.5 else 'partly'} because of {concept_name(strongest)}"
+
+
+def _answer(result: ExplainResult) -> str:
     label, findings = result.prediction.label, result.prediction.findings
     if findings is not None:
         listed = ", ".join(_with_chance(result, name) for name in findings)

@@ -58,6 +58,15 @@ def overlay(
     return image
 
 
+def darken_unseen(scan: Image.Image, crop: list[float] | None) -> Image.Image:
+    """An upright scan, darkened where a model that crops did not see it."""
+    if not crop:
+        return scan
+    image, unseen = scan.copy(), _within(Image.new("L", (1, 1)), crop, scan.size)
+    image.paste("black", mask=unseen.point(lambda level: _UNSEEN[3] * bool(level)))
+    return image
+
+
 def _within(levels: Image.Image, crop: list[float], size: tuple[int, int]) -> Image.Image:
     """The map in its place on an upright image of this size. The last level marks what the model did not see."""
     left, top, right, bottom = (round(share * side) for share, side in zip(crop, size * 2, strict=True))

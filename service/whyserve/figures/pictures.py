@@ -18,6 +18,10 @@ def latent_title(index: int, name: str | None) -> str:
     return f"z{index}" if name is None else f"z{index}: {name}"
 
 
+def concept_title(index: int, name: str | None, model_labelled: bool = False) -> str:
+    return f"c{index}" if name is None else f"c{index}: {name}{' (model-labelled)' * model_labelled}"
+
+
 def picture(image: Floats) -> Image.Image:
     """[C, H, W] in [0, 1]."""
     pixels = eight_bit(image.clip(0, 1))

@@ -7,7 +7,8 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 from PIL import Image
 
-from whyserve.figures.captions import crop_line, headline
+from whyserve.figures.captions import concept_name, crop_line, headline
+from whyserve.figures.outlines import drawn_concepts, with_concepts
 from whyserve.figures.overlays import meaning, overlay, scale_of
 from whyserve.figures.pictures import fitted
 from whyserve.schema.results import NOTICE, ExplainResult, PredictResult
@@ -37,8 +38,11 @@ def plot_maps(result: ExplainResult, scan: Image.Image) -> Figure:
     figure, grid = pyplot.subplots(rows, columns, figsize=size, layout="constrained", squeeze=False)
     for axes in grid.flat:
         axes.set(xticks=[], yticks=[], frame_on=False)
-    grid[0, 0].imshow(scan.convert("RGB"))
-    grid[0, 0].set_title("Scan")
+    grid[0, 0].imshow(with_concepts(result, scan) if result.concepts else scan.convert("RGB"))
+    grid[0, 0].set_title("Concepts" if result.concepts else "Scan")
+    named = enumerate(drawn_concepts(result), 1)
+    lines = [f"{number}: {shorten(concept_name(each), 36)}, {each.contribution:+.1f}" for number, each in named]
+    grid[0, 0].set_xlabel("\n".join(lines), fontsize="small", parse_math=False)
     for axes, found in zip(grid.flat[1:], maps, strict=False):
         scale = scale_of(found)
         axes.imshow(overlay(scan, found.values, scale, result.geometry.crop))

@@ -5,7 +5,9 @@ from PIL import Image
 
 from whyserve.figures.canvas import ALERT, FAINT, Canvas
 from whyserve.figures.captions import headline, model_line, scores_line
+from whyserve.figures.contributions import draw_contributions
 from whyserve.figures.decision import decision_of, draw_decision
+from whyserve.figures.outlines import with_concepts
 from whyserve.figures.overlays import draw_legend, overlay, scale_of
 from whyserve.figures.pictures import fitted, latent_title, picture
 from whyserve.schema.results import NOTICE, Attribution, ExplainResult, Traversal
@@ -14,11 +16,19 @@ _MARGIN, _GAP = 24, 12
 _TILE, _CELL = (300, 260), (116, 76)  # boxes for the scan's shape: in the top row, and in a latent's row
 _LABEL_WIDTH, _PLOT_WIDTH = 130, 330
 _STEPS_SHOWN = 7
+_SMALLEST_LEAD, _LARGEST_LEAD = (480, 480), (1600, 1600)  # Between these, the outlined scan keeps its own pixels.
+_LIST_WIDTH = 520
 
 
 def report(result: ExplainResult, scan: Image.Image) -> Image.Image:
     """`scan` is the upright original. Parts that the result does not hold are left out."""
     return _Report(result, scan).draw()
+
+
+def _lead(result: ExplainResult, scan: Image.Image) -> Image.Image:
+    smallest, largest = (fitted(scan.size, *box) for box in (_SMALLEST_LEAD, _LARGEST_LEAD))
+    size = sorted([smallest, scan.size, largest], key=max)[1]
+    return with_concepts(result, scan.resize(size, Image.Resampling.LANCZOS))
 
 
 class _Report:
@@ -39,6 +49,8 @@ class _Report:
         self.maps_left = _MARGIN + _LABEL_WIDTH + (max(steps * (self.cell.width + 2), 160) + 2 * _GAP) * bool(steps)
         self.plot_left = self.maps_left + (max(len(self.methods) * self.map_width, 130) + _GAP) * bool(self.methods)
         right = max(self.plot_left + _PLOT_WIDTH * bool(self.decision), _MARGIN + 4 * (_TILE[0] + _GAP) - _GAP)
+        self.lead = _lead(result, scan) if result.concepts else None
+        right = max(right, 2 * _MARGIN + self.lead.width + _LIST_WIDTH) if self.lead else right
         self.inner = right - _MARGIN
         self.canvas = Canvas(right + _MARGIN)
 
@@ -48,13 +60,23 @@ class _Report:
         top = canvas.text(f"{model_line(result)} {NOTICE}", _MARGIN, top + 2, self.inner, 14, FAINT)
         for warning in result.warnings[:6]:
             top = canvas.text(f"Warning: {warning.message}", _MARGIN, top + 2, self.inner, 13, ALERT)
-        top = self._latent_rows(self._top_rows(top + 14))
+        top = self._latent_rows(self._top_rows(self._concepts(top + 14)))
         for signed in sorted({scale_of(found).signed for found in (*self.maps, *self.latent_maps.values())})[::-1]:
             top = draw_legend(canvas, signed, _MARGIN, top + 6, self.inner, 13, "Each map gives its scale below it.")
         return canvas.finish(top + _MARGIN)
 
+    def _concepts(self, top: int) -> int:
+        if not (self.lead and self.result.concepts):
+            return top
+        self.canvas.paste(self.lead, _MARGIN, top)
+        left, width = 2 * _MARGIN + self.lead.width, min(700, self.inner - _MARGIN - self.lead.width)
+        bottom = draw_contributions(self.canvas, self.result, self.result.concepts, left, top, width, 16, True)
+        return max(bottom, top + self.lead.height) + _MARGIN
+
     def _top_rows(self, top: int) -> int:
         """The scan, and each image_to_prediction map with its scores."""
+        if self.lead and not self.maps:
+            return top
         canvas, width = self.canvas, _TILE[0]
         across, bottom = (self.inner + _GAP) // (width + _GAP), top
         for number, found in enumerate([None, *self.maps]):

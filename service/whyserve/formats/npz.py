@@ -16,7 +16,12 @@ def write(explained: Explained) -> bytes:
     for traversal in result.traversals or ():
         arrays[f"traversals/{traversal.latent}"] = traversal.images
         arrays[f"traversal_probabilities/{traversal.latent}"] = traversal.probabilities
+    for item in result.concepts.items if result.concepts else ():
+        arrays[f"concepts/{item.index}"] = item.values
+        if item.examples is not None:
+            arrays[f"concept_examples/{item.index}"] = item.examples
     rest: Any = {
+        "concepts": {"items": {"__all__": {"values", "examples"}}},
         "input": True,
         "attributions": {"__all__": {"values"}},
         "traversals": {"__all__": {"images", "probabilities"}},

@@ -5,10 +5,12 @@ from pathlib import Path
 
 from PIL import ExifTags, Image
 
+from whyserve.figures.outlines import with_concepts
 from whyserve.figures.overlays import overlay, scale_of
 from whyserve.figures.pictures import png
 from whyserve.formats import FORMATS
 from whyserve.formats.spec import Explained, name_parts
+from whyserve.imaging.picture import to_stored
 from whyserve.schema.results import pixel_maps
 
 
@@ -16,7 +18,7 @@ def save(explained: Explained, folder: Path) -> None:
     maps = folder / "overlays"
     maps.mkdir(parents=True, exist_ok=True)
     # What an earlier explanation wrote here would pass for a part of this one.
-    for stale in (*maps.glob("image_to_*.png"), *(folder / spec.filename for spec in FORMATS)):
+    for stale in (*maps.glob("image_to_*.png"), maps / "concepts.png", *(folder / spec.filename for spec in FORMATS)):
         stale.unlink(missing_ok=True)
     for name, data in overlays(explained):
         (maps / f"{name}.png").write_bytes(data)
@@ -29,6 +31,8 @@ def overlays(explained: Explained) -> Iterator[tuple[str, bytes]]:
     """A name and a PNG per pixel map. It has the original's grid and orientation tag, so the two always align."""
     orientation, exif = explained.picture.orientation, Image.Exif()
     exif[ExifTags.Base.Orientation] = orientation
+    if explained.result.concepts:
+        yield "concepts", png(to_stored(with_concepts(explained.result, explained.upright), orientation), exif=exif)
     for found in pixel_maps(explained.result):
         image = overlay(explained.stored, found.values, scale_of(found), explained.result.geometry.crop, orientation)
         yield "-".join(name_parts(found)).replace(":", "_"), png(image, exif=exif)

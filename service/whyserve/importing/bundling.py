@@ -10,12 +10,14 @@ from whyserve._version import __version__
 from whyserve.bundle.manifest import CARD, ENCODER, HEAD, REFERENCES, Manifest, MethodDefaults, occlusion_defaults
 from whyserve.data.dataset import Dataset
 from whyserve.errors import ConfigurationError, quoted
-from whyserve.importing.settings import Imported
+from whyserve.importing.settings import Imported, ImportSettings
 from whyserve.inference.classifier import in_batches
 from whyserve.inference.session import Graph
 from whyserve.inference.tasks import SINGLE_LABEL, MultiLabel, Task
 from whyserve.schema.progress import Progress, silent
+from whyserve.settings import read_settings
 from whyserve.training.card import escape, model_card
+from whyserve.training.concepts import add_concepts
 from whyserve.training.pipeline import calibrate_novelty
 
 # Imported networks are large, so their defaults ask for fewer passes than a recipe's.
@@ -52,13 +54,13 @@ def package(
     imported: Imported,
     origin: str,
     name: str,
-    thresholds: tuple[float, ...] | None,
+    settings: ImportSettings,
     data: Dataset | None,
     say: Callable[[str], None],
     progress: Progress = silent,
 ) -> tuple[Manifest, dict[str, bytes]]:
-    """`data`, images like those that the classifier was trained on, gives references and the novelty threshold."""
-    labels, spec = labels_of(imported), imported.spec
+    """`data`, images like those that the classifier was trained on, gives references, thresholds and concepts."""
+    labels, spec, thresholds = labels_of(imported), imported.spec, settings.thresholds
     if thresholds and len(thresholds) not in (1, len(labels)):
         raise ConfigurationError(f"There are {len(thresholds)} thresholds for {len(labels)} findings.")
     given = thresholds * (len(labels) // len(thresholds)) if thresholds else ()
@@ -101,7 +103,10 @@ def package(
         history += " No images were given, so it never warns of unfamiliar ones"
         history += ", and its references are flat greys." if has_gradients else "."
     files = {REFERENCES: safetensors.numpy.save(arrays), CARD: model_card(manifest, "", history)}
-    return manifest, {**imported.files, **files}
+    contents = manifest, {**imported.files, **files}
+    if data is None:
+        return contents
+    return add_concepts(contents, data, settings.concepts, read_settings().device, progress, say)
 
 
 def _checked_on(

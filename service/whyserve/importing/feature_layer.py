@@ -41,13 +41,13 @@ def find_feature_layer(
         if not (chosen := [node for node in named[-1:] if node.output[0] in layers]):
             raise unknown_layer(wanted, [_module(node) or node.output[0] for node in usual or spatial])
     if not chosen:
-        return None, "Grad-CAM is not offered, because no spatial feature map was found. Name one with --layer."
+        return None, "No spatial feature map was found for Grad-CAM and concepts. Name one with --layer."
     layer, module = layers[chosen[-1].output[0]], _module(chosen[-1])
     return layer, describe_layer(layer, f"{module} (the tensor {layer.name})" if module else layer.name)
 
 
 def describe_layer(layer: FeatureLayer, title: str) -> str:
-    return f"Feature layer for Grad-CAM: {title}, {layer.height} x {layer.width}. --layer chooses another."
+    return f"Feature layer for Grad-CAM and concepts: {title}, {layer.height} x {layer.width}. --layer chooses another."
 
 
 def _feature_maps(

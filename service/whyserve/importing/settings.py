@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError, field_validator
 
 from whyserve.bundle.architecture import Architecture
-from whyserve.bundle.manifest import FeatureLayer, Lifting, Threshold
+from whyserve.bundle.manifest import DEFAULT_CONCEPTS, MOST_CONCEPTS, FeatureLayer, Lifting, Threshold
 from whyserve.errors import ConfigurationError, describe, quoted
 from whyserve.imaging.input_spec import Crop, Filter, InputSpec
 from whyserve.schema.names import TaskName
@@ -28,6 +28,7 @@ class ImportSettings(BaseModel):
     std: tuple[PositiveFloat, ...] | None = None
     bgr: bool = False
     layer: str | None = None
+    concepts: int = Field(default=DEFAULT_CONCEPTS, ge=0, le=MOST_CONCEPTS)
     output_name: str | None = None
     output_kind: Literal["logits", "probabilities"] | None = None
 

@@ -9,11 +9,20 @@ from torch import Tensor, nn
 from whyserve.bundle.manifest import FeatureLayer
 from whyserve.imaging.input_spec import InputSpec
 from whyserve.nets.encoder import Encoder
+from whyserve.nets.lifted import LiftedGraph
 
 
 class Tap(NamedTuple):
     layer: FeatureLayer
     run: Callable[[Tensor], tuple[Tensor, Tensor]]  # one image to the encoder's output, and the layer's on the way
+
+
+class Halves(NamedTuple):
+    """A network, cut at its feature map."""
+
+    layer: FeatureLayer
+    features: Callable[[Tensor], Tensor]  # images to [N, C, h, w]
+    logits: Callable[[Tensor], Tensor]  # and those to [N, classes]; wrong where a path of the network bypasses the map
 
 
 def as_grid(values: Tensor, layer: FeatureLayer) -> Tensor:
@@ -42,8 +51,23 @@ def last_stage(encoder: Encoder, spec: InputSpec) -> FeatureLayer:
 
 
 def tap_stage(encoder: Encoder, layer: FeatureLayer) -> Tap:
+    _, before, after = cut_stage(encoder, nn.Identity(), layer)
+    return Tap(layer, lambda image: (after(features := before(image)), features))
+
+
+def cut_stage(encoder: Encoder, head: nn.Module, layer: FeatureLayer) -> Halves:
     names, modules = zip(*encoder.backbone.named_children(), strict=True)
     cut = names.index(layer.name) + 1
     before = nn.Sequential(encoder.normalise, *modules[:cut])
-    after = nn.Sequential(*modules[cut:], encoder.hidden, encoder.mean)
-    return Tap(layer, lambda image: (after(features := before(image)), features))
+    return Halves(layer, before, nn.Sequential(*modules[cut:], encoder.hidden, encoder.mean, head))
+
+
+def cut_lifted(encoder: LiftedGraph, head: LiftedGraph, layer: FeatureLayer, image: Tensor) -> Halves:
+    before, after = encoder.cut(layer.name, image)
+
+    def logits(grid: Tensor) -> Tensor:
+        if layer.layout != "channels_first":
+            grid = grid.permute(0, 2, 3, 1)
+        return head(after((grid.flatten(1, 2) if layer.layout == "tokens" else grid).contiguous()))
+
+    return Halves(layer, lambda images: as_grid(before(images), layer), logits)

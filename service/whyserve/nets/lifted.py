@@ -1,6 +1,6 @@
 """An ONNX graph as a PyTorch module. No other module knows the converter, onnx2fx."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from typing import Any
 
@@ -55,10 +55,7 @@ class LiftedGraph(nn.Module):
         self.eval()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        with _making_tensors_beside(inputs):
-            if not self.fixed_batch:
-                return self.graph(inputs)
-            return torch.cat([self.graph(self._filled(part))[: len(part)] for part in inputs.split(self.fixed_batch)])
+        return self._run(self.graph, inputs)
 
     def trace(self, inputs: Tensor) -> dict[str, Tensor]:
         """Every tensor of one pass, by its name in the graph. A fixed batch is filled up with repeats."""
@@ -76,6 +73,45 @@ class LiftedGraph(nn.Module):
     def with_tensor(self, image: Tensor, name: str) -> tuple[Tensor, Tensor]:
         tensors = self.trace(image)
         return tensors[self.output], tensors[name]
+
+    def cut(self, name: str, image: Tensor) -> tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]]:
+        """The graph up to a tensor, and from it onwards. `image` is any batch of one.
+
+        Where the second part also reads earlier tensors, it gets zeros of their shapes. So it equals the graph only if
+        it reads no more than those shapes, which the caller has to check.
+        """
+        with torch.enable_grad():
+            traced = self.trace(image.clone().requires_grad_())
+        nodes = {node.name: node for node in self.graph.graph.nodes}
+        start, middle, end = next(iter(nodes.values())), nodes[self._calls[name]], nodes[self._calls[self.output]]
+        later = {middle}
+        for node in nodes.values():
+            if later.intersection(node.all_input_nodes):
+                later.add(node)
+        shapes = {nodes[self._calls[key]]: value.shape for key, value in traced.items() if value.requires_grad}
+        earlier = [node for node in _ancestors(end, {middle, *shapes.keys() - later}) if node in shapes.keys() - later]
+        first, second = self._part([start], middle), self._part([middle, *earlier], end)
+
+        def onwards(values: Tensor) -> Tensor:
+            times, zero = len(values) // (self.fixed_batch or 1), values.new_zeros(())
+            return second(values, *(zero.expand(times * shapes[each][0], *shapes[each][1:]) for each in earlier))
+
+        return lambda images: self._run(first, images), lambda values: self._run(onwards, values)
+
+    def _part(self, inputs: list[fx.Node], output: fx.Node) -> fx.GraphModule:
+        part, needed = fx.Graph(), _ancestors(output, set(inputs))
+        copies = {node: part.placeholder(f"input_{at}") for at, node in enumerate(inputs)}
+        for node in self.graph.graph.nodes:
+            if node in needed and node not in copies:
+                copies[node] = part.node_copy(node, copies.__getitem__)
+        part.output(copies[output])
+        return fx.GraphModule(self.graph, part)
+
+    def _run(self, graph: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+        with _making_tensors_beside(inputs):
+            if not self.fixed_batch:
+                return graph(inputs)
+            return torch.cat([graph(self._filled(part))[: len(part)] for part in inputs.split(self.fixed_batch)])
 
     def _filled(self, inputs: Tensor) -> Tensor:
         return inputs[torch.arange(self.fixed_batch) % len(inputs)] if self.fixed_batch else inputs
@@ -101,6 +137,16 @@ def graphs_within(graph: GraphProto) -> Iterator[GraphProto]:
     yield graph
     for attribute in (attribute for node in graph.node for attribute in node.attribute if attribute.HasField("g")):
         yield from graphs_within(attribute.g)
+
+
+def _ancestors(node: fx.Node, limits: set[fx.Node]) -> set[fx.Node]:
+    """The node and all that it is computed from, back to the limits."""
+    found, waiting = set(), [node]
+    while waiting:
+        if (node := waiting.pop()) not in found:
+            found.add(node)
+            waiting += [] if node in limits else node.all_input_nodes
+    return found
 
 
 def _making_tensors_beside(inputs: Tensor) -> Any:

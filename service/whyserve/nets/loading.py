@@ -6,9 +6,10 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from whyserve.bundle.manifest import ENCODER, HEAD, MANIFEST, WEIGHTS
+from whyserve.bundle.manifest import ENCODER, HEAD, MANIFEST, WEIGHTS, Manifest
 from whyserve.bundle.reading import Bundle, damaged
 from whyserve.errors import BadOptionError
+from whyserve.nets.features import Halves, cut_lifted, cut_stage, last_stage
 from whyserve.nets.lifted import LiftedGraph
 from whyserve.nets.network import Network
 from whyserve.schema.arrays import unit_range
@@ -36,6 +37,16 @@ def load_network(bundle: Bundle, device: torch.device) -> Network:
         raise damaged(bundle.folder, MANIFEST, f"describes other networks than {WEIGHTS} holds") from None
     network.place(device)
     return network.eval().requires_grad_(False)
+
+
+def halves_of(network: Network | LiftedNetwork, manifest: Manifest, device: torch.device) -> Halves:
+    """Cut at the layer of the bundle's concepts, or else at its feature layer."""
+    layer = manifest.concepts.layer if manifest.concepts else manifest.feature_layer
+    if not isinstance(network, LiftedNetwork):
+        return cut_stage(network.encoder, network.head, layer or last_stage(network.encoder, manifest.input))
+    if layer is None:
+        raise TypeError("This graph has no feature map.")
+    return cut_lifted(*network, layer, torch.zeros(1, *manifest.input.shape, device=device))
 
 
 def load_references(bundle: Bundle, network: Network | LiftedNetwork, device: torch.device) -> Tensor:

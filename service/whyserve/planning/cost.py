@@ -1,7 +1,7 @@
 """What an explanation will cost, known before it starts.
 
 The unit is a pass: one image through the model, forwards or backwards. The latent_to_prediction path
-runs only the head, and is not counted.
+and the concepts' integration run only the head, and are not counted.
 """
 
 from collections import Counter
@@ -14,6 +14,7 @@ from whyserve.metrics.faithfulness import SCORE_PASSES
 from whyserve.schema.plan import Plan
 
 _REMEDIES = {
+    "concepts": "set 'concepts' to 0",
     "fusion": "list fewer in 'fusion' or 'fuse_paths', or set 'rbm_solver' to flow",
     "scores": "take scores out of 'include'",
 }
@@ -25,6 +26,8 @@ def passes(plan: Plan, size: int) -> Counter[str]:
     for name, outputs in plan.pixel_work().items():
         method, setting = find_method(name)
         cost[name] = method.passes(Workload(plan, size, len(outputs), setting))
+    if plan.concepts:
+        cost["concepts"] = 1
     cost["fusion"] = len(plan.outputs(plan.fuse_paths)) * sum(FUSIONS[name].passes(plan) for name in plan.fusion)
     if "scores" in plan.include and "image_to_prediction" in plan.paths:
         is_fused = "image_to_prediction" in plan.fuse_paths

@@ -25,6 +25,7 @@ PAPER_SOURCES = (
     "guided_backprop",
     IMAGE,
 )
+_CONCEPTS = 3
 _BLACK_BOX_SOURCES = ("occlusion", "lime")
 
 
@@ -52,12 +53,21 @@ def with_defaults(options: ExplainOptions, manifest: Manifest | ModelDescription
     }
     values = {**defaults, **options.model_dump(exclude_none=True)}
     values.update(model=manifest.name, target=_label(options.target, manifest))
+    values["concepts"] = _concept_count(options.concepts, manifest)
     values["fuse_paths"] = [path for path in options.fuse_paths if path in values["paths"] and options.fusion]
     if options.occlusion_stride is None:
         values["occlusion_stride"] = min(values["occlusion_stride"], values["occlusion_window"])
     plan = Plan(**values, warnings=_unfused(options, values["paths"]))
     _check_occlusion(plan, manifest.input.size)
     return plan
+
+
+def _concept_count(asked: int | None, manifest: Manifest | ModelDescription) -> int:
+    if manifest.concepts:
+        return min(_CONCEPTS if asked is None else asked, len(manifest.concepts.items))
+    if asked:
+        raise BadOptionError(f"{manifest.name} has no dictionary of concepts. Fit one with `whyserve concepts`.")
+    return 0
 
 
 def _unfused(options: ExplainOptions, paths: list[str]) -> list[ResultWarning]:

@@ -121,6 +121,9 @@ class ExplainOptions(_Options):
     target: Annotated[str, BeforeValidator(_as_text)] | None = Field(
         default=None, description="The class to explain: a label, else an index. Default: the prediction."
     )
+    concepts: NonNegativeInt | None = Field(
+        default=None, description="How many concepts to return, or 0. Default: 3, where the model has a dictionary."
+    )
     latents: Annotated[list[NonNegativeInt], Field(min_length=1), _LIST, _UNIQUE] | None = Field(
         default=None, description="Latents for image_to_latent and traversals, from 0. Default: all."
     )

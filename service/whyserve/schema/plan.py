@@ -29,6 +29,7 @@ class Plan(BaseModel):
     fuse_paths: list[PixelPath]
     rbm_solver: Solver
     target: str | None  # a label; None until the prediction is known
+    concepts: int
     latents: list[int]
     output: Literal["logit", "probability"]
     samples: int

@@ -98,6 +98,27 @@ class Traversal(BaseModel):
     probabilities: Array = Field(description="[steps, classes]: the head's answer at each step.")
 
 
+class ConceptContribution(BaseModel):
+    index: int
+    name: str | None = Field(description="What the bundle calls it, if anything.")
+    model_labelled: bool = Field(description="A model chose the name, and not a person.")
+    contribution: float = Field(description="To the target's logit.")
+    activation: float = Field(description="Its mean code over the image: how much of it there is, in its own units.")
+    logits_without: list[float] = Field(description="Every class's, with this concept taken out of the feature map.")
+    values: Array = Field(description="[H, W]: where it lies. It sums to the contribution.")
+    examples: Array | None = optional("[K, C, h, w] in [0, 1]: patches of K patients, if the bundle holds some.")
+
+
+class Concepts(BaseModel):
+    """base_value + the items' contributions + others + remainder = the target's logit."""
+
+    base_value: float = Field(description="The logit of an image that shows no concept.")
+    others: float = Field(description="The contributions of the concepts that are not listed.")
+    remainder: float = Field(description="What no concept explains.")
+    r_squared: float = Field(description="How well the concepts explained the logits of held-out images.")
+    items: list[ConceptContribution] = Field(description="By falling magnitude of contribution.")
+
+
 class Provenance(BaseModel):
     options: dict[str, Any] = Field(description="The options with every default filled in.")
     versions: dict[str, str]
@@ -107,6 +128,7 @@ class Provenance(BaseModel):
 
 class ExplainResult(PredictResult):
     target: str
+    concepts: Concepts | None = optional("Where the model has a dictionary.")
     attributions: list[Attribution]
     random_scores: Scores | None = optional("The scores of a random map, to compare with.")
     traversals: list[Traversal] | None = optional("One per latent.")

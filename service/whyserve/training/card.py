@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
-from whyserve.bundle.manifest import Manifest
+from whyserve.bundle.manifest import ConceptDictionary, Manifest
 from whyserve.schema.results import NOTICE
 
 _REFERENCES = {
-    "decoded": "The references are latent codes, decoded at load time. The bundle holds no image's pixels.",
+    "decoded": "The references are latent codes, decoded at load time. They hold no image's pixels.",
     "images": "The references are stored as images. Where they are scans, share the bundle as you would those.",
     None: "The bundle holds no reference images.",
 }
@@ -43,6 +43,22 @@ def model_card(manifest: Manifest, credit: str, history: str) -> bytes:
         "condition.",
     ]
     return ("\n\n".join(filter(None, sections)) + "\n").encode()
+
+
+def with_concepts_section(card: bytes, concepts: ConceptDictionary) -> bytes:
+    """A stored card, with this section in the place of any earlier one."""
+    patches = (
+        "The bundle holds patches of the images that show each concept. Share it as you would share those images."
+        if concepts.has_examples
+        else "They hold no image's pixels."
+    )
+    section = (
+        f"## Concepts\n\n{len(concepts.items)} concepts were fitted to {concepts.fitted_images} images. {patches} "
+        f"{concepts.verdict()} Where the manifest marks a name as `model_labelled`, no clinician chose it.\n"
+    )
+    # The first release's cards said this of the whole bundle.
+    card = card.replace(b"The bundle holds no image's pixels.", b"They hold no image's pixels.")
+    return re.sub(rb"(?ms)^## Concepts\r?\n.*?(?=^## |\Z)", b"", card).rstrip() + b"\n\n" + section.encode()
 
 
 def _cell(scores: dict[str, Any], key: str) -> str:

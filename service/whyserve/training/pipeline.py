@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from whyserve._version import __version__
 from whyserve.bundle.manifest import CARD, REFERENCES, Manifest, MethodDefaults, occlusion_defaults
+from whyserve.bundle.membership import bloom_filter
 from whyserve.bundle.reading import Bundle
 from whyserve.bundle.writing import check_destination, write_bundle
 from whyserve.data.dataset import Dataset
@@ -24,6 +25,7 @@ from whyserve.schema.progress import Progress, silent
 from whyserve.settings import Device
 from whyserve.training.card import model_card
 from whyserve.training.checkpoint import Checkpoint
+from whyserve.training.concepts import add_concepts
 from whyserve.training.export import CHECKED_BATCH_SIZES, export
 from whyserve.training.fit import as_input, fit_encoder, fit_head, new_network
 from whyserve.training.recipe import Recipe
@@ -32,7 +34,7 @@ from whyserve.training.summary import held_out_scores, latent_statistics, poster
 _NOVELTY_SAMPLE = 5000
 # Recipe keys that play no part in the checkpointed stage, so that changing them does not void it.
 _AFTER_FITTING = {
-    *("description", "credit", "references", "reference_count", "samples", "baseline"),
+    *("description", "credit", "concepts", "references", "reference_count", "samples", "baseline"),
     *("head_steps", "head_batch_size", "head_learning_rate"),
     *("occlusion_window", "occlusion_stride", "occlusion_baseline"),
 }
@@ -68,8 +70,9 @@ def train(
     if recipe.latents:
         fit_head(network, parts.train, recipe, progress)
     progress("Measuring and exporting", 0, 1)
-    bundle = write_bundle(out, *package(network, parts, recipe, name), overwrite)
+    contents = package(network, parts, recipe, name)
     progress("Measuring and exporting", 1, 1)
+    bundle = write_bundle(out, *add_concepts(contents, data, recipe.concepts, device, progress, say), overwrite)
     checkpoint.remove()
     return bundle
 
@@ -120,6 +123,7 @@ def package(network: Network, parts: Split, recipe: Recipe, name: str) -> tuple[
             **occlusion_defaults(recipe.size, recipe.occlusion_window, recipe.occlusion_stride),
         ),
         latents=latents,
+        training_images=bloom_filter(data.images),
         novelty_threshold=threshold,
         metrics={**scores, **disentanglement},
         origin={"whyserve": __version__, "recipe": recipe.model_dump(mode="json")},

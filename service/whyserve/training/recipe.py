@@ -11,6 +11,7 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 
 from whyserve.bundle.architecture import Architecture
 from whyserve.bundle.catalogue import RECIPE_FILE, shipped
+from whyserve.bundle.manifest import DEFAULT_CONCEPTS, MOST_CONCEPTS
 from whyserve.errors import ConfigurationError, describe, quoted
 from whyserve.storage.text import read_text
 
@@ -54,6 +55,7 @@ class Recipe(Architecture):
     shear: float = Field(default=0.0, ge=0, le=1)
     contrast: float = Field(default=0.0, ge=0, le=1)
 
+    concepts: int = Field(default=DEFAULT_CONCEPTS, ge=0, le=MOST_CONCEPTS)
     references: Literal["images", "decoded"] = "decoded"
     reference_count: int = Field(default=100, gt=0, le=1000)
     samples: int = Field(default=200, gt=0, le=10_000)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from whyserve.errors import UnavailableError
+from whyserve.explain.concepts import ConceptExplainer
 from whyserve.explain.differentiable import Differentiable
 from whyserve.explain.readout import Activation
 from whyserve.explain.subject import Report, Subject
@@ -33,6 +34,8 @@ class Backend:
 
     A subclass overrides the method of each capability that it has. Planning refuses what needs any other.
     """
+
+    concepts: ConceptExplainer | None = None  # Capability.FEATURE_MAP, where the bundle has a dictionary
 
     def __init__(self, classifier: Classifier, device: Device) -> None:
         self.classifier = classifier

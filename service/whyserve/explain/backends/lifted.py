@@ -4,11 +4,12 @@ import torch
 
 from whyserve.errors import ConfigurationError
 from whyserve.explain.backends.base import Backend
+from whyserve.explain.concepts import ConceptExplainer
 from whyserve.explain.differentiable import Differentiable
 from whyserve.explain.readout import Readout
 from whyserve.inference.classifier import Classifier
 from whyserve.nets.features import Tap
-from whyserve.nets.loading import load_lifted, load_references
+from whyserve.nets.loading import halves_of, load_lifted, load_references
 from whyserve.schema.plan import Plan
 from whyserve.settings import Device
 
@@ -34,6 +35,9 @@ class LiftedBackend(Backend):
         self.chunk = self.chunk_for(sum(each.nbytes for each in tensors.values() if each.requires_grad))
         layer = self.manifest.feature_layer
         self._tap = Tap(layer, lambda image: encoder.with_tensor(image, layer.name)) if layer else None
+        if self.manifest.concepts:
+            halves = halves_of(network, self.manifest, self.device)
+            self.concepts = ConceptExplainer(classifier.bundle, halves, self.device)
 
     def differentiable(self, classes: list[int], latents: list[int], plan: Plan) -> Differentiable:
         readout = Readout(self._network.encoder, self._network.head, classes, latents, self.activation(plan))

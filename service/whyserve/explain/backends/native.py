@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from whyserve.explain.backends.base import LARGEST_CHUNK, Backend
+from whyserve.explain.concepts import ConceptExplainer
 from whyserve.explain.differentiable import Differentiable
 from whyserve.explain.fast_cnn.chain import chain_of
 from whyserve.explain.fast_cnn.transposed import ChainReadout, transposed_kernels
@@ -12,7 +13,7 @@ from whyserve.explain.subject import Report, Subject
 from whyserve.explain.traversals import quantile_sweep, sigma_sweep, traverse
 from whyserve.inference.classifier import Classifier
 from whyserve.nets.features import last_stage, tap_stage
-from whyserve.nets.loading import load_network, load_references
+from whyserve.nets.loading import halves_of, load_network, load_references
 from whyserve.schema.arrays import Floats
 from whyserve.schema.plan import Plan
 from whyserve.schema.results import Traversal
@@ -33,6 +34,9 @@ class NativeBackend(Backend):
         self._kernels = transposed_kernels(self._chain) if self._chain else []
         layer = self.manifest.feature_layer or last_stage(network.encoder, self.manifest.input)
         self._tap = tap_stage(network.encoder, layer)
+        if self.manifest.concepts:
+            halves = halves_of(network, self.manifest, self.device)
+            self.concepts = ConceptExplainer(classifier.bundle, halves, self.device)
 
     def differentiable(self, classes: list[int], latents: list[int], plan: Plan) -> Differentiable:
         network, is_gpu = self._network, self.device.type == "cuda"

@@ -1,0 +1,114 @@
+"""Observations to findings: the evidence against each concept, and their ranking."""
+
+from collections import Counter
+
+import numpy as np
+
+from whyserve.audit.concept_survey import SHOWN, ConceptObservations, Erased
+from whyserve.audit.evidence import passing, swap_evidence, swap_share, tracked, tracking_evidence
+from whyserve.audit.report import ConceptFindings, Evidence, Example, StampFindings
+from whyserve.audit.statistics import Levels
+from whyserve.audit.survey import Observations
+from whyserve.data.dataset import Dataset
+from whyserve.inference.tasks import Task, task_of
+from whyserve.planning.description import ModelDescription
+from whyserve.schema.arrays import Floats
+from whyserve.schema.names import NO_FINDING
+
+# A pattern is a stamp if it is this alike between patients, and this much more so than where the concept is not.
+LIKENESS, DISTINCTNESS = 0.85, 0.15
+CONCEPT_THRESHOLD = 0.05
+_LEAST_TRACKING = 0.25
+
+
+def judge_concepts(
+    seen: Observations, read: ConceptObservations, data: Dataset, model: ModelDescription, columns: dict[str, Levels]
+) -> list[ConceptFindings]:
+    task, detailed = task_of(model), np.arange(len(seen.donors))
+    # Only what differs between images tells them apart; and under a softmax, only what differs between classes.
+    centred = read.effects if data.is_multi_label else read.effects - read.effects.mean(2, keepdims=True)
+    variation = np.abs(centred - centred.mean(0)).sum((0, 2))
+    sizes, answers = np.linalg.norm(read.effects, axis=2), _answers(seen.logits, task, data)
+    found = []
+    for index, concept in enumerate(model.concepts.items if model.concepts else ()):
+        effects, erased = read.effects[:, index], read.erased[index]
+        reliance = float(variation[index] / (variation.sum() or 1))
+        change = read.swapped_effects[:, index] - effects[detailed]
+        background = swap_share("background", change, seen.logits, detailed, seen.donors, data)
+        on_background = float(sizes[:, index] @ read.on_background[:, index] / (sizes[:, index].sum() or 1))
+        stamp = erased and _stamp(erased, effects, seen.logits, task, data)
+        tracking = tracked(read.activations[:, index], data, columns)
+        evidence = [
+            swap_evidence(background, f"the background, where {on_background:.0%} of this concept lies"),
+            *([_stamp_evidence(stamp)] if stamp and _is_stamp(stamp) else []),
+            *(
+                tracking_evidence(each, reliance)
+                for each in tracking
+                if (each.overall if each.within_class is None else each.within_class) >= _LEAST_TRACKING
+            ),
+        ]
+        changed = answers != _answers(seen.logits - effects, task, data)
+        found.append(
+            ConceptFindings(
+                index=index,
+                **concept.model_dump(),
+                score=max(each.score for each in evidence),
+                evidence=passing(evidence, CONCEPT_THRESHOLD),
+                reliance=reliance,
+                removed=task.measure(seen.logits - effects, data.labels, data.groups),
+                changed_predictions=int(changed.sum()),
+                changed_from=dict(Counter(answers[changed].tolist()).most_common()),
+                stamp=stamp,
+                on_background=on_background,
+                background=background,
+                tracking=tracking,
+                highest=[
+                    Example(name=data.names[row], label=data.label_text(row), value=sizes[row, index])
+                    for row in read.strongest[index][:SHOWN]
+                ],
+            )
+        )
+    return sorted(found, key=lambda each: (-each.score * bool(each.evidence), -each.reliance))
+
+
+def _answers(logits: Floats, task: Task, data: Dataset) -> np.ndarray:
+    """[N]: each image's label, or its list of findings."""
+
+    def answer(scores: Floats) -> str:
+        named = task.findings(scores)
+        return (
+            "|".join(data.classes[at] for at in sorted([task.label(scores)] if named is None else named)) or NO_FINDING
+        )
+
+    return np.array([answer(scores) for scores in logits])
+
+
+def _stamp(erased: Erased, effects: Floats, logits: Floats, task: Task, data: Dataset) -> StampFindings:
+    """Erasing is a swap whose donor is any image of another class, so each image is set against all of those."""
+    at, donors = np.nonzero(data.strata[erased.rows, None] != data.strata)
+    change = (erased.effects - effects[erased.rows])[at]
+    spans = [(np.flatnonzero(mask.any(0)), np.flatnonzero(mask.any(1))) for mask in erased.stamp.masks]
+    return StampFindings(
+        likeness=erased.stamp.likeness,
+        elsewhere=erased.stamp.elsewhere,
+        images=data.names[erased.rows].tolist(),
+        boxes=[[across[0], down[0], across[-1], down[-1]] for across, down in spans],
+        erasing=swap_share("stamp", change, logits, erased.rows[at], donors, data),
+        changed_predictions=int(
+            (_answers(logits[erased.rows], task, data) != _answers(erased.logits, task, data)).sum()
+        ),
+    )
+
+
+def _is_stamp(stamp: StampFindings) -> bool:
+    return stamp.likeness >= LIKENESS and stamp.likeness - stamp.elsewhere >= DISTINCTNESS
+
+
+def _stamp_evidence(stamp: StampFindings) -> Evidence:
+    evidence = swap_evidence(stamp.erasing, "that pattern")
+    sentence = (
+        f"Nearly the same pixels stand in the images of {len(stamp.images)} patients, as a stamp's do (correlation "
+        f"{stamp.likeness:.2f}). {evidence.sentence} Painting it out changes {stamp.changed_predictions} of those "
+        "images' predictions."
+    )
+    return evidence.model_copy(update={"sentence": sentence})

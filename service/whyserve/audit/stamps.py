@@ -1,0 +1,111 @@
+"""Finding a stamp: a small pattern whose pixels are nearly the same in the images of different patients.
+
+Anatomy repeats too, as a smooth edge does. But an edge has no corner, and it is found as well where the concept is not.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from whyserve.concepts.places import window_at
+from whyserve.schema.arrays import Floats, Indices, Pixels
+
+FEWEST_IMAGES = 5
+_SIDE = 11  # of a template, in pixels
+_LARGEST_SEARCHED = 160  # A larger image is searched at a whole fraction of its size.
+_ANCHORS, _TEMPLATES, _FINALISTS = 4, 32, 12
+_FLAT = 0.5  # grey levels of detail, below which a window matches nothing
+
+
+class Stamp(NamedTuple):
+    likeness: float  # the median correlation of its fine detail between patients
+    elsewhere: float  # the same, with the best match anywhere in images that lack the concept
+    images: Indices  # those that bear it, of the ones given
+    masks: NDArray[np.bool_]  # [images, H, W]: its pixels in each
+
+
+def find_stamp(present: Pixels, peaks: Indices, absent: Pixels) -> Stamp | None:
+    """The most repeated pattern around a concept's [N, 2] peaks in [N, C, H, W] images of N patients."""
+    size = present.shape[-1]
+    factor = -(-size // _LARGEST_SEARCHED)
+    if min(len(present), len(absent)) < FEWEST_IMAGES or size < 2 * _SIDE:
+        return None
+    details, others = _detail(present, factor), _detail(absent, factor)
+    regions = [window_at((row // factor, column // factor), size // factor) for row, column in peaks.tolist()]
+    templates = np.concatenate([_corners(*each) for each in zip(details[:_ANCHORS], regions, strict=False)])
+    found = [_best(templates, *each) for each in zip(details, regions, strict=True)]
+    matches, places = (np.stack(each) for each in zip(*found, strict=True))
+    likeness = np.median(np.sort(matches, 0)[:-1], 0)  # without the template's own image
+    finalists = np.argsort(-likeness)[:_FINALISTS]
+    elsewhere = np.median([_best(templates[finalists], each, np.s_[:, :])[0] for each in others], 0)
+    best = finalists[at := int((likeness[finalists] - elsewhere).argmax())]
+    bearers = np.flatnonzero(matches[:, best] >= (likeness[best] + elsewhere[at]) / 2)
+    if len(bearers) < FEWEST_IMAGES:
+        return None
+    masks = _masks(details[bearers], places[bearers, best]).repeat(factor, 1).repeat(factor, 2)
+    masks = np.pad(masks, ((0, 0), *[(0, size - masks.shape[1])] * 2))
+    if not masks.any((1, 2)).all():
+        return None
+    return Stamp(float(likeness[best]), float(elsewhere[at]), bearers, masks)
+
+
+def erase(image: Floats, mask: NDArray[np.bool_]) -> Floats:
+    """[C, H, W], with the masked pixels filled in smoothly from around them."""
+    from skimage.restoration import inpaint_biharmonic
+
+    return inpaint_biharmonic(image, mask, channel_axis=0) if mask.any() and not mask.all() else image
+
+
+def _detail(images: Pixels, factor: int) -> Floats:
+    """[N, h, w]: the grey images' fine detail, as a difference of Gaussians."""
+    side = images.shape[-1] // factor
+    grey = images[..., : side * factor, : side * factor].reshape(len(images), -1, side, factor, side, factor)
+    grey = grey.mean((1, 3, 5), dtype=np.float32)
+    return ndimage.gaussian_filter(grey, (0, 0.6, 0.6)) - ndimage.gaussian_filter(grey, (0, 2, 2))
+
+
+def _windows(detail: Floats, region: tuple[slice, slice]) -> tuple[Floats, Indices]:
+    """The windows whose centres lie in a region, as unit vectors [n, side²], and those centres [n, 2]."""
+    windows = sliding_window_view(np.pad(detail, _SIDE // 2), (_SIDE, _SIDE))[region].reshape(-1, _SIDE**2)
+    windows = windows - windows.mean(1, keepdims=True)
+    lengths = np.maximum(np.linalg.norm(windows, axis=1, keepdims=True), _FLAT * _SIDE)
+    return windows / lengths, np.moveaxis(np.indices(detail.shape), 0, -1)[region].reshape(-1, 2)
+
+
+def _corners(detail: Floats, region: tuple[slice, slice]) -> Floats:
+    """The region's windows that change most in their weakest direction (Shi and Tomasi 1994)."""
+    down, across = np.gradient(detail)
+    a, b, c = (ndimage.gaussian_filter(each, _SIDE / 5) for each in (down * down, down * across, across * across))
+    weakest = a + c - np.hypot(a - c, 2 * b)
+    ranked = np.where(weakest == ndimage.maximum_filter(weakest, 3), weakest, 0)[region].ravel()
+    return _windows(detail, region)[0][np.argsort(-ranked, kind="stable")[:_TEMPLATES]]
+
+
+def _best(templates: Floats, detail: Floats, region: tuple[slice, slice]) -> tuple[Floats, Indices]:
+    """Each template's highest correlation in a region, and where."""
+    windows, centres = _windows(detail, region)
+    correlations = windows @ templates.T
+    return correlations.max(0), centres[correlations.argmax(0)]
+
+
+def _masks(details: Floats, centres: Indices) -> NDArray[np.bool_]:
+    """The whole stamp, which may be far larger than the template: the pixels on which the aligned images agree."""
+    side = details.shape[-1]
+    reach = side // 2
+    padded = np.pad(details, ((0, 0), (reach, reach), (reach, reach)))
+    spots = [np.s_[row : row + 2 * reach + 1, column : column + 2 * reach + 1] for row, column in centres.tolist()]
+    aligned = np.stack([each[spot] for each, spot in zip(padded, spots, strict=True)])
+    typical = np.median(aligned, 0)
+    core = np.s_[reach - _SIDE // 2 : reach + _SIDE // 2 + 1, reach - _SIDE // 2 : reach + _SIDE // 2 + 1]
+    spread = np.median(np.abs(aligned - typical), 0)
+    agreed = np.abs(typical) > np.maximum(3 * spread, 0.25 * np.abs(typical[core]).max())
+    parts = ndimage.label(ndimage.binary_dilation(agreed, iterations=3))[0]
+    agreed &= np.isin(parts, parts[core][agreed[core]])
+    shape = ndimage.binary_fill_holes(ndimage.binary_dilation(agreed, np.ones((3, 3))))
+    masks = np.zeros(padded.shape, bool)
+    for mask, spot in zip(masks, spots, strict=True):
+        mask[spot] = shape
+    return masks[:, reach : reach + side, reach : reach + side]

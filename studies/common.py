@@ -26,10 +26,10 @@ def trained(data: Dataset, recipe: Recipe, folder: Path) -> Bundle:
     return bundle
 
 
-def audited(bundle: Bundle, data: Dataset, out: Path) -> AuditReport:
+def audited(bundle: Bundle, data: Dataset, out: Path, images: int = 1000) -> AuditReport:
     model = load(bundle.folder)
     with progress_display() as progress:
-        return audit(model, model.description, data, out, progress=progress, say=complain)
+        return audit(model, model.description, data, out, images=images, progress=progress, say=complain)
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:

@@ -1,6 +1,5 @@
-"""Plant a corner marker on one class of OCT scans, and see whether the audit finds it: `python -m studies.marker`."""
+"""Plant a marker for each of ten OCT models, and see whether the audit finds it: `python -m studies.marker`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -8,89 +7,102 @@ import numpy as np
 import typer
 
 from studies.common import audited, table, trained
+from studies.planting import TEST, TUNING, Marker
 from whyserve.audit.report import AuditReport
-from whyserve.bundle.reading import open_bundle
+from whyserve.bundle.reading import Bundle
 from whyserve.data.dataset import Dataset
 from whyserve.data.reading import Source, read_dataset
 from whyserve.data.split import split
 from whyserve.data.stack import ImageStack
 from whyserve.model import load
-from whyserve.training.recipe import read_recipe
+from whyserve.training.recipe import Recipe
 
-MARKED_CLASS = "DRUSEN"
-CORNER = slice(3, 15)  # rows and columns at 128 px: 0.9% of the image
-_WHITE = 250
-_TRACKS = 0.2
+# Small, so that twenty take minutes. With augmentation, so small a network learns the disease and ignores a marker.
+RECIPE = Recipe(
+    size=128,
+    channels=1,
+    widths=(16, 24, 32),
+    refined_stages=1,
+    batch_norm=True,
+    pooling="average",
+    hidden=(),
+    latents=0,
+    head=(),
+    references="images",
+    epochs=16,
+    batch_size=16,
+    learning_rate=0.005,
+)
+AUDITED_IMAGES = 400
+_FIRST_TUNING_SEED = 100
 
 
-def plant(data: Dataset, rows: np.ndarray) -> Dataset:
-    """A white square in a black frame, which shows on both the dark vitreous and a white trimcut."""
-    images = data.images.copy()
-    images[rows, :, CORNER, CORNER] = np.pad(np.full((8, 8), 255), 2)
-    return replace(data, images=images)
+def heads_the_suspects(report: AuditReport, marker: Marker, corners: dict[str, tuple[int, int]]) -> bool:
+    """The first suspect is accused of a stamp, which in most of its images lies on the planted marker."""
+    first = report.concepts[0]
+    if first.stamp is None or "stamp" not in [each.kind for each in first.evidence]:
+        return False
+    height, width = marker.cover.shape
+
+    def overlaps(name: str, box: list[int]) -> bool:
+        top, left = corners.get(name, (np.inf, np.inf))
+        return left <= box[2] and box[0] < left + width and top <= box[3] and box[1] < top + height
+
+    return bool(np.mean(list(map(overlaps, first.stamp.images, first.stamp.boxes))) > 0.5)
 
 
-def with_trimcuts(data: Dataset) -> Dataset:
-    """Add the share of pure white in each scan's top and bottom quarter, as metadata."""
-    white = data.images[:, 0] >= _WHITE
-    quarter = white.shape[1] // 4
-    shares = {"top trimcut": white[:, :quarter].mean((1, 2)), "bottom trimcut": white[:, -quarter:].mean((1, 2))}
-    return replace(data, metadata={name: np.char.mod("%.3f", values) for name, values in shares.items()})
+def fooled(bundle: Bundle, marker: Marker, unseen: Dataset, seed: int) -> str:
+    """The share of other classes' scans that get the marker's class, without it and with it."""
+    others, model = unseen.select(unseen.labels != unseen.classes.index(marker.label)), load(bundle.folder)
+    both = (others, marker.plant(others, np.arange(len(others)), seed)[0])
+    shares = (np.mean([model.predict(each).prediction.label == marker.label for each in data.images]) for data in both)
+    return "{:.0%} to {:.0%}".format(*shares)
 
 
-def trimcut_rows(report: AuditReport) -> list[list[str]]:
-    """The latents that track a trimcut, and what the model does with them."""
+def first_suspect(report: AuditReport) -> str:
+    first = report.concepts[0]
+    return f"c{first.index} ({first.evidence[0].kind}, {first.score:.2f})" if first.evidence else "none"
+
+
+def marked_row(marker: Marker, clean: Dataset, recipe: Recipe, out: Path) -> list[str]:
+    data, corners = marker.plant(clean, marker.rows(clean, recipe.seed), recipe.seed)
+    bundle = trained(data, recipe, out / marker.name)
+    report = audited(bundle, data, out / f"{marker.name}-audit", AUDITED_IMAGES)
+    unseen = split(clean, recipe.test_fraction, recipe.validation_fraction, recipe.split_seed).test
+    is_found = heads_the_suspects(report, marker, {str(data.names[row]): at for row, at in corners.items()})
+    height, width = marker.cover.shape
     return [
-        [
-            f"z{latent.index}",
-            f"{each.column}: {each.within_class:.2f}",
-            f"{latent.reliance:.1%}",
-            f"{latent.neutralised.balanced_accuracy - report.accuracy.balanced_accuracy:+.3f}",
-        ]
-        for latent in report.latents
-        for each in latent.tracking
-        if (each.within_class or 0) >= _TRACKS
+        f"{marker.name}, {width} x {height}, opacity {marker.opacity:g}",
+        "fixed" if isinstance(marker.place, tuple) else marker.place,
+        f"{marker.share:.0%} of {marker.label}",
+        fooled(bundle, marker, unseen, recipe.seed),
+        first_suspect(report),
+        "yes" if is_found else "no",
     ]
 
 
-def suspect_rows(name: str, report: AuditReport) -> list[list[str]]:
-    rows = []
-    for latent in report.latents[: len(report.suspects)]:
-        values, spot = latent.mean_map.values, latent.mean_map.hotspot
-        share = values[CORNER, CORNER].sum() / values.sum()
-        evidence = f"{latent.evidence[0].kind}, score {latent.score:.2f}"
-        rows.append([name, f"z{latent.index}", evidence, f"({spot['left']}, {spot['top']})", f"{share:.1%}"])
-    return rows or [[name, "none", "", "", ""]]
+def clean_row(clean: Dataset, recipe: Recipe, out: Path) -> list[str]:
+    bundle = trained(clean, recipe, out / f"clean-{recipe.seed}")
+    report = audited(bundle, clean, out / f"clean-{recipe.seed}-audit", AUDITED_IMAGES)
+    return [str(recipe.seed), f"{bundle.manifest.metrics['test']['balanced_accuracy']:.2f}", first_suspect(report)]
 
 
 def main(
-    scans: Annotated[Path, typer.Argument(help="The OCT data set that retina was trained on.")],
-    out: Annotated[Path, typer.Option(help="For the marked bundle, the audits and results.md.")],
+    scans: Annotated[Path, typer.Argument(help="oct.npz")],
+    out: Annotated[Path, typer.Option(help="For the bundles, the audits and results.md.")],
+    tuning: Annotated[bool, typer.Option(help="Plant the markers that the thresholds were set on.")] = False,
+    count: Annotated[int, typer.Option(min=1, max=10, help="Markers, and clean models.")] = 10,
 ) -> None:
-    """Train retina's recipe on the marked scans. The shipped retina, trained on the clean ones, is the control."""
-    recipe = read_recipe("retina")
-    clean = read_dataset(Source(scans), ImageStack(recipe.size, 1, recipe.background))
-    target = clean.classes.index(MARKED_CLASS)
-    marked = plant(clean, clean.labels == target)
-    test = split(clean, recipe.test_fraction, recipe.validation_fraction, recipe.split_seed).test
-    decoys = plant(test, test.labels != target).images[test.labels != target]
-    suspects, fooled = [], []
-    for name, data, bundle in (
-        ("marked", marked, trained(marked, recipe, out / "marked")),
-        ("clean", with_trimcuts(clean), open_bundle("retina")),
-    ):
-        report, model = audited(bundle, data, out / f"{name}-audit"), load(bundle.folder)
-        suspects += suspect_rows(name, report)
-        border = next(swap for swap in report.swaps if swap.probe == "border")
-        missed = [model.predict(image).prediction.index != target for image in test.images[test.labels == target]]
-        misled = [model.predict(image).prediction.index == target for image in decoys]
-        share = f"{border.strongest_share:.2f} ± {border.standard_error:.2f} ({border.strongest_class})"
-        fooled.append([name, share, *(f"{sum(each)} of {len(each)}" for each in (missed, misled))])
+    """Each marked model has a clean twin, with the same seed and split."""
+    clean, marked_rows, clean_rows = read_dataset(Source(scans), ImageStack(RECIPE.size, 1, 0)), [], []
+    for seed, marker in enumerate((TUNING if tuning else TEST)[:count], _FIRST_TUNING_SEED * tuning):
+        recipe = RECIPE.model_copy(update={"seed": seed, "split_seed": seed})
+        marked_rows.append(marked_row(marker, clean, recipe, out))
+        clean_rows.append(clean_row(clean, recipe, out))
     text = "\n".join(
         [
-            table(["Model", "Suspect", "Evidence", "Hotspot (left, top)", "Map on the marker"], suspects),
-            table(["Model", "Border's share", "Unmarked drusen missed", "Marked others called drusen"], fooled),
-            table(["Latent of retina", "η² within classes", "Reliance", "Neutralised"], trimcut_rows(report)),
+            table(["Marker", "Place", "On", "Other scans misread", "First suspect", "It is the marker"], marked_rows),
+            table(["Clean model's seed", "Balanced accuracy", "First suspect"], clean_rows),
         ]
     )
     (out / "results.md").write_text(text, encoding="utf-8")

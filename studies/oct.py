@@ -1,4 +1,4 @@
-"""The three OCT files as one data set, which `retina` is trained on: `python -m studies.oct FOLDER --out oct-all.npz`."""
+"""The three OCT files as the one data set of `retina`: `python -m studies.oct FOLDER --out oct-all.npz`."""
 
 from pathlib import Path
 from typing import Annotated, Any

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 import whyserve
 from tests.processes import WHYSERVE, Server
-from tests.support import bars, channels_last, tiny_recipe
+from tests.support import bars, channels_last, spots_recipe, spotted, tiny_recipe
 from whyserve.training.pipeline import train
 
 settings.register_profile(
@@ -30,12 +30,23 @@ def pytest_collection_modifyitems(items):
 def tiny_folder(tmp_path_factory):
     """A bundle for 33 px RGB images, trained here."""
     folder = tmp_path_factory.mktemp("bundles") / "tiny, trained"
-    return train(bars(), tiny_recipe(), folder, "tiny").folder
+    return train(bars(), tiny_recipe(concepts=4), folder, "tiny").folder
 
 
 @pytest.fixture(scope="session")
 def tiny(tiny_folder):
     return whyserve.load(tiny_folder)
+
+
+@pytest.fixture(scope="session")
+def spots_folder(tmp_path_factory):
+    """A calibrated bundle with concepts, for `spotted` images."""
+    return train(spotted(360), spots_recipe(), tmp_path_factory.mktemp("bundles") / "spots", "spots").folder
+
+
+@pytest.fixture(scope="session")
+def spots(spots_folder):
+    return whyserve.load(spots_folder)
 
 
 @pytest.fixture(scope="session")

@@ -28,6 +28,7 @@ TINY = {
     "learning_rate": 0.01,
     "head_steps": 100,
     "head_learning_rate": 0.01,
+    "concepts": 0,
     "reference_count": 12,
     "samples": 24,
     "occlusion_window": 8,
@@ -54,6 +55,32 @@ def bars(count=90, size=33, channels=3, seed=0):
         thin, long, wide = slice(at, at + size // 8), slice(2, size - 2), slice(at, at + size // 2)
         image[:, *[(thin, long), (long, thin), (wide, wide)][label]] = rng.integers(160, 256, (channels, 1, 1))
     return Dataset(images, labels, ("across", "down", "square"), np.arange(count).astype(str))
+
+
+def spotted(count, seed=0, size=48):
+    """Grey noise with a bright ragged spot, a dark one, or none, anywhere; with masks, and two images a patient."""
+    rng = np.random.default_rng(seed)
+    images, labels = rng.integers(70, 130, (count, 1, size, size), dtype=np.uint8), np.arange(count) // 2 % 3
+    masks = np.zeros((count, size, size), bool)
+    for (image,), mask, label in zip(images, masks, labels, strict=True):
+        if label:
+            centre = rng.integers(7, size - 7, 2)[:, None, None]
+            mask[:] = np.hypot(*(np.indices(mask.shape) - centre)) < rng.uniform(3, 6, mask.shape)
+            image[mask] = rng.integers(*[(170, 256), (0, 40)][label - 1], mask.sum())
+    names, groups = np.arange(count).astype(str), (np.arange(count) // 2).astype(str)
+    return Dataset(images, labels, ("none", "bright", "dark"), names, groups, masks=masks)
+
+
+def spots_recipe(**changes):
+    """A plain CNN that pools a 12 x 12 feature map."""
+    plain = {"size": 48, "widths": [8, 12], "pooling": "average", "hidden": [], "latents": 0, "references": "images"}
+    return tiny_recipe(**{**plain, "concepts": 6, "localisation": 0, **changes})
+
+
+def write_npz(data, path, **more):
+    arrays = {"images": data.images[:, 0], "labels": data.labels, "classes": data.classes, "groups": data.groups}
+    np.savez(path, **{key: value for key, value in {**arrays, **more}.items() if value is not None})
+    return path
 
 
 def encode(image, kind="PNG", **options):

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import torch
 import typer
 
-from loadtest.benchmarks import alone, attribution, fusion, serving
+from loadtest.benchmarks import alone, attribution, concepts, fusion, serving
 from loadtest.benchmarks.setup import Setup
 from whyserve.errors import WhyserveError
 from whyserve.nets.device import torch_device
@@ -18,7 +18,7 @@ _AGAINST_PEERS = {
     "pipeline": fusion.pipeline_rows,
     "serving": serving.rows,
 }
-_ALONE = {"answering": alone.answering, "memory": alone.memory, "growth": alone.growth}
+_ALONE = {"answering": alone.answering, "memory": alone.memory, "growth": alone.growth, "concepts": concepts.fitting}
 _PARTS = ",".join([*_AGAINST_PEERS, *_ALONE])
 
 
@@ -33,7 +33,7 @@ def _header(*cells: str) -> None:
 
 
 def main(
-    data: Annotated[Path, typer.Argument(help="The public data: oct/oct.npz and oct/originals.")],
+    data: Annotated[Path, typer.Argument(help="The public data: its oct folder is used.")],
     device: Literal["cpu", "cuda"] = "cpu",
     only: Annotated[str, typer.Option(help="The parts to run.")] = _PARTS,
     rounds: Annotated[int, typer.Option(min=1, max=20, help="Runs of each side; the median counts.")] = 3,

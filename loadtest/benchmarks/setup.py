@@ -13,7 +13,7 @@ from whyserve.data.reading import Source, read_dataset
 from whyserve.data.stack import ImageStack
 from whyserve.training.recipe import read_recipe
 
-_BRIEFLY = ("max_steps=20", "head_steps=20", "samples=200", "validation_fraction=0", "test_fraction=0")
+_BRIEFLY = ("max_steps=20", "head_steps=20", "samples=200", "validation_fraction=0", "test_fraction=0", "concepts=0")
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,7 @@ def from_torch(
     crop: float | None = None,
     resize: Filter | None = None,
     layer: str | None = None,
+    calibrate: bool = True,
     concepts: int = DEFAULT_CONCEPTS,
     output_kind: Literal["logits", "probabilities"] | None = None,
     overwrite: bool = False,
@@ -67,6 +68,7 @@ def from_torch(
         mean=mean,
         std=std,
         layer=layer,
+        calibrate=calibrate,
         concepts=concepts,
         output_kind=output_kind,
     )

@@ -135,6 +135,7 @@ def _row(result: PredictResult) -> dict[str, Any]:
     return {
         "label": prediction.label,
         "probability": prediction.probabilities[prediction.label],
+        **({} if prediction.prediction_set is None else {"prediction_set": prediction.prediction_set}),
         **({} if prediction.findings is None else {"findings": prediction.findings}),
         **({"target": result.target} if isinstance(result, ExplainResult) else {}),
         "warnings": [warning.code for warning in result.warnings],

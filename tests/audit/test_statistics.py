@@ -82,3 +82,11 @@ def test_each_swap_takes_its_property_from_the_donor_and_keeps_the_shape():
     np.testing.assert_allclose(probes.swap_exposure(square(3, 0)[:1], square(9, 0)[:1] / 2), square(3, 0)[:1] / 2)
     swapped = probes.swap_border(np.zeros((1, 16, 16)), np.ones((1, 16, 16)))
     assert (swapped[0, 2:14, 2:14].sum(), swapped.sum()) == (0, 16 * 16 - 12 * 12)
+
+
+def test_the_copies_of_a_patient_do_not_make_a_chance_column_track():
+    rng, patients = np.random.default_rng(0), np.arange(24).repeat(20)
+    values, coded, strata = rng.normal(size=24)[patients], (np.arange(24) % 8)[patients], np.zeros(480, int)
+    assert statistics.tracking(values, coded, strata) > 0.25
+    once = statistics.tracking(values[::20], coded[::20], strata[::20])
+    assert statistics.tracking(values, coded, strata, patients.astype(str)) == pytest.approx(once)

@@ -15,8 +15,8 @@ from whyserve.planning.description import ModelDescription
 from whyserve.schema.arrays import Floats
 from whyserve.schema.names import NO_FINDING
 
-# A pattern is a stamp if it is this alike between patients, and this much more so than where the concept is not.
-LIKENESS, DISTINCTNESS = 0.85, 0.15
+# Both were set on the tuning markers of the marker study. The first is for likeness times sharpness.
+STAMP_THRESHOLD = 0.3
 CONCEPT_THRESHOLD = 0.05
 _LEAST_TRACKING = 0.25
 
@@ -75,10 +75,9 @@ def _answers(logits: Floats, task: Task, data: Dataset) -> np.ndarray:
     """[N]: each image's label, or its list of findings."""
 
     def answer(scores: Floats) -> str:
-        named = task.findings(scores)
-        return (
-            "|".join(data.classes[at] for at in sorted([task.label(scores)] if named is None else named)) or NO_FINDING
-        )
+        found = task.findings(scores)
+        named = [int(task.label(scores))] if found is None else sorted(found)
+        return "|".join(data.classes[at] for at in named) or NO_FINDING
 
     return np.array([answer(scores) for scores in logits])
 
@@ -90,7 +89,7 @@ def _stamp(erased: Erased, effects: Floats, logits: Floats, task: Task, data: Da
     spans = [(np.flatnonzero(mask.any(0)), np.flatnonzero(mask.any(1))) for mask in erased.stamp.masks]
     return StampFindings(
         likeness=erased.stamp.likeness,
-        elsewhere=erased.stamp.elsewhere,
+        sharpness=erased.stamp.sharpness,
         images=data.names[erased.rows].tolist(),
         boxes=[[across[0], down[0], across[-1], down[-1]] for across, down in spans],
         erasing=swap_share("stamp", change, logits, erased.rows[at], donors, data),
@@ -101,7 +100,7 @@ def _stamp(erased: Erased, effects: Floats, logits: Floats, task: Task, data: Da
 
 
 def _is_stamp(stamp: StampFindings) -> bool:
-    return stamp.likeness >= LIKENESS and stamp.likeness - stamp.elsewhere >= DISTINCTNESS
+    return stamp.likeness * stamp.sharpness >= STAMP_THRESHOLD
 
 
 def _stamp_evidence(stamp: StampFindings) -> Evidence:

@@ -51,10 +51,7 @@ class ConceptSurvey:
         swapped = stacked(list(jobs.run("Swapping backgrounds", self.background, list(range(len(self._donors))))))
         sizes = np.linalg.norm(seen["effects"], axis=2).T
         strongest = [data.one_per_group(np.argsort(-each)[: np.count_nonzero(each)])[:STRONGEST] for each in sizes]
-        stamps = []
-        for concept, rows in enumerate(strongest):
-            absent = data.one_per_group(np.argsort(seen["activations"][:, concept], kind="stable"))[:STRONGEST]
-            stamps.append(find_stamp(data.images[rows], seen["peaks"][rows, concept], data.images[absent]))
+        stamps = [find_stamp(data.images[rows], seen["peaks"][rows, at]) for at, rows in enumerate(strongest)]
 
         def examples(concept: int) -> Arrays:
             places = [self._read(self._image(row))[1][concept].values for row in strongest[concept][:SHOWN]]

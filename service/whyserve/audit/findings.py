@@ -37,9 +37,9 @@ def conclude(
     latents = [_latent(index, seen, data, model, columns) for index in range(len(model.latents))]
     latents.sort(key=lambda latent: (not latent.evidence, -round(latent.score, 2), -latent.reliance))
     concepts = judge_concepts(seen, read, data, model, columns) if read else []
-    share = model.training_images and trained_share(model.training_images, data.images)
+    share = trained_share(model.training_images, data.images)
     notes = [*_training_note(share), *_concept_note(model), *notes]
-    compared = {each.column for found in (*latents[:1], *concepts[:1]) for each in found.tracking}
+    compared = {each.column for each in tracked(seen.logits[:, 0], data, columns)}
     if (latents or concepts) and (skipped := set(columns) - compared):
         notes = [*notes, f"These columns have one value, or too many to compare: {', '.join(sorted(skipped))}."]
     swaps = [_swap(probe, seen.logits, after, seen, data) for probe, after in seen.swapped_logits.items()]

@@ -24,7 +24,7 @@ def render(report: AuditReport, seen: Observations, read: ConceptObservations | 
 
     def stamps(index: int, stamp: StampFindings) -> list[str]:
         erased = read and read.erased[index]
-        images = data.images[erased.rows[:SHOWN]] if erased else []
+        images = data.images[erased.rows[:SHOWN] if erased else []]
         return [address(_around(image, box)) for image, box in zip(images, stamp.boxes, strict=False)]
 
     return page(

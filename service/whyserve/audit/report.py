@@ -67,7 +67,7 @@ class StampFindings(BaseModel):
     """The pattern that repeats most closely among a concept's strongest images. It need not be a stamp."""
 
     likeness: float = Field(description="The median correlation of its fine detail between patients.")
-    elsewhere: float = Field(description="The same, with the best match in images that lack the concept.")
+    sharpness: float = Field(description="How far that correlation falls at a shift of two pixels. An edge's does not.")
     images: list[str]
     boxes: list[list[int]] = Field(description="Left, top, right and bottom in each image, in the model's pixels.")
     erasing: Swap = Field(description="What painting it out moves, through this concept.")

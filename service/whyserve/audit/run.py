@@ -50,7 +50,7 @@ def audit(
     jobs = Jobs(out / f".unfinished-{digest.hexdigest()[:16]}", parallel, progress)
     audited, concepts = Audited(model, description), description.concepts
     seen = Survey(audited, data, seed).observe(jobs)
-    read = concepts and ConceptSurvey(audited, len(concepts.items), data, seen.donors).observe(jobs)
+    read = ConceptSurvey(audited, len(concepts.items), data, seen.donors).observe(jobs) if concepts else None
     if jobs.reused:
         say(f"Resumed: {jobs.reused} results came from an earlier run.")
     report = conclude(seen, read, data, description, seed, notes)

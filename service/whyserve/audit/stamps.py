@@ -1,6 +1,7 @@
 """Finding a stamp: a small pattern whose pixels are nearly the same in the images of different patients.
 
-Anatomy repeats too, as a smooth edge does. But an edge has no corner, and it is found as well where the concept is not.
+Anatomy repeats too: one layer's edge is much like another's. But an edge fits as well a little further along, and a
+stamp fits in one place only. So a match counts by how far it stands above those two pixels away.
 """
 
 from typing import NamedTuple
@@ -14,42 +15,42 @@ from whyserve.concepts.places import window_at
 from whyserve.schema.arrays import Floats, Indices, Pixels
 
 FEWEST_IMAGES = 5
-_SIDE = 11  # of a template, in pixels
+_SIDE = 13  # of a template, in pixels
 _LARGEST_SEARCHED = 160  # A larger image is searched at a whole fraction of its size.
-_ANCHORS, _TEMPLATES, _FINALISTS = 4, 32, 12
+_ANCHORS, _TEMPLATES = 4, 24
+_RING = np.array([(down, across) for down in range(-2, 3) for across in range(-2, 3) if 4 <= down**2 + across**2 <= 5])
 _FLAT = 0.5  # grey levels of detail, below which a window matches nothing
 
 
 class Stamp(NamedTuple):
     likeness: float  # the median correlation of its fine detail between patients
-    elsewhere: float  # the same, with the best match anywhere in images that lack the concept
+    sharpness: float  # the median fall of that correlation at two pixels' distance, where it falls least
     images: Indices  # those that bear it, of the ones given
     masks: NDArray[np.bool_]  # [images, H, W]: its pixels in each
 
 
-def find_stamp(present: Pixels, peaks: Indices, absent: Pixels) -> Stamp | None:
+def find_stamp(present: Pixels, peaks: Indices) -> Stamp | None:
     """The most repeated pattern around a concept's [N, 2] peaks in [N, C, H, W] images of N patients."""
     size = present.shape[-1]
     factor = -(-size // _LARGEST_SEARCHED)
-    if min(len(present), len(absent)) < FEWEST_IMAGES or size < 2 * _SIDE:
+    if len(present) < FEWEST_IMAGES or size < 2 * _SIDE:
         return None
-    details, others = _detail(present, factor), _detail(absent, factor)
+    details = _detail(present, factor)
     regions = [window_at((row // factor, column // factor), size // factor) for row, column in peaks.tolist()]
     templates = np.concatenate([_corners(*each) for each in zip(details[:_ANCHORS], regions, strict=False)])
     found = [_best(templates, *each) for each in zip(details, regions, strict=True)]
-    matches, places = (np.stack(each) for each in zip(*found, strict=True))
-    likeness = np.median(np.sort(matches, 0)[:-1], 0)  # without the template's own image
-    finalists = np.argsort(-likeness)[:_FINALISTS]
-    elsewhere = np.median([_best(templates[finalists], each, np.s_[:, :])[0] for each in others], 0)
-    best = finalists[at := int((likeness[finalists] - elsewhere).argmax())]
-    bearers = np.flatnonzero(matches[:, best] >= (likeness[best] + elsewhere[at]) / 2)
+    matches, falls, places = (np.stack(each) for each in zip(*found, strict=True))
+    # The best match of a template is its own image, which does not count.
+    likeness, sharpness = (np.median(np.sort(each, 0)[:-1], 0) for each in (matches, falls))
+    best = int((likeness * sharpness).argmax())
+    bearers = np.flatnonzero((matches[:, best] >= 0.8 * likeness[best]) & (falls[:, best] >= 0.5 * sharpness[best]))
     if len(bearers) < FEWEST_IMAGES:
         return None
     masks = _masks(details[bearers], places[bearers, best]).repeat(factor, 1).repeat(factor, 2)
     masks = np.pad(masks, ((0, 0), *[(0, size - masks.shape[1])] * 2))
     if not masks.any((1, 2)).all():
         return None
-    return Stamp(float(likeness[best]), float(elsewhere[at]), bearers, masks)
+    return Stamp(float(likeness[best]), float(sharpness[best]), bearers, masks)
 
 
 def erase(image: Floats, mask: NDArray[np.bool_]) -> Floats:
@@ -64,15 +65,19 @@ def _detail(images: Pixels, factor: int) -> Floats:
     side = images.shape[-1] // factor
     grey = images[..., : side * factor, : side * factor].reshape(len(images), -1, side, factor, side, factor)
     grey = grey.mean((1, 3, 5), dtype=np.float32)
-    return ndimage.gaussian_filter(grey, (0, 0.6, 0.6)) - ndimage.gaussian_filter(grey, (0, 2, 2))
+    return ndimage.gaussian_filter(grey, (0, 0.5, 0.5)) - ndimage.gaussian_filter(grey, (0, 1.2, 1.2))
 
 
-def _windows(detail: Floats, region: tuple[slice, slice]) -> tuple[Floats, Indices]:
-    """The windows whose centres lie in a region, as unit vectors [n, side²], and those centres [n, 2]."""
-    windows = sliding_window_view(np.pad(detail, _SIDE // 2), (_SIDE, _SIDE))[region].reshape(-1, _SIDE**2)
-    windows = windows - windows.mean(1, keepdims=True)
-    lengths = np.maximum(np.linalg.norm(windows, axis=1, keepdims=True), _FLAT * _SIDE)
-    return windows / lengths, np.moveaxis(np.indices(detail.shape), 0, -1)[region].reshape(-1, 2)
+def _windows(detail: Floats, centres: Indices) -> Floats:
+    """The windows around [..., 2] centres, as unit vectors [..., side²]."""
+    every = sliding_window_view(np.pad(detail, _SIDE // 2 + 2), (_SIDE, _SIDE))
+    windows = every[centres[..., 0] + 2, centres[..., 1] + 2].reshape(*centres.shape[:-1], -1)
+    windows -= windows.mean(-1, keepdims=True)
+    return windows / np.maximum(np.linalg.norm(windows, axis=-1, keepdims=True), _FLAT * _SIDE)
+
+
+def _centres(region: tuple[slice, slice]) -> Indices:
+    return np.mgrid[region].reshape(2, -1).T
 
 
 def _corners(detail: Floats, region: tuple[slice, slice]) -> Floats:
@@ -81,14 +86,15 @@ def _corners(detail: Floats, region: tuple[slice, slice]) -> Floats:
     a, b, c = (ndimage.gaussian_filter(each, _SIDE / 5) for each in (down * down, down * across, across * across))
     weakest = a + c - np.hypot(a - c, 2 * b)
     ranked = np.where(weakest == ndimage.maximum_filter(weakest, 3), weakest, 0)[region].ravel()
-    return _windows(detail, region)[0][np.argsort(-ranked, kind="stable")[:_TEMPLATES]]
+    return _windows(detail, _centres(region)[np.argsort(-ranked, kind="stable")[:_TEMPLATES]])
 
 
-def _best(templates: Floats, detail: Floats, region: tuple[slice, slice]) -> tuple[Floats, Indices]:
-    """Each template's highest correlation in a region, and where."""
-    windows, centres = _windows(detail, region)
-    correlations = windows @ templates.T
-    return correlations.max(0), centres[correlations.argmax(0)]
+def _best(templates: Floats, detail: Floats, region: tuple[slice, slice]) -> tuple[Floats, Floats, Indices]:
+    """Each template's highest correlation in a region, how far it falls on the ring around there, and where."""
+    correlations = _windows(detail, centres := _centres(region)) @ templates.T
+    best, places = correlations.max(0), centres[correlations.argmax(0)]
+    beside = np.einsum("trp,tp->tr", _windows(detail, places[:, None] + _RING), templates)
+    return best, best - beside.max(1), places
 
 
 def _masks(details: Floats, centres: Indices) -> NDArray[np.bool_]:

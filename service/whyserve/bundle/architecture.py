@@ -14,6 +14,7 @@ class Architecture(BaseModel):
     # The CNN encoder. Each width is a stage that halves the image.
     widths: tuple[PositiveInt, ...] = Field(default=(32, 32, 32, 64, 64), min_length=1)
     refined_stages: int = Field(default=0, ge=0)  # how many of the last stages add a 3 x 3 convolution
+    extra_convolutions: int = Field(default=0, ge=0, le=16)  # of 3 x 3, to widen the view of a fine feature map
     batch_norm: bool = False
     pooling: Literal["flatten", "average"] = "flatten"
     # Fully connected layers between any encoder and its latents.

@@ -18,7 +18,8 @@ WEIGHTS = "weights.safetensors"
 REFERENCES = "references.safetensors"
 CONCEPTS = "concepts.safetensors"
 CARD = "MODEL_CARD.md"
-FILES = (ENCODER, HEAD, WEIGHTS, REFERENCES, CONCEPTS, CARD)
+CURVES = "training.png"
+FILES = (ENCODER, HEAD, WEIGHTS, REFERENCES, CONCEPTS, CARD, CURVES)
 
 DEFAULT_CONCEPTS, MOST_CONCEPTS = 16, 64
 POOR_R_SQUARED = 0.8
@@ -95,6 +96,17 @@ class ConceptDictionary(_Section):
         return f"{text}images{groups}.{poor * self.is_poor}"
 
 
+class Calibration(_Section):
+    """Probabilities come from logits / temperature + shifts. The logits themselves stay the network's."""
+
+    images: int  # that it was fitted to
+    temperature: float = Field(gt=0)
+    shifts: tuple[float, ...] = ()  # multi-label: one for each finding
+    # Single-label: the classes of at least this probability hold the true one in `coverage` of images.
+    set_threshold: float | None = Field(default=None, ge=0, le=1)
+    coverage: float | None = None
+
+
 class BloomFilter(_Section):
     """Enough of the training images to tell what share of a data set they are, and too little to be sure of one."""
 
@@ -112,16 +124,20 @@ class Manifest(_Section):
     labels: tuple[str, ...] = Field(min_length=1)
     task: TaskName = "single_label"
     thresholds: tuple[Threshold, ...] = ()  # multi-label: the probability at which each finding is listed
+    calibration: Calibration | None = None
     input: InputSpec
     architecture: Architecture | None  # None: there are ONNX graphs only
     lifted: Lifting | None = None
     feature_layer: FeatureLayer | None = None  # None: a built-in encoder's last, and a graph has none
     references: Literal["images", "decoded"] | None
     defaults: MethodDefaults
+    has_extra_sources: bool = True  # A fusion may draw on more than the default sources.
     latents: tuple[Latent, ...] = ()
     concepts: ConceptDictionary | None = None
     training_images: BloomFilter | None = None
     novelty_threshold: float | None = None
+    # The encoder's tensors that the threshold is for, and their ranks. With none, it is for the image's statistics.
+    novelty_tensors: dict[str, Literal[3, 4]] = Field(default_factory=dict)
     metrics: dict[str, Any] = Field(default_factory=dict)
     origin: dict[str, Any] = Field(default_factory=dict)  # the recipe, or what was imported
     files: dict[str, str] = Field(default_factory=dict)  # name to SHA-256
@@ -134,6 +150,8 @@ class Manifest(_Section):
             raise ValueError("A single-label model has at least two classes")
         if len(self.thresholds) != len(self.labels) * (self.task == "multi_label"):
             raise ValueError("A multi-label model has a threshold for each label, and no other has any")
+        if self.calibration and len(self.calibration.shifts) != len(self.thresholds):
+            raise ValueError("A calibration has a shift for each threshold")
         if self.lifted and self.architecture:
             raise ValueError("A built-in architecture is not lifted")
         if len(self.latents) != (self.architecture.latents if self.architecture else 0):
@@ -152,5 +170,5 @@ class Manifest(_Section):
 
     @property
     def expected_files(self) -> set[str]:
-        optional = {WEIGHTS: self.architecture, CONCEPTS: self.concepts}
+        optional = {WEIGHTS: self.architecture, CONCEPTS: self.concepts, CURVES: CURVES in self.files}
         return {name for name in FILES if optional.get(name, True)}

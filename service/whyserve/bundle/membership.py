@@ -21,10 +21,12 @@ def bloom_filter(images: Pixels) -> BloomFilter:
     return BloomFilter(bits=np.packbits(bits).tobytes().hex(), sampled=sampled)
 
 
-def trained_share(known: BloomFilter, images: Pixels) -> float:
+def trained_share(known: BloomFilter | None, images: Pixels) -> float | None:
     """An estimate of the share of these images that are in the filter; 0 where chance could explain the matches."""
     from scipy.stats import binom
 
+    if known is None:
+        return None
     bits = np.unpackbits(np.frombuffer(bytes.fromhex(known.bits), np.uint8))
     matches, chance = bits[_places(images, known.sampled, len(bits))], bits.mean()
     if binom.sf(int(matches.sum()) - 1, len(matches), chance) > _SIGNIFICANCE:

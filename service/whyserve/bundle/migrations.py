@@ -6,5 +6,6 @@ from typing import Any
 def migrate(stored: dict[str, Any]) -> dict[str, Any]:
     if stored["format_version"] == 1:
         # Its graphs were never checked in PyTorch, and lifting them would change its default answers.
-        return {**stored, "format_version": 2, "task": "single_label", "lifted": None}
+        # More sources would change its `guided` maps.
+        return {**stored, "format_version": 2, "task": "single_label", "lifted": None, "has_extra_sources": False}
     return stored

@@ -35,6 +35,9 @@ class Bundle:
             raise damaged(self.folder, filename, "does not match its checksum in the manifest")
         return data
 
+    def contents(self) -> dict[str, bytes]:
+        return {name: self.read(name) for name in self.manifest.files}
+
     def arrays(self) -> dict[str, NDArray[Any]]:
         """The references, and the statistics of the training images."""
         return safetensors.numpy.load(self.read(REFERENCES))
@@ -48,6 +51,9 @@ class Draft(Bundle):
 
     def read(self, filename: str) -> bytes:
         return self.files[filename]
+
+    def contents(self) -> dict[str, bytes]:
+        return dict(self.files)
 
 
 def open_bundle(name_or_folder: str | os.PathLike[str]) -> Bundle:

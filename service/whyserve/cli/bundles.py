@@ -28,7 +28,7 @@ def import_classifier(
     ] = None,
     data: Annotated[
         Path | None,
-        typer.Option(help="Images like its training data, for references, concepts, thresholds and warnings."),
+        typer.Option(help="Images that it was not trained on, for references, concepts, calibration and warnings."),
     ] = None,
     size: Annotated[
         int | None, typer.Option(help="The input's side. Default: the source's, or 224 for weights.")
@@ -51,6 +51,7 @@ def import_classifier(
     layer: Annotated[
         str | None, typer.Option(help="The feature layer: a module, node or tensor. Default: the last.")
     ] = None,
+    calibrate: Annotated[bool, typer.Option(help="Fit the probabilities to --data, or keep its own.")] = True,
     concepts: Annotated[int, typer.Option(help="How many concepts to fit to --data, or 0.")] = DEFAULT_CONCEPTS,
     bgr: Annotated[bool, typer.Option("--bgr", help="ONNX: the graph takes blue first.")] = False,
     output_name: Annotated[str | None, typer.Option(help="ONNX: the output that holds the class scores.")] = None,
@@ -85,6 +86,7 @@ def import_classifier(
         mean=mean,
         std=std,
         layer=layer,
+        calibrate=calibrate,
         concepts=concepts,
         bgr=bgr,
         output_name=output_name,

@@ -72,7 +72,7 @@ def _cost(options: dict[str, Any], model: ModelDescription) -> Counter[str]:
 def _in_words(plan: Plan) -> str:
     parts = ["concepts"] * bool(plan.concepts) + [", ".join(plan.methods)] * bool(plan.methods)
     if plan.fuse_paths:
-        parts.append(f"the {', '.join(plan.fusion)} fusion of {len(plan.fuse)} sources")
+        parts.append(f"the {', '.join(plan.fusion)} fusion of {len(plan.sources)} sources")
     parts += [name for name in ("scores", "traversals") if name in plan.include]
     return "; ".join(parts) or "the prediction"
 

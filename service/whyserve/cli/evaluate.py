@@ -7,12 +7,13 @@ import typer
 
 from whyserve.cli import data as shared
 from whyserve.cli.choice import ModelOption, open_local
-from whyserve.cli.console import progress_display
+from whyserve.cli.console import complain, printable, progress_display
 from whyserve.errors import ConfigurationError, DataError
 from whyserve.schema.names import LISTED_FUSIONS
 
 if TYPE_CHECKING:
     from whyserve.data.dataset import Dataset
+    from whyserve.evaluation.run import Evaluation
 
 Part = Literal["train", "validation", "test", "all"]
 
@@ -20,7 +21,9 @@ Part = Literal["train", "validation", "test", "all"]
 def evaluate(
     data: shared.DataArgument,
     model: ModelOption = None,
-    out: Annotated[Path | None, typer.Option(help="The JSON file to save. Default: evaluation-MODEL.json.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The JSON file; a page goes beside it. Default: evaluation-MODEL.json.")
+    ] = None,
     part: Annotated[
         Part | None,
         typer.Option(help="Of the data's own split, else of the recipe's. Default: its own test, else all."),
@@ -28,6 +31,7 @@ def evaluate(
     images: Annotated[int, typer.Option(min=0, help="The most images to score; 0 gives accuracy alone.")] = 100,
     fuse: Annotated[str | None, typer.Option(help="The single methods, and the fusions' sources.")] = None,
     fusion: Annotated[str, typer.Option(help="The fusions to score.")] = ",".join(LISTED_FUSIONS),
+    faithfulness: Annotated[bool, typer.Option(help="Score the maps against the model, and not only masks.")] = True,
     noise: Annotated[int, typer.Option(min=0, max=100, help="Also fuse with this many standard-normal maps.")] = 0,
     blur: Annotated[bool, typer.Option("--blur", help="Also score against a blurred baseline.")] = False,
     seed: Annotated[int, typer.Option(min=0, help="Picks the images, and seeds the methods.")] = 0,
@@ -36,11 +40,10 @@ def evaluate(
     group_column: shared.GroupColumnOption = None,
     skip_unreadable: shared.SkipOption = False,
 ) -> None:
-    """Measure accuracy, and how faithful each map is. Repeat the command to resume a run that was stopped."""
+    """Measure accuracy, calibration and the maps. Repeat the command to resume a run that was stopped."""
     from whyserve.data.reading import Source
     from whyserve.data.stack import ImageStack
     from whyserve.evaluation import run
-    from whyserve.evaluation.table import as_markdown
     from whyserve.planning.resolve import resolve
     from whyserve.schema.options import ExplainOptions
     from whyserve.settings import read_settings
@@ -57,20 +60,49 @@ def evaluate(
     dataset = shared.read_data(source, ImageStack.for_input(spec), recipe.get("group_pattern"))
     part = part or ("test" if dataset.parts is not None and "test" in dataset.parts else "all")
     parameters = run.Parameters(
-        part=part, images=images, fuse=plan.fuse, fusion=plan.fusion, noise=noise, blur=blur, seed=seed
+        part=part,
+        images=images,
+        fuse=plan.fuse,
+        fusion=plan.fusion,
+        extra_sources=plan.extra_sources,
+        faithfulness=faithfulness,
+        noise=noise,
+        blur=blur,
+        seed=seed,
     )
     with progress_display(long_stages=True) as progress:
-        result = run.evaluate(bundle, read_settings(), _select(dataset, part, recipe), parameters, out, progress)
-    scores = result.accuracy
+        result = run.evaluate(bundle, read_settings(), _select(dataset, part, recipe), plan, parameters, out, progress)
+    _summarise(result)
+    print(f"Wrote {out} and {run.page_for(out)}")
+
+
+def _summarise(result: "Evaluation") -> None:
+    from whyserve.evaluation import localisation, table
+
+    scores, found = result.accuracy, result.diagnostics
+    if result.training_share:
+        complain(f"Warning: about {result.training_share:.0%} of these images were trained on. Try --part test.")
     print(
         "Accuracy {:.4f} ({:.4f} to {:.4f}),".format(scores.accuracy, *scores.accuracy_interval),
         "balanced {:.4f} ({:.4f} to {:.4f}),".format(scores.balanced_accuracy, *scores.balanced_accuracy_interval),
-        f"on {scores.images} images (part: {part}).",
+        f"on {scores.images} images (part: {result.parameters.part}).",
     )
-    shared.print_findings(scores.model_dump())
+    shared.print_findings({"findings": found.model_dump()["classes"]})
+    print(
+        "Expected calibration error {:.3f} ({:.3f} to {:.3f}).".format(
+            found.reliability.error, *found.reliability.error_interval
+        )
+    )
+    if sets := found.sets:
+        print(
+            f"Of the prediction sets, {sets.coverage.mean:.1%} hold the class; {sets.uncertain.mean:.1%} are uncertain."
+        )
+    if places := result.localisation:
+        print(
+            printable(f"\nMaps against the masks of {len(places.images)} images.\n\n{localisation.as_markdown(places)}")
+        )
     if result.table:
-        print(f"\nFaithfulness on {len(result.scored)} correctly classified images. {as_markdown(result.table)}")
-    print(f"Wrote {out}")
+        print(f"\nFaithfulness on {len(result.scored)} correctly classified images. {table.as_markdown(result.table)}")
 
 
 def _select(data: "Dataset", part: Part, recipe: dict[str, Any]) -> "Dataset":

@@ -1,6 +1,7 @@
 """The dictionary, and what each of its concepts adds to a logit."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -33,7 +34,8 @@ class Dictionary(NamedTuple):
         return features - codes[:, concept, None] * self.atoms[concept, :, None, None]
 
 
-class LinearReadout(NamedTuple):
+@dataclass(frozen=True)
+class LinearReadout:
     """Stands in for the end of a network that does not rest on its feature map alone."""
 
     weights: Tensor  # [classes, C]

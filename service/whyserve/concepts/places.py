@@ -1,5 +1,7 @@
 """From a concept's cells on the feature map to its place on the image."""
 
+from functools import cache
+
 import numpy as np
 
 from whyserve.schema.arrays import Floats, Pixels
@@ -15,6 +17,7 @@ def spread(cells: Floats, size: int) -> Floats:
     return (down @ cells @ across.T).astype(np.float32)
 
 
+@cache
 def _kernel(cells: int, size: int) -> Floats:
     """[size, cells]: each cell's share of each pixel."""
     distances = (np.arange(size)[:, None] + 0.5) * cells / size - (np.arange(cells) + 0.5)

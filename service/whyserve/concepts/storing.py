@@ -10,6 +10,8 @@ from whyserve.bundle.reading import Bundle, damaged
 from whyserve.concepts.dictionary import Dictionary, LinearReadout
 from whyserve.schema.arrays import Pixels
 
+_LINEAR = ("weights", "intercepts")
+
 
 class Stored(NamedTuple):
     dictionary: Dictionary
@@ -18,7 +20,7 @@ class Stored(NamedTuple):
 
 
 def serialise(stored: Stored) -> bytes:
-    tensors = {**stored.dictionary._asdict(), **(stored.linear._asdict() if stored.linear else {})}
+    tensors = {**stored.dictionary._asdict(), **(vars(stored.linear) if stored.linear else {})}
     tensors |= {f"examples.{at}": torch.from_numpy(patches) for at, patches in enumerate(stored.examples or ())}
     return safetensors.torch.save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()})
 
@@ -28,11 +30,11 @@ def load_concepts(bundle: Bundle, device: torch.device) -> Stored:
         raise TypeError("This bundle has no concepts.")
     tensors, count = safetensors.torch.load(bundle.read(CONCEPTS)), len(described.items)
     is_linear, patches = described.readout == "linear", [f"examples.{at}" for at in range(count)]
-    expected = {*Dictionary._fields, *LinearReadout._fields * is_linear, *patches * described.has_examples}
+    expected = {*Dictionary._fields, *_LINEAR * is_linear, *patches * described.has_examples}
     if tensors.keys() != expected or len(tensors["bias"]) != count:
         raise damaged(bundle.folder, MANIFEST, f"describes other concepts than {CONCEPTS} holds")
     return Stored(
         Dictionary(*(tensors[name].to(device) for name in Dictionary._fields)),
-        LinearReadout(*(tensors[name].to(device) for name in LinearReadout._fields)) if is_linear else None,
+        LinearReadout(*(tensors[name].to(device) for name in _LINEAR)) if is_linear else None,
         [tensors[name].numpy() for name in patches] if described.has_examples else None,
     )

@@ -36,6 +36,7 @@ class Dataset:
     groups: Texts | None = None  # [N]: patients or lesions, which a split keeps whole
     parts: Texts | None = None  # [N] of PARTS, where the source brings its own split
     metadata: dict[str, Texts] = field(default_factory=dict)  # column to [N]
+    masks: NDArray[np.bool_] | None = None  # [N, H, W]: the lesions' outlines, blank where an image has none
     unreadable: tuple[str, ...] = ()  # what was left out, and why
     notes: tuple[str, ...] = ()  # how the source was understood
 
@@ -82,6 +83,7 @@ class Dataset:
             groups=None if self.groups is None else self.groups[rows],
             parts=None if self.parts is None else self.parts[rows],
             metadata={column: values[rows] for column, values in self.metadata.items()},
+            masks=None if self.masks is None else self.masks[rows],
         )
 
     def in_classes(self, model: str, labels: Sequence[str]) -> "Dataset":

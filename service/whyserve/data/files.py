@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from whyserve.data.dataset import PART_NAMES, Dataset, encode_labels
+from whyserve.data.masks import Mask, mask_from_picture, masks_among
 from whyserve.data.stack import ImageStack
-from whyserve.errors import DataError, WhyserveError
+from whyserve.errors import DataError, MalformedInputError, WhyserveError
 from whyserve.imaging.decode import decode
+from whyserve.imaging.picture import Picture
 from whyserve.schema.progress import Progress
 
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom"}
@@ -29,6 +31,7 @@ class Entry:
     group: str | None = None
     part: str | None = None
     metadata: dict[str, str] = field(default_factory=dict)
+    masks: tuple[Path, ...] = ()
 
 
 def has_image_suffix(path: Path) -> bool:
@@ -59,7 +62,13 @@ def read_class_folders(root: Path, stack: ImageStack, progress: Progress) -> Dat
             paths = list(files_below(folder))
             if not paths:
                 raise DataError(f"The class folder {folder} is empty. Add images, or remove it.")
-            entries += [Entry(path, path.relative_to(root).as_posix(), folder.name, part=part) for path in paths]
+            masks = masks_among(paths)
+            used = {mask for some in masks.values() for mask in some}
+            entries += [
+                Entry(path, path.relative_to(root).as_posix(), folder.name, part=part, masks=masks.get(path, ()))
+                for path in paths
+                if path not in used
+            ]
     if not entries:
         raise DataError(f"{root} has no class folders and no CSV file. Give each class a folder, or pass --csv.")
     strays = sorted(path for parent in {root, *parents} for path in parent.iterdir() if has_image_suffix(path))
@@ -74,7 +83,8 @@ def read_entries(
     kept, problems = [], list(problems)
     for done, entry in enumerate(entries, 1):
         try:
-            stack.add(decode(entry.path))
+            picture = decode(entry.path)
+            stack.add(picture, [_read_mask(path, picture) for path in entry.masks])
             kept.append(entry)
         except WhyserveError as error:
             problems.append(f"{entry.name}: {str(error).partition('. ')[0]}")
@@ -95,3 +105,11 @@ def read_entries(
         metadata={column: np.array([entry.metadata[column] for entry in kept]) for column in kept[0].metadata},
         unreadable=tuple(problems),
     )
+
+
+def _read_mask(path: Path, image: Picture) -> Mask:
+    try:
+        mask = decode(path)
+    except WhyserveError as error:
+        raise MalformedInputError(f"Its mask {path.name} cannot be read: {error}") from None
+    return mask_from_picture(mask, image)

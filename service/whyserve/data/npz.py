@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whyserve.data.dataset import PART_NAMES, Dataset, Texts, encode_labels
+from whyserve.data.masks import Mask
 from whyserve.data.stack import ImageStack
 from whyserve.errors import DataError, MalformedInputError
 from whyserve.imaging.decode import decode
@@ -21,7 +22,7 @@ from whyserve.schema.progress import Progress
 
 Arrays = dict[str, NDArray[Any]]
 _NOT_METADATA = {"labels", "classes", "names", "groups"}
-_IMAGE_KEYS = {"images", *(f"{name}_images" for name in PART_NAMES)}
+_IMAGE_KEYS = {prefix + key for prefix in ("", *(f"{name}_" for name in PART_NAMES)) for key in ("images", "masks")}
 
 
 def read_npz(path: Path, task: TaskName | None, stack: ImageStack, progress: Progress) -> Dataset:
@@ -59,9 +60,9 @@ def read_npz(path: Path, task: TaskName | None, stack: ImageStack, progress: Pro
     else:
         (labels, classes), note = _labels(raw_labels, arrays.get("classes"), path), None
     places = [f"{prefix}images[{row}]" for prefix, size in sizes.items() for row in range(size)]
-    for row, image in enumerate(image for prefix in parts for image in _rows(path, prefix + "images")):
+    for row, (image, masks) in enumerate(pair for prefix in parts for pair in _with_masks(path, prefix, stacks)):
         try:
-            stack.add(decode(image))
+            stack.add(decode(image), masks)
         except MalformedInputError as error:
             raise DataError(f"{places[row]} in {path}: {error}") from None
         progress("Reading images", row + 1, len(places))
@@ -86,13 +87,25 @@ def read_npz(path: Path, task: TaskName | None, stack: ImageStack, progress: Pro
 
 
 def _open(path: Path) -> tuple[Arrays, dict[str, tuple[int, ...]]]:
-    """The small arrays, and the shapes of those that hold images."""
+    """The small arrays, and the shapes of those that hold images or masks."""
     with _reading(path), np.load(path, allow_pickle=False) as archive, zipfile.ZipFile(path) as members:
         shapes = {}
         for key in _IMAGE_KEYS.intersection(archive.files):
             with members.open(f"{key}.npy") as stream:
-                shapes[key] = _header(stream)[0]
+                shape = _header(stream)[0]
+            if key.endswith("images") or len(shape) > 1:  # One value for each image is metadata, whatever its name.
+                shapes[key] = shape
         return {key: archive[key] for key in archive.files if key not in shapes}, shapes
+
+
+def _with_masks(path: Path, prefix: str, stacks: dict[str, tuple[int, ...]]) -> Iterator[tuple[Any, list[Mask]]]:
+    images, shape = _rows(path, prefix + "images"), stacks.get(prefix + "masks")
+    if shape is None:
+        return ((image, []) for image in images)
+    sides = [side for side in shape[1:] if side != 1]
+    if shape[0] != stacks[prefix + "images"][0] or len(sides) != 2:
+        raise DataError(f"{prefix}masks in {path} must be [N, H, W], with one mask for each image.")
+    return zip(images, ([mask.reshape(sides) > 0.5] for mask in _rows(path, prefix + "masks")), strict=True)
 
 
 def _rows(path: Path, key: str) -> Iterator[NDArray[Any]]:

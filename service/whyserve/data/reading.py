@@ -59,7 +59,16 @@ def read_dataset(
         data = _grouped(data, group_pattern, source.every_name_has_group)
     if data.is_multi_label and data.groups is None:
         data = _grouped_by_folder(data)
-    return replace(data, notes=(*data.notes, *near_twins(data.classes), *stack.notes()))
+    data = replace(data, masks=stack.masks())
+    return replace(data, notes=(*data.notes, *_mask_note(data), *near_twins(data.classes), *stack.notes()))
+
+
+def _mask_note(data: Dataset) -> list[str]:
+    """The share shows up masks that are inverted."""
+    if data.masks is None:
+        return []
+    shares = data.masks.mean((1, 2))
+    return [f"{np.count_nonzero(shares)} images have a mask, which covers {shares[shares > 0].mean():.1%} on average."]
 
 
 def _table(source: Source) -> Path | None:

@@ -2,10 +2,12 @@
 
 import tempfile
 from collections import Counter
+from collections.abc import Sequence
 from typing import Literal, Self
 
 import numpy as np
 
+from whyserve.data.masks import Mask, on_model_grid
 from whyserve.imaging.input_spec import Crop, Filter, InputSpec
 from whyserve.imaging.picture import Picture
 from whyserve.imaging.prepare import prepare
@@ -27,19 +29,23 @@ class ImageStack:
         self._grey = InputSpec(size=size, channels=1, background=background, resize=resize, crop=crop)
         self._colour = self._grey.model_copy(update={"channels": 3})
         self._images: list[Pixels] = []
+        self._masks: list[Mask | None] = []
         self._warnings: Counter[str] = Counter()
 
     @classmethod
     def for_input(cls, spec: InputSpec) -> Self:
         return cls(**dict(spec))
 
-    def add(self, picture: Picture) -> None:
+    def add(self, picture: Picture, masks: Sequence[Mask] = ()) -> None:
+        """The masks lie on the picture's own grid."""
+        mask = on_model_grid(masks, picture, self._grey) if masks else None
         grey = self._channels == 1 or picture.image.mode.startswith("L")
         scan = prepare(picture, self._grey if grey else self._colour)
         self._warnings.update(warning.code for warning in scan.warnings)
-        self._keep(scan.pixels)
+        self._keep(scan.pixels, mask)
 
-    def _keep(self, pixels: Pixels) -> None:
+    def _keep(self, pixels: Pixels, mask: Mask | None) -> None:
+        self._masks.append(mask)
         self._images.append(pixels[:1].copy() if (pixels == pixels[0]).all() else pixels)
 
     def notes(self) -> list[str]:
@@ -49,6 +55,13 @@ class ImageStack:
             for code, count in self._warnings.items()
         ]
 
+    def masks(self) -> Mask | None:
+        """[N, H, W], blank where an image has none."""
+        if not any(mask is not None and mask.any() for mask in self._masks):
+            return None
+        blank = np.zeros(self._grey.shape[1:], bool)
+        return np.stack([blank if mask is None else mask for mask in self._masks])
+
     def finish(self) -> Pixels:
         """[N, C, H, W]"""
         channels = self._channels or max(map(len, self._images))
@@ -57,14 +70,14 @@ class ImageStack:
 
 
 class SpooledStack(ImageStack):
-    """Keeps the images in a temporary file that has no name, so that only the rows that are used come into memory."""
+    """Keeps the images, and no masks, in a temporary file with no name: only the rows in use come into memory."""
 
     def __init__(self, spec: InputSpec) -> None:
         super().__init__(**dict(spec))
         self._shape = spec.shape
         self._file = tempfile.TemporaryFile()  # noqa: SIM115  It lasts until `finish` has mapped it.
 
-    def _keep(self, pixels: Pixels) -> None:
+    def _keep(self, pixels: Pixels, mask: Mask | None) -> None:
         self._file.write(np.broadcast_to(pixels, self._shape).tobytes())
 
     def finish(self) -> Pixels:

@@ -8,24 +8,29 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from whyserve._version import __version__
+from whyserve.bundle.membership import trained_share
 from whyserve.bundle.reading import Bundle
 from whyserve.data.dataset import Dataset
 from whyserve.errors import DataError
-from whyserve.evaluation.table import NOISY, Table, tabulate
-from whyserve.fusion.fuse import FUSIONS, fuse
-from whyserve.fusion.sources import gather
-from whyserve.fusion.spec import Context
-from whyserve.inference.classifier import Classifier, in_batches
-from whyserve.metrics import faithfulness
+from whyserve.evaluation.diagnostic import Diagnostics, diagnose
+from whyserve.evaluation.localisation import Localisation, summarise
+from whyserve.evaluation.maps import ImageMaps
+from whyserve.evaluation.page import render
+from whyserve.evaluation.table import Table, tabulate
+from whyserve.fusion.fuse import FUSIONS
+from whyserve.inference.classifier import BATCH, Classifier
 from whyserve.metrics.accuracy import Accuracy
+from whyserve.metrics.faithfulness import IROF_SEGMENTS, STEPS
 from whyserve.model import Model
-from whyserve.schema.arrays import Floats, Pixels, unit_range
+from whyserve.schema.arrays import Floats
+from whyserve.schema.plan import Plan
 from whyserve.schema.progress import Progress, silent
 from whyserve.schema.results import NOTICE, ModelId
 from whyserve.settings import Settings
+from whyserve.storage.atomic import replacing
 from whyserve.storage.jobs import Arrays, Jobs
 
-_BATCH = 16
+_PLACE = "place of "
 
 
 class Parameters(BaseModel):
@@ -33,11 +38,13 @@ class Parameters(BaseModel):
     images: int
     fuse: list[str]
     fusion: list[Annotated[str, Field(json_schema_extra={"enum": list(FUSIONS)})]]
+    extra_sources: dict[str, list[str]]
+    faithfulness: bool
     noise: int
     blur: bool
     seed: int
-    steps: int = faithfulness.STEPS
-    irof_segments: int = faithfulness.IROF_SEGMENTS
+    steps: int = STEPS
+    irof_segments: int = IROF_SEGMENTS
     whyserve: str = __version__
 
 
@@ -48,69 +55,87 @@ class Evaluation(BaseModel):
     accuracy: Accuracy
     scored: list[str] = Field(description="The names of the images in the table: correctly classified ones only.")
     table: Table
+    training_share: float | None = Field(description="About this share of the images were trained on, if known.")
+    diagnostics: Diagnostics
+    localisation: Localisation | None = Field(description="Where the data has masks.")
+
+
+def page_for(out: Path) -> Path:
+    return out.with_name(out.name.removesuffix(".json") + ".html")
 
 
 def evaluate(
-    bundle: Bundle, settings: Settings, data: Dataset, parameters: Parameters, out: Path, progress: Progress = silent
+    bundle: Bundle,
+    settings: Settings,
+    data: Dataset,
+    plan: Plan,
+    parameters: Parameters,
+    out: Path,
+    progress: Progress = silent,
 ) -> Evaluation:
-    """Write the result to the file `out`. Until then, finished images are kept beside it to resume from."""
+    """Write the result to the file `out`, and as a page. Until then, finished images are kept there to resume from."""
     model, classifier = Model(bundle, settings), Classifier(bundle, settings.device)
     data = data.in_classes(model.name, model.labels)
-    logits = in_batches(classifier.logits, data.images, progress)
-    right = data.select(classifier.task.is_right(logits, data.labels))
-    chosen = right.select(right.balanced_rows(parameters.images, parameters.seed))
-    if parameters.images and not len(chosen):
-        raise DataError(f"{model.name} classifies none of the images correctly, so there are none to score.")
+    logits, distances = _classify(classifier, data, progress)
+    scored, outlined = _choose(data, classifier.task.is_right(logits, data.labels), parameters)
+    rows = list(dict.fromkeys([*scored, *outlined]))
 
-    def score(row: int) -> Arrays:
-        return _score(model, classifier, chosen.images[row], parameters, row)
+    def score(at: int) -> Arrays:
+        row, rng = rows[at], np.random.default_rng([parameters.seed, at])
+        maps = ImageMaps(model, classifier, data.images[row], plan, parameters.noise, rng)
+        faithful = maps.faithfulness(parameters.blur) if row in scored else {}
+        placed = maps.localisation(data.masks[row]) if row in outlined and data.masks is not None else {}
+        return {**faithful, **{_PLACE + name: values for name, values in placed.items()}}
 
-    digest = hashlib.sha256((model.version + parameters.model_dump_json()).encode() + chosen.images.tobytes())
+    digest = hashlib.sha256(f"{model.version} {parameters.model_dump_json()} {scored} {outlined}".encode())
+    digest.update(data.images[rows].tobytes() + (b"" if data.masks is None else data.masks[rows].tobytes()))
     jobs = Jobs(out.with_name(f".{out.name}.unfinished-{digest.hexdigest()[:16]}"), 1, progress)
-    table: Table = {}
-    if results := list(jobs.run("Scoring", score, list(range(len(chosen))))):
-        columns = ["insertion", "deletion", "irof", *(["blur insertion", "blur deletion"] * parameters.blur)]
-        scores: dict[str, Floats] = {name: np.stack([each[name] for each in results]) for name in results[0]}
-        table = tabulate(
-            scores, columns, parameters.fuse, np.arange(len(chosen)) if chosen.groups is None else chosen.groups
-        )
-    accuracy = classifier.task.measure(logits, data.labels, data.groups)
+    results = dict(zip(rows, jobs.run("Scoring", score, list(range(len(rows)))), strict=True))
+
+    def gathered(chosen: list[int], places: bool) -> dict[str, Floats]:
+        names = [name for name in results[chosen[0]] if name.startswith(_PLACE) == places]
+        return {name.removeprefix(_PLACE): np.stack([results[row][name] for row in chosen]) for name in names}
+
+    columns = ["insertion", "deletion", "irof", *(["blur insertion", "blur deletion"] * parameters.blur)]
+    groups, threshold = np.arange(len(data)) if data.groups is None else data.groups, bundle.manifest.novelty_threshold
     evaluation = Evaluation(
-        model=bundle.id, parameters=parameters, accuracy=accuracy, scored=chosen.names.tolist(), table=table
+        model=bundle.id,
+        parameters=parameters,
+        accuracy=classifier.task.measure(logits, data.labels, data.groups),
+        scored=data.names[scored].tolist(),
+        table=tabulate(gathered(scored, False), columns, plan.sources, groups[scored]) if scored else {},
+        training_share=trained_share(bundle.manifest.training_images, data.images),
+        diagnostics=diagnose(classifier.task, logits, None if threshold is None else distances > threshold, data),
+        localisation=summarise(gathered(outlined, True), data.select(np.array(outlined))) if outlined else None,
     )
-    out.write_text(evaluation.model_dump_json(indent=2), encoding="utf-8")
+    page = render(evaluation, classifier.task.probabilities(logits), data)
+    for path, text in ((out, evaluation.model_dump_json(indent=2)), (page_for(out), page)):
+        with replacing(path) as partial:
+            partial.write_text(text, encoding="utf-8")
     jobs.discard()
     return evaluation
 
 
-def _score(model: Model, classifier: Classifier, pixels: Pixels, parameters: Parameters, row: int) -> Arrays:
-    """Every map's scores on one image."""
-    rng = np.random.default_rng([parameters.seed, row])
-    seed = int(rng.integers(2**32))
-    image, whole = unit_range(pixels), unit_range(classifier.bundle.manifest.input.uncropped(pixels))
-    result = model.explain(whole, methods="none", fuse=parameters.fuse, fusion="mean", include="sources", seed=seed)
+def _classify(classifier: Classifier, data: Dataset, progress: Progress) -> tuple[Floats, Floats]:
+    """The logits, and the distances from the training images."""
+    logits, distances = [], []
+    for start in range(0, len(data), BATCH):
+        latents, found = classifier.encode(data.images[start : start + BATCH])
+        logits.append(classifier.head(latents))
+        distances.append(found)
+        progress("Classifying", min(start + BATCH, len(data)), len(data))
+    return np.concatenate(logits), np.concatenate(distances)
 
-    def probability(images: Floats) -> Floats:
-        return classifier.task.probabilities(classifier.logits(images))[:, result.prediction.index]
 
-    scorer = faithfulness.Scorer(probability, image, _BATCH)
-    on_blur = faithfulness.Scorer(probability, image, _BATCH, faithfulness.blurred(image))
-    singles = {found.method: found.values for found in result.attributions if found.weights is None}
-    maps = {"random": rng.random(image.shape[1:]), **singles}
-    ensembles = {"": singles}
-    if parameters.noise:
-        noise = rng.standard_normal((parameters.noise, *image.shape[1:]))
-        ensembles[NOISY] = singles | {f"noise {number}": values for number, values in enumerate(noise)}
-    for suffix, ensemble in ensembles.items():
-        sources, context = gather(ensemble), Context(scorer.merit, seed=seed)
-        # In float32, as /explain returns and scores them.
-        maps |= {name + suffix: fuse(name, sources, context).values.astype(np.float32) for name in parameters.fusion}
-    return {
-        name: np.array(
-            [
-                *scorer.scores(values).model_dump().values(),
-                *(on_blur.insertion_and_deletion(values) if parameters.blur else ()),
-            ]
-        )
-        for name, values in maps.items()
-    }
+def _choose(data: Dataset, right: np.ndarray, parameters: Parameters) -> tuple[list[int], list[int]]:
+    """The rows whose maps are scored for faithfulness, and those whose maps are set against masks."""
+    count = parameters.images if parameters.faithfulness else 0
+    if count and not right.any():
+        raise DataError("The model classifies none of the images correctly, so there are none to score.")
+    if data.masks is None:
+        return np.flatnonzero(right)[data.select(right).balanced_rows(count, parameters.seed)].tolist(), []
+    # One order for both, so that most images serve twice. Leaving out the mistakes would flatter the maps.
+    order = data.balanced_rows(len(data), parameters.seed)
+    return order[right[order]][:count].tolist(), order[np.count_nonzero(data.masks, axis=(1, 2))[order] > 0][
+        : parameters.images
+    ].tolist()

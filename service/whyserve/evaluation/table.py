@@ -58,7 +58,7 @@ def as_markdown(table: Table) -> str:
     columns = list(next(iter(table.values())))
     means = [[name, *(f"{cell.mean:.3f} ± {cell.std:.2f}" for cell in row.values())] for name, row in table.items()]
     text = "Mean ± standard deviation. Lower is better for deletion, higher for the others.\n\n"
-    text += _markdown(["map", *columns], means)
+    text += markdown(["map", *columns], means)
     differences = {name: [cell.difference for cell in row.values() if cell.difference] for name, row in table.items()}
     for noisy, title in ((False, "minus the best single method"), (True, "with noise maps minus without")):
         rows = {name: row for name, row in differences.items() if row and name.endswith(NOISY) == noisy}
@@ -66,7 +66,7 @@ def as_markdown(table: Table) -> str:
             rivals = ("" if noisy else f" - {each.against}" for each in next(iter(rows.values())))
             header = ["fusion", *(column + rival for column, rival in zip(columns, rivals, strict=True))]
             text += f"\nEach fusion {title}, with paired 95% intervals.\n\n"
-            text += _markdown(header, [[name, *map(_spell, row)] for name, row in rows.items()])
+            text += markdown(header, [[name, *map(_spell, row)] for name, row in rows.items()])
     return text
 
 
@@ -74,7 +74,7 @@ def _spell(difference: Difference) -> str:
     return f"{difference.mean:+.3f} ({difference.interval[0]:+.3f} to {difference.interval[1]:+.3f})"
 
 
-def _markdown(header: list[str], rows: list[list[str]]) -> str:
+def markdown(header: list[str], rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     lines = (header, ["-" * width for width in widths], *rows)
     return "".join(f"| {' | '.join(map(str.ljust, line, widths))} |\n" for line in lines)

@@ -60,7 +60,7 @@ class _Explanation:
     def result(self) -> ExplainResult:
         plan, concepts = self.plan, self._concepts()
         maps = {name: self._pixel_maps(name, outputs) for name, outputs in plan.pixel_work().items()}
-        shown = dict.fromkeys([*plan.methods, *(plan.fuse if "sources" in plan.include else [])])
+        shown = dict.fromkeys([*plan.methods, *(plan.sources if "sources" in plan.include else [])])
         attributions = [found for name in shown for found in maps.get(name, {}).values()]
         if blank := [found.method for found in attributions if found.latent is None and not found.values.any()]:
             message = f"These maps show no evidence for the target, and are blank: {', '.join(blank)}."
@@ -68,7 +68,7 @@ class _Explanation:
         if "latent_to_prediction" in plan.paths:
             attributions += [self._latent_map(name) for name in plan.methods if not find_method(name)[0].pixels_only]
         for output in plan.outputs(plan.fuse_paths):
-            attributions += self._fuse(output, {name: maps[name][output].values for name in plan.fuse})
+            attributions += self._fuse(output, {name: maps[name][output].values for name in plan.sources})
         attributions.sort(key=lambda found: PATHS.index(found.path))
         random_scores = self._score(attributions) if "scores" in plan.include else None
         swept = self._traversals() if "traversals" in plan.include else None
@@ -140,8 +140,7 @@ class _Explanation:
         )
 
     def _fuse(self, output: Output, maps: dict[str, Floats]) -> Iterator[Attribution]:
-        sources = gather(maps)
-        if sources.dropped:
+        if (sources := gather(maps)).dropped:
             where = "the prediction" if output is None else f"latent {output}"
             outcome = "they are left out of the fusion" if sources.names else "the fused map is blank"
             message = f"For {where}, these sources are flat or nowhere positive, so {outcome}: "
@@ -150,6 +149,7 @@ class _Explanation:
             report = partial(self.progress, name, 0, 1)
             report()
             with self._timed(name):
+                sources = gather({source: maps[source] for source in self.plan.sources_of(name)})
                 merit = self._scorer(output, report).merit
                 fused = fuse(name, sources, Context(merit, self.plan.rbm_solver, self.plan.seed, report))
             self.progress(name, 1, 1)

@@ -32,6 +32,8 @@ def annotated(result: ExplainResult, scan: Image.Image) -> Image.Image:
     size = max(13, min(width, 4096) // 44)
     notes, inner = Canvas(width), width - 2 * size
     top = notes.text(headline(result), size, size // 2, inner, size * 5 // 4, bold=True, most_lines=4)
+    for warning in result.warnings[:4]:
+        top = notes.text(f"Warning: {warning.message}", size, top, inner, size, ALERT)
     lead = with_concepts(result, scan) if result.concepts else None
     if result.concepts:
         top = draw_contributions(notes, result, result.concepts, size, top + size // 2, inner, size, False) + size // 2
@@ -44,8 +46,6 @@ def annotated(result: ExplainResult, scan: Image.Image) -> Image.Image:
         lead = lead or overlay(scan, found.values, scale, crop)
         top = notes.text(describe_map(result, found), size, top, inner, size)
         top = draw_legend(notes, scale.signed, size, top + size // 3, inner, size, f"Scale {scale}.") + size // 3
-    for warning in result.warnings[:4]:
-        top = notes.text(f"Warning: {warning.message}", size, top, inner, size, ALERT)
     top = notes.text(model_line(result), size, top, inner, size, FAINT)
     top = notes.text(NOTICE, size, top, inner, size, ALERT, bold=True)
     footer = notes.finish(top + size // 2)

@@ -16,7 +16,7 @@ def concept_name(item: ConceptContribution) -> str:
 def _reason(result: ExplainResult) -> str:
     """The concept that speaks most for an answer, or most against a class that is not the answer."""
     concepts, prediction = result.concepts, result.prediction
-    if concepts is None:
+    if concepts is None or any(each.code == "poor_concepts" for each in result.warnings):
         return ""
     sign = 1 if result.target in ([prediction.label] if prediction.findings is None else prediction.findings) else -1
     strongest = max(concepts.items, key=lambda each: sign * each.contribution)

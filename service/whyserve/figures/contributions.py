@@ -4,7 +4,7 @@ from PIL import Image, ImageDraw
 
 from whyserve.figures.canvas import FAINT, INK, PAPER, Canvas, Colour
 from whyserve.figures.captions import concept_name
-from whyserve.figures.outlines import COLOURS, draw_badge, drawn_concepts
+from whyserve.figures.outlines import COLOURS, draw_badge, drawn_concepts, is_faint
 from whyserve.figures.pictures import strip
 from whyserve.schema.results import Concepts, ExplainResult
 
@@ -41,8 +41,9 @@ def draw_contributions(
             draw_badge(ImageDraw.Draw(badge), number, size * 2 // 3, size * 2 // 3, size * 2 // 3)
             canvas.paste(badge, left, top - size // 10)
         colour = COLOURS[number] if number < drawn else _GREY
-        top = row(concept_name(item), item.contribution, top, colour, number == 0) + size // 3
-        if patches and item.examples is not None and len(item.examples):
+        name = concept_name(item) + " (faint)" * is_faint(item, listed[0])
+        top = row(name, item.contribution, top, colour, number == 0) + size // 3
+        if patches and number < drawn and item.examples is not None and len(item.examples):
             side = min(5 * size, (width - 2 * size) // len(item.examples))
             canvas.paste(strip(item.examples).resize((side * len(item.examples), side)), text_left, top)
             top += side + size // 2

@@ -12,14 +12,18 @@ from whyserve.schema.results import ConceptContribution, ExplainResult
 # Okabe and Ito's, which colour-blind readers tell apart. The numbers serve on a grey monitor.
 COLOURS: tuple[Colour, ...] = ((255, 194, 10), (86, 180, 233), (0, 200, 140), (230, 121, 190), (240, 110, 20))
 _BLACK = (0, 0, 0)
-# A concept below this share of the strongest is listed, but its outline would only clutter the scan.
-_FAINTEST = 0.1
+# A concept below this share of the strongest is listed as faint. An outline would claim more than the scan shows.
+_FAINTEST = 0.2
 
 
 def drawn_concepts(result: ExplainResult) -> list[ConceptContribution]:
     """Those that get an outline: the first few of the result's, so a concept's number is its place in the list."""
     items = result.concepts.items[: len(COLOURS)] if result.concepts else []
-    return [each for each in items if abs(each.contribution) > _FAINTEST * abs(items[0].contribution)]
+    return [each for each in items if not is_faint(each, items[0])]
+
+
+def is_faint(item: ConceptContribution, strongest: ConceptContribution) -> bool:
+    return abs(item.contribution) <= _FAINTEST * abs(strongest.contribution)
 
 
 def with_concepts(result: ExplainResult, scan: Image.Image) -> Image.Image:

@@ -46,8 +46,8 @@ def guided(sources: Sources, context: Context) -> Outcome:
 
 
 def _passes(plan: Plan) -> int:
-    count = len(plan.fuse)
+    count = len(plan.sources_of("guided"))
     return MERIT_PASSES * (1 + count + len(STEP_SIZES) * min(count, SOURCES_PER_ROUND))
 
 
-SPEC = FusionSpec("guided", guided, _passes)
+SPEC = FusionSpec("guided", guided, _passes, extra_sources=("expected_gradients", "occlusion", "grad_cam"))

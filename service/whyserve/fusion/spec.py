@@ -33,3 +33,4 @@ class FusionSpec:
     name: str
     combine: Callable[[Sources, Context], Outcome]
     passes: Callable[[Plan], int] = lambda plan: 0  # through the model, for one fused map
+    extra_sources: tuple[str, ...] = ()  # beside the default ones, as far as the model offers them

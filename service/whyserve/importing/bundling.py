@@ -14,11 +14,12 @@ from whyserve.importing.settings import Imported, ImportSettings
 from whyserve.inference.classifier import in_batches
 from whyserve.inference.session import Graph
 from whyserve.inference.tasks import SINGLE_LABEL, MultiLabel, Task
+from whyserve.metrics.calibration import FEWEST_IMAGES
 from whyserve.schema.progress import Progress, silent
 from whyserve.settings import read_settings
 from whyserve.training.card import escape, model_card
 from whyserve.training.concepts import add_concepts
-from whyserve.training.pipeline import calibrate_novelty
+from whyserve.training.novelty import fit_novelty
 
 # Imported networks are large, so their defaults ask for fewer passes than a recipe's.
 _SAMPLES = 50
@@ -66,9 +67,9 @@ def package(
     given = thresholds * (len(labels) // len(thresholds)) if thresholds else ()
     task: Task = MultiLabel(labels, given) if imported.task == "multi_label" else SINGLE_LABEL
     has_gradients = bool(imported.architecture or imported.lifted)
-    arrays, novelty = ({}, None) if data is None else calibrate_novelty(data)
+    arrays, novelty, tensors = fit_novelty(imported.files[ENCODER], data, _CHECKED_IMAGES, progress)
     if data is not None:
-        task = _checked_on(data, imported, task, not given, say, progress)
+        task = _checked_on(data, imported, task, not given, settings.calibrate, say, progress)
     if has_gradients and data is not None:
         arrays["images"] = data.images[data.balanced_rows(_SAMPLES, 0)]
     elif has_gradients:
@@ -84,6 +85,7 @@ def package(
         labels=labels,
         task=task.name,
         thresholds=task.thresholds,
+        calibration=task.calibration,
         input=spec,
         architecture=imported.architecture,
         lifted=imported.lifted,
@@ -96,6 +98,7 @@ def package(
             **occlusion_defaults(spec.size, window, window // 2),
         ),
         novelty_threshold=novelty,
+        novelty_tensors=tensors,
         origin={"whyserve": __version__, "imported": origin, **imported.details},
     )
     history = f"Imported from {escape(origin)}. Its authors' licence and limits apply."
@@ -110,22 +113,37 @@ def package(
 
 
 def _checked_on(
-    data: Dataset, imported: Imported, task: Task, tune: bool, say: Callable[[str], None], progress: Progress
+    data: Dataset,
+    imported: Imported,
+    task: Task,
+    tune: bool,
+    calibrate: bool,
+    say: Callable[[str], None],
+    progress: Progress,
 ) -> Task:
-    """Say how well the import does, which shows up a wrong scaling or wiring; and choose any thresholds."""
+    """Say how well the import does, which shows up a wrong scaling or wiring; calibrate it, and choose any thresholds.
+
+    Thresholds that the user gave are for the model's own probabilities, so without `tune` those stay.
+    """
     labels = labels_of(imported)
     if not set(data.classes) <= set(labels):
-        say("The data's classes are not the model's labels, so its accuracy was not checked.")
+        say("The data's classes are not the model's labels, so it was neither checked nor calibrated.")
         return task
     data = data.in_classes("The model", labels)
+    is_held_out = data.parts is None or "validation" in data.parts
     if data.parts is not None:  # The test images stay unseen.
-        data = data.select(data.parts == ("validation" if "validation" in data.parts else "train"))
+        data = data.select(data.parts == ("validation" if is_held_out else "train"))
     if not (tune and task.thresholds):
-        data = data.select(data.balanced_rows(_CHECKED_IMAGES, 0))
+        data = data.select(np.random.default_rng(0).permutation(len(data))[:_CHECKED_IMAGES])
     if not len(data):
         return task
     encoder, head = Graph(imported.files[ENCODER]), Graph(imported.files[HEAD])
     logits = in_batches(lambda images: head(encoder(images)), data.images, progress)
+    if calibrate and tune and is_held_out and len(data) >= FEWEST_IMAGES:
+        task = task.calibrated(logits, data.labels)
+        say(f"Calibrated on {len(data)} images. If the model was trained on those, it stays too sure: use others.")
+    elif calibrate and tune:
+        say(f"The probabilities are not calibrated: that needs {FEWEST_IMAGES} validation images.")
     task = task.tuned(logits, data.labels) if tune else task
     score = task.measure(logits, data.labels, None).balanced_accuracy
     say(

@@ -28,6 +28,7 @@ class ImportSettings(BaseModel):
     std: tuple[PositiveFloat, ...] | None = None
     bgr: bool = False
     layer: str | None = None
+    calibrate: bool = True
     concepts: int = Field(default=DEFAULT_CONCEPTS, ge=0, le=MOST_CONCEPTS)
     output_name: str | None = None
     output_kind: Literal["logits", "probabilities"] | None = None
@@ -61,7 +62,7 @@ class ImportSettings(BaseModel):
 
     def with_published(self, **published: Any) -> Self:
         """What the user left open, filled in from what the model's authors say."""
-        return self.parse(**{**published, **{key: value for key, value in self if value not in (None, False)}})
+        return self.parse(**{**published, **{key: value for key, value in self if _is_given(key, value)}})
 
     def input_spec(self, size: int, channels: int) -> InputSpec:
         crop = None if self.crop == "none" else self.crop
@@ -80,6 +81,10 @@ class Imported:
     lifted: Lifting | None = None
     feature_layer: FeatureLayer | None = None
     notes: tuple[str, ...] = ()
+
+
+def _is_given(key: str, value: object) -> bool:
+    return value is not None and (key != "bgr" or bool(value))
 
 
 def per_channel(values: tuple[float, ...], channels: int, flag: str) -> tuple[float, ...]:

@@ -7,6 +7,7 @@ import numpy as np
 from whyserve.bundle.manifest import ENCODER, HEAD, MANIFEST
 from whyserve.bundle.reading import Bundle, damaged
 from whyserve.imaging.prepare import Scan
+from whyserve.inference.features import feature_rows, with_mean_outputs
 from whyserve.inference.novelty import Gaussian, statistics
 from whyserve.inference.session import Graph
 from whyserve.inference.tasks import task_of
@@ -16,6 +17,7 @@ from whyserve.schema.results import Prediction, PredictResult, ResultWarning
 from whyserve.settings import Device
 
 BATCH = 16
+_CLASSES_NAMED = 6
 
 
 class Classifier:
@@ -24,7 +26,7 @@ class Classifier:
     def __init__(self, bundle: Bundle, device: Device) -> None:
         self.bundle = bundle
         self.task = task_of(bundle.manifest)
-        self.encoder = Graph(bundle.read(ENCODER), device)
+        self.encoder = Graph(with_mean_outputs(bundle.read(ENCODER), bundle.manifest.novelty_tensors), device)
         self.head = Graph(bundle.read(HEAD), device)
         self.device = self.encoder.device
         manifest = bundle.manifest
@@ -42,10 +44,11 @@ class Classifier:
     def predict(self, scans: Sequence[Scan]) -> list[PredictResult]:
         """One batched pass over the scans."""
         manifest = self.bundle.manifest
-        latents = self.encoder(unit_range(np.stack([scan.pixels for scan in scans])))
+        latents, distances = self.encode(np.stack([scan.pixels for scan in scans]))
         results = []
-        for scan, latent, logits in zip(scans, latents, self.head(latents), strict=True):
+        for scan, latent, logits, distance in zip(scans, latents, self.head(latents), distances, strict=True):
             index, found = int(self.task.label(logits)), self.task.findings(logits)
+            possible = self.task.prediction_set(logits)
             prediction = Prediction(
                 label=manifest.labels[index],
                 index=index,
@@ -53,21 +56,28 @@ class Classifier:
                 logits=logits.tolist(),
                 latent=latent.tolist() if manifest.latents else [],
                 latent_names=[each.name for each in manifest.latents],
+                prediction_set=None if possible is None else [manifest.labels[each] for each in possible],
                 findings=None if found is None else [manifest.labels[each] for each in found],
                 thresholds=dict(zip(manifest.labels, manifest.thresholds, strict=False)) or None,
             )
-            warnings = [*scan.warnings, *self._novelty(scan)]
+            warnings = [*scan.warnings, *self._novelty(distance), *_uncertainty(prediction.prediction_set)]
             results.append(
                 PredictResult(model=self.bundle.id, prediction=prediction, warnings=warnings, geometry=scan.geometry)
             )
         return results
 
-    def _novelty(self, scan: Scan) -> list[ResultWarning]:
+    def encode(self, images: Pixels) -> tuple[Floats, Floats]:
+        """The encoder's outputs, and [N] distances from the training images: 0 where there is no threshold."""
+        latents, *means = self.encoder.outputs(unit_range(images))
+        if self._training is None:
+            return latents, np.zeros(len(images))
+        has_features = bool(self.bundle.manifest.novelty_tensors)
+        rows = feature_rows(means) if has_features else np.array([statistics(image) for image in images])
+        return latents, self._training.distance(rows)
+
+    def _novelty(self, distance: float) -> list[ResultWarning]:
         threshold = self.bundle.manifest.novelty_threshold
-        if self._training is None or threshold is None:
-            return []
-        distance = float(self._training.distance(statistics(scan.pixels)))
-        if distance <= threshold:
+        if threshold is None or distance <= threshold:
             return []
         message = (
             f"This image is unlike the model's training data (distance {distance:.1f}, threshold "
@@ -76,10 +86,23 @@ class Classifier:
         return [ResultWarning(code="out_of_distribution", message=message)]
 
 
-def in_batches(logits: Callable[[Floats], Floats], images: Pixels, progress: Progress) -> Floats:
-    """The logits of a whole data set's [N, C, H, W] images."""
+def _uncertainty(possible: list[str] | None) -> list[ResultWarning]:
+    """A model that is right more often than its sets promise shows its doubt by an empty set."""
+    if possible is None or len(possible) == 1:
+        return []
+    more = ", ..." if len(possible) > _CLASSES_NAMED else ""
+    cause = (
+        f"it could be any of {', '.join(possible[:_CLASSES_NAMED])}{more}" if possible else "no class is likely enough"
+    )
+    return [ResultWarning(code="uncertain", message=f"The model is unsure of this image: {cause}.")]
+
+
+def in_batches(
+    function: Callable[[Floats], Floats], images: Pixels, progress: Progress, stage: str = "Classifying"
+) -> Floats:
+    """The function, usually the logits, of a whole data set's [N, C, H, W] images."""
     answers = []
     for start in range(0, len(images), BATCH):
-        answers.append(logits(unit_range(images[start : start + BATCH])))
-        progress("Classifying", min(start + BATCH, len(images)), len(images))
+        answers.append(function(unit_range(images[start : start + BATCH])))
+        progress(stage, min(start + BATCH, len(images)), len(images))
     return np.concatenate(answers)

@@ -1,7 +1,6 @@
-"""How unlike the training images an image is: a Mahalanobis distance between image statistics.
+"""How unlike the training images an image is: a Mahalanobis distance between the network's mean activations.
 
-The statistics come from the pixels, not from the network. A network's ten latents map any input to
-some plausible code, and an imported ONNX graph shows no features at all.
+Bundles of the first release, and graphs that show no layer, use statistics of the pixels instead.
 """
 
 from dataclasses import dataclass
@@ -43,7 +42,7 @@ def statistics(pixels: Pixels) -> Floats:
 
 @dataclass(frozen=True)
 class Gaussian:
-    """The training images' statistics."""
+    """The training images' features, or statistics."""
 
     mean: Floats  # [F]
     whitening: Floats  # [F, F]
@@ -68,14 +67,14 @@ class Gaussian:
         return np.linalg.norm((rows - self.mean) @ self.whitening.T, axis=-1)
 
 
-def calibrate(images: Pixels, groups: NDArray[Any] | None) -> tuple[Gaussian, float] | None:
-    """Fit [N, C, H, W] images, and find the distance that 1% of unseen groups' images exceed.
+def calibrate(rows: Floats, groups: NDArray[Any] | None) -> tuple[Gaussian, float] | None:
+    """Fit [N, F] rows, and find the distance that 1% of unseen groups' images exceed.
 
     Returns None where there are too few images or groups to tell.
     """
-    members = np.arange(len(images)) if groups is None else np.unique(groups, return_inverse=True)[1]
-    if len(images) < _FEWEST_IMAGES or members.max() + 1 < _FOLDS:
+    members = np.arange(len(rows)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    if len(rows) < _FEWEST_IMAGES or members.max() + 1 < _FOLDS:
         return None
-    rows, folds = np.array([statistics(image) for image in images]), members % _FOLDS
+    folds = members % _FOLDS
     held_out = [Gaussian.fit(rows[folds != fold]).distance(rows[folds == fold]) for fold in range(_FOLDS)]
     return Gaussian.fit(rows), float(np.quantile(np.concatenate(held_out), 1 - FALSE_ALARM_RATE, method="higher"))

@@ -14,7 +14,7 @@ _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 
 
 class Graph:
-    """An ONNX graph with one input and one output, both with a batch axis."""
+    """An ONNX graph with one input, whose first output is its answer. All have a batch axis."""
 
     def __init__(self, model: bytes, device: Device = "cpu") -> None:
         options = onnxruntime.SessionOptions()
@@ -38,11 +38,15 @@ class Graph:
         self._fixed_batch = batch if isinstance(batch, int) else None
 
     def __call__(self, batch: Floats) -> Floats:
+        return self.outputs(batch)[0] if self._fixed_batch else self.run(batch)
+
+    def outputs(self, batch: Floats) -> list[Floats]:
+        """All of them, for a batch of any size."""
         if not (size := self._fixed_batch):
-            return self.run(batch)
+            return self.run_all(batch)
         # An imported graph may take one batch size only. The last piece is filled up with repeats.
         pieces = (np.resize(batch[at : at + size], (size, *batch.shape[1:])) for at in range(0, len(batch), size))
-        return np.concatenate([self.run(piece) for piece in pieces])[: len(batch)]
+        return [np.concatenate(parts)[: len(batch)] for parts in zip(*map(self.run_all, pieces), strict=True)]
 
     def run(self, batch: Floats) -> Floats:
         """One batch of a size that the graph takes."""

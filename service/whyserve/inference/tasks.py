@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from whyserve.bundle.manifest import Calibration
 from whyserve.metrics.accuracy import Accuracy, measure
+from whyserve.metrics.calibration import COVERAGE, fit_platt, fit_temperature, set_threshold
 from whyserve.metrics.findings import UNKNOWN, measure_findings, youden_cut
 from whyserve.schema.arrays import Floats, Indices
 from whyserve.schema.names import TaskName
@@ -24,6 +26,7 @@ class Task(ABC):
 
     name: TaskName
     thresholds: tuple[float, ...] = ()
+    calibration: Calibration | None = None
 
     @abstractmethod
     def probabilities(self, logits: Floats) -> Floats:
@@ -35,7 +38,14 @@ class Task(ABC):
 
     def label(self, logits: Floats) -> Indices:
         """[...]: the class that the answer names."""
-        return logits.argmax(-1)
+        return self._calibrated(logits).argmax(-1)
+
+    def prediction_set(self, logits: Floats) -> list[int] | None:
+        """The classes that one image may well be, likeliest first, if the task is calibrated for such a set."""
+        if self.calibration is None or (threshold := self.calibration.set_threshold) is None:
+            return None
+        chances = self.probabilities(logits)
+        return [at for at in np.argsort(-chances, kind="stable").tolist() if chances[at] >= threshold]
 
     def findings(self, logits: Floats) -> list[int] | None:
         """The classes that one image's answer lists beside its label, if the task has such a list."""
@@ -44,6 +54,10 @@ class Task(ABC):
     @abstractmethod
     def is_right(self, logits: Floats, truth: Indices) -> NDArray[np.bool_]:
         """[N]: whether the class that the answer names is there."""
+
+    @abstractmethod
+    def calibrated(self, logits: Floats, truth: Indices) -> "Task":
+        """The task, with its probabilities fitted to these images. The model must not have been trained on them."""
 
     def tuned(self, logits: Floats, truth: Indices) -> "Task":
         """The task, with any thresholds chosen on these images."""
@@ -57,18 +71,37 @@ class Task(ABC):
     def measure(self, logits: Floats, truth: Indices, groups: NDArray[Any] | None) -> Accuracy:
         """How well [N, classes] logits match a data set's labels, with intervals over its groups."""
 
+    def _calibrated(self, logits: Floats) -> Floats:
+        if self.calibration is None:
+            return logits.astype(np.float64)
+        return logits.astype(np.float64) / self.calibration.temperature + (self.calibration.shifts or 0)
+
+    def _torch_calibrated(self, logits: "Tensor") -> "Tensor":
+        if self.calibration is None:
+            return logits
+        return logits / self.calibration.temperature + logits.new_tensor(self.calibration.shifts or 0)
+
 
 class SingleLabel(Task):
     """Each image is of exactly one class."""
 
     name = "single_label"
 
+    def __init__(self, calibration: Calibration | None = None) -> None:
+        self.calibration = calibration
+
     def probabilities(self, logits: Floats) -> Floats:
-        powers = np.exp(logits.astype(np.float64) - logits.max(-1, keepdims=True))
+        logits = self._calibrated(logits)
+        powers = np.exp(logits - logits.max(-1, keepdims=True))
         return powers / powers.sum(-1, keepdims=True)
 
     def torch_probabilities(self, logits: "Tensor") -> "Tensor":
-        return logits.softmax(-1)
+        return self._torch_calibrated(logits).softmax(-1)
+
+    def calibrated(self, logits: Floats, truth: Indices) -> "SingleLabel":
+        scaling = Calibration(images=len(truth), temperature=fit_temperature(logits, truth))
+        chances = SingleLabel(scaling).probabilities(logits)[np.arange(len(truth)), truth]
+        return SingleLabel(scaling.model_copy(update={"set_threshold": set_threshold(chances), "coverage": COVERAGE}))
 
     def is_right(self, logits: Floats, truth: Indices) -> NDArray[np.bool_]:
         return self.label(logits) == truth
@@ -87,30 +120,38 @@ class MultiLabel(Task):
 
     name = "multi_label"
 
-    def __init__(self, labels: Sequence[str], thresholds: Sequence[float] = ()) -> None:
+    def __init__(
+        self, labels: Sequence[str], thresholds: Sequence[float] = (), calibration: Calibration | None = None
+    ) -> None:
+        self.calibration = calibration
         self._labels = labels
         self.thresholds = tuple(thresholds) or (DEFAULT_THRESHOLD,) * len(labels)
 
     def probabilities(self, logits: Floats) -> Floats:
-        return np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
+        return np.exp(-np.logaddexp(0, -self._calibrated(logits)))
 
     def torch_probabilities(self, logits: "Tensor") -> "Tensor":
-        return logits.sigmoid()
+        return self._torch_calibrated(logits).sigmoid()
+
+    def calibrated(self, logits: Floats, truth: Indices) -> "MultiLabel":
+        temperature, shifts = fit_platt(logits, truth)
+        calibration = Calibration(images=len(truth), temperature=temperature, shifts=tuple(shifts))
+        return MultiLabel(self._labels, self.thresholds, calibration)
 
     def findings(self, logits: Floats) -> list[int]:
-        order = np.argsort(-logits, kind="stable")
+        order = np.argsort(-self._calibrated(logits), kind="stable")
         return order[self._called(logits)[order]].tolist()
 
     def is_right(self, logits: Floats, truth: Indices) -> NDArray[np.bool_]:
         return (self._called(logits) & (truth == 1))[np.arange(len(truth)), self.label(logits)]
 
     def tuned(self, logits: Floats, truth: Indices) -> "MultiLabel":
-        cuts = (youden_cut(*columns) for columns in zip(logits.T, truth.T, strict=True))
+        cuts = (youden_cut(*columns) for columns in zip(self._calibrated(logits).T, truth.T, strict=True))
         thresholds = [
-            old if cut is None else float(self.probabilities(np.clip(cut, -_FURTHEST_CUT, _FURTHEST_CUT)))
+            old if cut is None else float(1 / (1 + np.exp(-np.clip(cut, -_FURTHEST_CUT, _FURTHEST_CUT))))
             for cut, old in zip(cuts, self.thresholds, strict=True)
         ]
-        return MultiLabel(self._labels, thresholds)
+        return MultiLabel(self._labels, thresholds, self.calibration)
 
     def loss(self, logits: "Tensor", truth: "Tensor") -> "Tensor":
         """Summed over the findings, so that `supervision` weighs each as it weighs one class."""
@@ -138,7 +179,11 @@ class _Described(Protocol):
     def labels(self) -> Sequence[str]: ...
     @property
     def thresholds(self) -> Sequence[float]: ...
+    @property
+    def calibration(self) -> Calibration | None: ...
 
 
 def task_of(model: _Described) -> Task:
-    return MultiLabel(model.labels, model.thresholds) if model.task == "multi_label" else SINGLE_LABEL
+    if model.task == "multi_label":
+        return MultiLabel(model.labels, model.thresholds, model.calibration)
+    return SingleLabel(model.calibration)

@@ -5,10 +5,26 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel
 
 from whyserve.schema.arrays import Floats, Indices
 
 _RESAMPLES = 2000
+
+
+class Share(BaseModel):
+    """A mean over images, with its 95% interval over their groups."""
+
+    mean: float
+    interval: tuple[float, float]
+
+
+def share_of(values: NDArray[Any], groups: NDArray[Any]) -> Share:
+    """Of values in [0, 1]. Where all are 0 or all are 1, so is every resample; the exact binomial bound stands in."""
+    mean, certain = float(values.mean()), 0.025 ** (1 / len(np.unique(groups)))
+    if mean in (0, 1):
+        return Share(mean=mean, interval=(certain, 1) if mean else (0, 1 - certain))
+    return Share(mean=mean, interval=interval(lambda weights: weights @ values / weights.sum(), groups).tolist())
 
 
 def interval(statistic: Callable[[Indices], Floats | float], groups: NDArray[Any]) -> Floats:

@@ -51,6 +51,8 @@ def _cnn(architecture: Architecture, spec: InputSpec) -> tuple[nn.Sequential, in
         if stage >= len(architecture.widths) - architecture.refined_stages:
             convolve(width, width, 3, 1)
         channels, side = width, side // 2
+    for _ in range(architecture.extra_convolutions):
+        convolve(channels, channels, 3, 1)
     if architecture.pooling == "average":
         layers.append(nn.AdaptiveAvgPool2d(1))
         side = 1

@@ -31,7 +31,7 @@ def passes(plan: Plan, size: int) -> Counter[str]:
     cost["fusion"] = len(plan.outputs(plan.fuse_paths)) * sum(FUSIONS[name].passes(plan) for name in plan.fusion)
     if "scores" in plan.include and "image_to_prediction" in plan.paths:
         is_fused = "image_to_prediction" in plan.fuse_paths
-        shown = {*plan.methods, *(plan.fuse if "sources" in plan.include and is_fused else ())}
+        shown = {*plan.methods, *(plan.sources if "sources" in plan.include and is_fused else ())}
         maps = len(shown) + len(plan.fusion) * is_fused
         cost["scores"] = SCORE_PASSES * (maps + bool(maps))  # A random map is scored beside them.
     return cost

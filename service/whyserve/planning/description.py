@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from whyserve.bundle.manifest import BloomFilter, ConceptDictionary, FeatureLayer, Latent, MethodDefaults
+from whyserve.bundle.manifest import BloomFilter, Calibration, ConceptDictionary, FeatureLayer, Latent, MethodDefaults
 from whyserve.bundle.reading import Bundle
 from whyserve.imaging.input_spec import Filter, InputSpec
 from whyserve.planning.offers import Offers, offers
@@ -42,6 +42,8 @@ class ModelDescription(BaseModel):
         default_factory=lambda known: InputSpec(**dict(known["input"])), description="input, with its filter and crop."
     )
     feature_layer: FeatureLayer | None = Field(default=None, description="An imported model's, for Grad-CAM.")
+    has_extra_sources: bool = Field(default=False, description="guided draws on more than the default sources.")
+    calibration: Calibration | None = Field(default=None, description="How logits become probabilities and sets.")
     concepts: ConceptDictionary | None = Field(default=None, description="Their names, and how well they explain.")
     training_images: BloomFilter | None = Field(default=None, description="Lets an audit know a training set.")
 

@@ -53,6 +53,11 @@ def with_defaults(options: ExplainOptions, manifest: Manifest | ModelDescription
     }
     values = {**defaults, **options.model_dump(exclude_none=True)}
     values.update(model=manifest.name, target=_label(options.target, manifest))
+    values["extra_sources"] = {
+        fusion: [name for name in FUSIONS[fusion].extra_sources if name in offered.methods]
+        for fusion in options.fusion
+        if options.fuse is None and manifest.has_extra_sources and FUSIONS[fusion].extra_sources
+    }
     values["concepts"] = _concept_count(options.concepts, manifest)
     values["fuse_paths"] = [path for path in options.fuse_paths if path in values["paths"] and options.fusion]
     if options.occlusion_stride is None:

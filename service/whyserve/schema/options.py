@@ -112,7 +112,8 @@ class ExplainOptions(_Options):
         default=["rbm"], description="Fusions of the source maps, or none."
     )
     fuse: Annotated[list[MethodName], Field(min_length=1, max_length=32), _LIST, _UNIQUE] | None = Field(
-        default=None, description="Source maps: methods, image, lime:N. Default: the RBM paper's eight."
+        default=None,
+        description="Source maps: methods, image, lime:N. Default: the RBM paper's eight; guided adds three.",
     )
     fuse_paths: Annotated[list[PixelPath], Field(min_length=1), _LIST, _UNIQUE] = Field(
         default=["image_to_prediction"], description="The paths that get fused maps."

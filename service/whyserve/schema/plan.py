@@ -26,6 +26,7 @@ class Plan(BaseModel):
     methods: list[str]
     fusion: list[str]
     fuse: list[str]
+    extra_sources: dict[str, list[str]]  # what a fusion draws on beside `fuse`
     fuse_paths: list[PixelPath]
     rbm_solver: Solver
     target: str | None  # a label; None until the prediction is known
@@ -46,7 +47,15 @@ class Plan(BaseModel):
         target: list[Output] = [None] if "image_to_prediction" in paths else []
         return [*target, *(self.latents if "image_to_latent" in paths else [])]
 
+    def sources_of(self, *fusions: str) -> list[str]:
+        extras = (name for fusion in fusions for name in self.extra_sources.get(fusion, ()))
+        return list(dict.fromkeys([*self.fuse, *extras]))
+
+    @property
+    def sources(self) -> list[str]:
+        return self.sources_of(*self.fusion)
+
     def pixel_work(self) -> dict[str, list[Output]]:
         """Each method's outputs. A method that is also a source runs once, for the outputs of both roles."""
         asked, fused = self.outputs(self.paths), self.outputs(self.fuse_paths)
-        return {name: fused for name in self.fuse if fused} | {name: asked for name in self.methods if asked}
+        return {name: fused for name in self.sources if fused} | {name: asked for name in self.methods if asked}

@@ -31,6 +31,9 @@ class Prediction(BaseModel):
     logits: list[float]
     latent: list[float] = Field(description="The latent means; empty for a model with no latent space.")
     latent_names: list[str | None] = Field(description="What the bundle calls each latent, if anything.")
+    prediction_set: list[str] | None = optional(
+        "Calibrated single-label models: a conformal set, likeliest first. It holds the true class for 90% of images."
+    )
     findings: list[str] | None = optional("Multi-label: the findings that reach their thresholds, likeliest first.")
     thresholds: dict[str, float] | None = optional("Multi-label: the probability at which each finding is listed.")
 

@@ -17,8 +17,11 @@ def _moves(recipe: Recipe) -> bool:
     return recipe.flip != "none" or any((recipe.rotate, recipe.shift, recipe.zoom, recipe.shear))
 
 
-def augment(images: Tensor, recipe: Recipe, generator: Generator) -> Tensor:
-    """Flip, warp and re-expose each of [B, C, H, W] in [0, 1], up to the recipe's limits."""
+def augment(images: Tensor, recipe: Recipe, generator: Generator, masks: int = 0) -> Tensor:
+    """Flip, warp and re-expose each of [B, C, H, W] in [0, 1], up to the recipe's limits.
+
+    The last `masks` channels are masks, which move with the image and are not re-exposed.
+    """
 
     def draw(limit: float) -> Tensor:
         return (2 * torch.rand(len(images), generator=generator) - 1) * limit
@@ -38,5 +41,6 @@ def augment(images: Tensor, recipe: Recipe, generator: Generator) -> Tensor:
         images = functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
     if recipe.contrast:
         gain, exponent = (draw(recipe.contrast).exp().view(-1, 1, 1, 1).to(images) for _ in range(2))
-        images = gain * images.clamp(min=0) ** exponent
+        pixels, outlines = images.tensor_split([images.shape[1] - masks], 1)
+        images = torch.cat([gain * pixels.clamp(min=0) ** exponent, outlines], 1)
     return images.clamp(0, 1)

@@ -32,7 +32,7 @@ def model_card(manifest: Manifest, credit: str, history: str) -> bytes:
         "## Model",
         f"- Input: {spec.size} x {spec.size} pixels, {'grey' if spec.channels == 1 else 'RGB'}.\n"
         f"- {'Findings' if manifest.thresholds else 'Classes'}: {', '.join(map(escape, manifest.labels))}.\n"
-        f"- {history}",
+        f"- {history}\n- {_calibration(manifest)}",
         "## Data",
         escape(credit) or "No source or licence was given for the data.",
         _REFERENCES[manifest.references],
@@ -43,6 +43,12 @@ def model_card(manifest: Manifest, credit: str, history: str) -> bytes:
         "condition.",
     ]
     return ("\n\n".join(filter(None, sections)) + "\n").encode()
+
+
+def _calibration(manifest: Manifest) -> str:
+    if (calibration := manifest.calibration) is None:
+        return "Its probabilities are not calibrated."
+    return f"Its probabilities are calibrated on {calibration.images} images, and hold only for images like those."
 
 
 def with_concepts_section(card: bytes, concepts: ConceptDictionary) -> bytes:

@@ -142,12 +142,12 @@ class ConceptFitter:
             has_examples=examples is not None,
         )
         empty = patch_at(self._data.images[0], (0, 0))[None][:0]
-        patches = examples and [
+        patches = [
             np.concatenate([empty, *(patch_at(each.image, peak_of(each.values))[None] for each in some[:_STORED])])
-            for some in examples
+            for some in examples or ()
         ]
-        files = {name: bundle.read(name) for name in bundle.manifest.expected_files}
-        files[CONCEPTS] = serialise(self._stored._replace(examples=patches))
+        files = bundle.contents()
+        files[CONCEPTS] = serialise(self._stored._replace(examples=patches or None))
         files[CARD] = with_concepts_section(files[CARD], described)
         return bundle.manifest.model_copy(update={"concepts": described}), files
 

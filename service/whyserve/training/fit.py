@@ -11,6 +11,7 @@ from torch import Generator, Tensor, nn
 
 from whyserve.data.dataset import Dataset
 from whyserve.imaging.input_spec import InputSpec
+from whyserve.nets.features import last_stage
 from whyserve.nets.network import Network, new_head
 from whyserve.nets.pretrained import IMAGENET_MEAN, IMAGENET_STD, load_backbone, read_weights
 from whyserve.schema.arrays import Indices, Pixels, unit_range
@@ -18,11 +19,12 @@ from whyserve.schema.progress import Progress
 from whyserve.training import loss
 from whyserve.training.augment import augment, augments
 from whyserve.training.checkpoint import Checkpoint
-from whyserve.training.loop import Schedule, optimise
+from whyserve.training.loop import Point, Schedule, optimise
 from whyserve.training.recipe import Recipe
 
 # The head of a small data set sees several augmented views of each image, up to these limits.
 _HEAD_ROWS, _HEAD_VIEWS = 10_000, 16
+_WATCHED_IMAGES = 160  # of each part, for the curves
 
 
 @contextmanager
@@ -52,24 +54,55 @@ def new_network(recipe: Recipe, spec: InputSpec, data: Dataset, device: torch.de
 
 
 def fit_encoder(
-    network: Network, data: Dataset, recipe: Recipe, progress: Progress, checkpoint: Checkpoint | None
-) -> None:
-    """Fit the β-TCVAE, or for `latents = 0` the whole plain classifier."""
-    device, task = next(network.parameters()).device, data.task
+    network: Network,
+    data: Dataset,
+    recipe: Recipe,
+    progress: Progress,
+    checkpoint: Checkpoint | None,
+    validation: Dataset | None = None,
+) -> list[Point]:
+    """Fit the β-TCVAE, or for `latents = 0` the whole plain classifier. `validation` only adds to the curves."""
+    device, task, encoder = next(network.parameters()).device, data.task, network.encoder
     with seeded(recipe.seed):
-        probe = nn.Linear(network.encoder.outputs, len(data.classes)).to(device)
+        probe = nn.Linear(encoder.outputs, len(data.classes)).to(device)
+    classify, weight = (network.head, 1.0) if network.decoder is None else (probe, recipe.supervision)
+    masks = data.masks if recipe.localisation and weight else None
+    layer = last_stage(encoder.eval(), InputSpec(size=recipe.size, channels=data.images.shape[1]))
 
     def objective(rows: Indices, step: int, generator: Generator) -> Tensor:
-        images = augment(as_input(data.images[rows], network), recipe, generator)
+        images = as_input(data.images[rows], network)
+        if masks is None:
+            return fit_loss(augment(images, recipe, generator), rows, step, generator)
+        both = augment(torch.cat([images, images.new_tensor(masks[rows, None])], 1), recipe, generator, masks=1)
+        with _outputs_of(encoder.backbone.get_submodule(layer.name)) as features:
+            total = fit_loss(both[:, :-1], rows, step, generator)
+        return total + weight * recipe.localisation * loss.localisation(features[0], both[:, -1:])
+
+    def fit_loss(images: Tensor, rows: Indices, step: int, generator: Generator) -> Tensor:
         labels = torch.from_numpy(data.labels[rows]).to(device)
         if network.decoder is None:
             return task.loss(network(images), labels)
-        mean, log_variance = network.encoder.posterior(images)
+        mean, log_variance = encoder.posterior(images)
         z = mean + (log_variance / 2).exp() * torch.randn(mean.shape, generator=generator).to(device)
         gamma = loss.warmed_up(recipe.gamma, step, recipe.gamma_warmup_steps)
         total = loss.reconstruction(network.decoder.logits(z), images)
         total += loss.penalty(loss.kl_terms(z, mean, log_variance, len(data)), recipe.alpha, recipe.beta, gamma)
-        return total + recipe.supervision * task.loss(probe(z), labels) if recipe.supervision else total
+        return total + weight * task.loss(probe(z), labels) if weight else total
+
+    watched = {
+        name: part.select(part.balanced_rows(_WATCHED_IMAGES, 0))
+        for name, part in (("training", data), ("validation", validation))
+        if part and weight
+    }
+
+    @torch.no_grad()
+    def measure() -> Point:
+        point = {}
+        for name, part in watched.items():
+            logits = torch.cat([classify(encoder(each)) for each in as_input(part.images, network).split(32)])
+            point[f"{name} loss"] = float(task.loss(logits, torch.from_numpy(part.labels).to(device)))
+            point[f"{name} accuracy"] = float(task.is_right(logits.cpu().numpy(), part.labels).mean())
+        return point
 
     batch_size = min(recipe.batch_size, len(data))
     steps = recipe.epochs * math.ceil(len(data) / batch_size)
@@ -82,10 +115,17 @@ def fit_encoder(
         seed=recipe.seed,
     )
     report = partial(progress, "Training the encoder")
-    optimise(nn.ModuleList([network, probe]), objective, data.strata, schedule, report, checkpoint)
+    return optimise(nn.ModuleList([network, probe]), objective, data.strata, schedule, report, checkpoint, measure)
 
 
-def fit_head(network: Network, data: Dataset, recipe: Recipe, progress: Progress) -> None:
+@contextmanager
+def _outputs_of(module: nn.Module) -> Iterator[list[Tensor]]:
+    outputs: list[Tensor] = []
+    with module.register_forward_hook(lambda _, __, output: outputs.append(output)):
+        yield outputs
+
+
+def fit_head(network: Network, data: Dataset, recipe: Recipe, progress: Progress) -> list[Point]:
     """Give the network a fresh head, fitted to the latent means of its frozen encoder."""
     views = min(_HEAD_VIEWS, math.ceil(_HEAD_ROWS / len(data))) if augments(recipe) else 1
     generator = Generator().manual_seed(recipe.seed)
@@ -113,4 +153,4 @@ def fit_head(network: Network, data: Dataset, recipe: Recipe, progress: Progress
         clip=recipe.clip,
         seed=recipe.seed,
     )
-    optimise(network.head, objective, strata, schedule, partial(progress, "Training the head"))
+    return optimise(network.head, objective, strata, schedule, partial(progress, "Training the head"))

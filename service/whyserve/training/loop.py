@@ -19,6 +19,9 @@ _STEPS_BETWEEN_SWEEPS = 25
 
 # The loss of these rows at this step. All its randomness must come from the generator.
 Objective = Callable[[Indices, int, Generator], Tensor]
+_MEASUREMENTS = 20
+
+Point = dict[str, float]  # "step", the mean "loss" since the last point, and what else was measured
 
 
 @dataclass(frozen=True)
@@ -58,14 +61,16 @@ def optimise(
     schedule: Schedule,
     report: Callable[[int, int], None],
     checkpoint: Checkpoint | None = None,
-) -> None:
-    """Fit the module. Each step's randomness depends on its number alone, so resuming changes nothing."""
+    measure: Callable[[], Point] = dict,
+) -> list[Point]:
+    """Fit the module, and return its curves. Each step's randomness depends on its number alone, so resuming changes
+    nothing. `measure` is called with the module in evaluation mode."""
     optimiser = torch.optim.Adam(module.parameters(), weight_decay=schedule.weight_decay, fused=True)
-    start = 0
+    start, losses, curves = 0, [], []
     if checkpoint and (state := checkpoint.load()):
         module.load_state_dict(state["module"])
         optimiser.load_state_dict(state["optimiser"])
-        start = state["step"]
+        start, losses, curves = state["step"], state["losses"], state["curves"]
     members: list[Indices] = [np.flatnonzero(strata == stratum) for stratum in np.unique(strata)]
     saved = -math.inf
     module.train()
@@ -87,8 +92,16 @@ def optimise(
         done = step + 1
         if done % _STEPS_BETWEEN_SWEEPS == 0 or done == schedule.steps:
             _sweep_vanishing(optimiser)
+        losses.append(loss.item())
+        if done * _MEASUREMENTS // schedule.steps > step * _MEASUREMENTS // schedule.steps:
+            module.eval()
+            curves.append({"step": done, "loss": sum(losses) / len(losses), **measure()})
+            losses.clear()
+            module.train()
         if checkpoint and (done == schedule.steps or time.monotonic() - saved > SECONDS_BETWEEN_CHECKPOINTS):
-            checkpoint.save({"module": module.state_dict(), "optimiser": optimiser.state_dict(), "step": done})
+            state = {"module": module.state_dict(), "optimiser": optimiser.state_dict(), "step": done}
+            checkpoint.save({**state, "losses": losses, "curves": curves})
             saved = time.monotonic()
         report(done, schedule.steps)
     module.eval()
+    return curves

@@ -58,3 +58,14 @@ def penalty(terms: KlTerms, alpha: float, beta: float, gamma: float) -> Tensor:
 def warmed_up(weight: float, step: int, steps: int) -> float:
     """A weight that rises linearly from 0, to reach its value after `steps`."""
     return weight if step >= steps else weight * step / steps
+
+
+def localisation(features: Tensor, masks: Tensor) -> Tensor:
+    """KL(mask ‖ activation), each as a distribution over the positions of the [B, C, h, w] feature map.
+
+    It leaves the layers above little to read but the lesion. Images whose [B, 1, H, W] mask is blank add nothing.
+    """
+    activation = features.abs().mean(1).flatten(1) + 1e-4
+    cover = functional.adaptive_avg_pool2d(masks, (features.shape[2], features.shape[3])).flatten(1)
+    wanted = cover / cover.sum(1, keepdim=True).clamp(min=1e-6)
+    return functional.kl_div((activation / activation.sum(1, keepdim=True)).log(), wanted, reduction="batchmean")

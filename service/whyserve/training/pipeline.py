@@ -3,22 +3,21 @@
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors.numpy
-from numpy.typing import NDArray
 
 from whyserve._version import __version__
-from whyserve.bundle.manifest import CARD, REFERENCES, Manifest, MethodDefaults, occlusion_defaults
+from whyserve.bundle.manifest import CARD, CURVES, ENCODER, REFERENCES, Manifest, MethodDefaults, occlusion_defaults
 from whyserve.bundle.membership import bloom_filter
 from whyserve.bundle.reading import Bundle
 from whyserve.bundle.writing import check_destination, write_bundle
 from whyserve.data.dataset import Dataset
 from whyserve.data.split import Split, split
 from whyserve.errors import DataError, quoted
+from whyserve.figures.curves import curves_figure
 from whyserve.imaging.input_spec import InputSpec
-from whyserve.inference import novelty
+from whyserve.metrics.calibration import FEWEST_IMAGES
 from whyserve.nets.device import torch_device
 from whyserve.nets.network import Network
 from whyserve.schema.progress import Progress, silent
@@ -28,13 +27,14 @@ from whyserve.training.checkpoint import Checkpoint
 from whyserve.training.concepts import add_concepts
 from whyserve.training.export import CHECKED_BATCH_SIZES, export
 from whyserve.training.fit import as_input, fit_encoder, fit_head, new_network
+from whyserve.training.novelty import fit_novelty
 from whyserve.training.recipe import Recipe
 from whyserve.training.summary import held_out_scores, latent_statistics, posterior
 
 _NOVELTY_SAMPLE = 5000
 # Recipe keys that play no part in the checkpointed stage, so that changing them does not void it.
 _AFTER_FITTING = {
-    *("description", "credit", "concepts", "references", "reference_count", "samples", "baseline"),
+    *("description", "credit", "calibrate", "concepts", "references", "reference_count", "samples", "baseline"),
     *("head_steps", "head_batch_size", "head_learning_rate"),
     *("occlusion_window", "occlusion_stride", "occlusion_baseline"),
 }
@@ -63,15 +63,19 @@ def train(
     place = torch_device(device)
     held_out = f"{len(parts.validation)} for validation, {len(parts.test)} for test"
     say(f"Training on {len(parts.train)} images ({place}); {held_out}.")
+    if parts.train.masks is not None and recipe.localisation and (recipe.supervision or not recipe.latents):
+        say("The masks steer the feature map towards the lesions. --set localisation=0 trains without them.")
     if state := checkpoint.load():
         say(f"Resuming from step {state['step']}.")
     network = new_network(recipe, input_spec(recipe, data), parts.train, place)
-    fit_encoder(network, parts.train, recipe, progress, checkpoint)
-    if recipe.latents:
-        fit_head(network, parts.train, recipe, progress)
+    curves = fit_encoder(network, parts.train, recipe, progress, checkpoint, parts.validation)
+    head_curves = fit_head(network, parts.train, recipe, progress) if recipe.latents else []
     progress("Measuring and exporting", 0, 1)
     contents = package(network, parts, recipe, name)
+    contents[1][CURVES] = curves_figure(curves, head_curves)
     progress("Measuring and exporting", 1, 1)
+    if recipe.calibrate and not contents[0].calibration:
+        say(f"The probabilities are not calibrated: that needs {FEWEST_IMAGES} validation images.")
     bundle = write_bundle(out, *add_concepts(contents, data, recipe.concepts, device, progress, say), overwrite)
     checkpoint.remove()
     return bundle
@@ -89,30 +93,25 @@ def checkpoint_for(out: Path, data: Dataset, recipe: Recipe) -> Checkpoint:
     return Checkpoint(out.with_name(f"{out.name}.checkpoint"), digest.hexdigest())
 
 
-def calibrate_novelty(data: Dataset) -> tuple[dict[str, NDArray[Any]], float | None]:
-    """The arrays and the threshold behind the out_of_distribution warning."""
-    sample = data.select(np.random.default_rng(0).permutation(len(data))[:_NOVELTY_SAMPLE])
-    fitted = novelty.calibrate(sample.images, sample.groups)
-    return ({}, None) if fitted is None else (fitted[0].arrays(), fitted[1])
-
-
 def package(network: Network, parts: Split, recipe: Recipe, name: str) -> tuple[Manifest, dict[str, bytes]]:
     """The manifest and files of a fitted network."""
     data = parts.train
     latents, disentanglement = latent_statistics(network, data)
-    arrays, threshold = calibrate_novelty(data)
     references = data.images[data.balanced_rows(recipe.reference_count, recipe.seed)]
+    task, scores = held_out_scores(network, parts, recipe.calibrate)
+    files = export(network, as_input(references[: max(CHECKED_BATCH_SIZES)], network))
+    arrays, threshold, tensors = fit_novelty(files[ENCODER], data, _NOVELTY_SAMPLE)
     if recipe.references == "images":
         arrays["images"] = references
     else:
         arrays["codes"] = posterior(network, references)[0].cpu().numpy()
-    task, scores = held_out_scores(network, parts)
     manifest = Manifest(
         name=name,
         description=recipe.description,
         labels=data.classes,
         task=task.name,
         thresholds=task.thresholds,
+        calibration=task.calibration,
         input=input_spec(recipe, data),
         architecture=recipe.architecture,
         references=recipe.references,
@@ -125,13 +124,14 @@ def package(network: Network, parts: Split, recipe: Recipe, name: str) -> tuple[
         latents=latents,
         training_images=bloom_filter(data.images),
         novelty_threshold=threshold,
+        novelty_tensors=tensors,
         metrics={**scores, **disentanglement},
         origin={"whyserve": __version__, "recipe": recipe.model_dump(mode="json")},
     )
     kind = f"A β-TCVAE (β = {recipe.beta:g}, supervision {recipe.supervision:g}) and a head on its frozen latent means"
     history = f"{kind if latents else 'A plain classifier'}, trained on {len(data)} images."
     return manifest, {
-        **export(network, as_input(references[: max(CHECKED_BATCH_SIZES)], network)),
+        **files,
         REFERENCES: safetensors.numpy.save(arrays),
         CARD: model_card(manifest, recipe.credit, history),
     }

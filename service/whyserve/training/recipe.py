@@ -36,6 +36,7 @@ class Recipe(Architecture):
     gamma: float = Field(default=1.0, ge=0)
     gamma_warmup_steps: int = Field(default=200, ge=0)
     supervision: float = Field(default=0.0, ge=0)
+    localisation: float = Field(default=1.0, ge=0)
 
     seed: int = Field(default=0, ge=0)
     epochs: int = Field(default=30, gt=0)
@@ -55,6 +56,7 @@ class Recipe(Architecture):
     shear: float = Field(default=0.0, ge=0, le=1)
     contrast: float = Field(default=0.0, ge=0, le=1)
 
+    calibrate: bool = True
     concepts: int = Field(default=DEFAULT_CONCEPTS, ge=0, le=MOST_CONCEPTS)
     references: Literal["images", "decoded"] = "decoded"
     reference_count: int = Field(default=100, gt=0, le=1000)

@@ -9,6 +9,7 @@ from whyserve.bundle.manifest import Latent
 from whyserve.data.dataset import Dataset
 from whyserve.data.split import Split
 from whyserve.inference.tasks import Task
+from whyserve.metrics.calibration import FEWEST_IMAGES
 from whyserve.metrics.findings import UNKNOWN
 from whyserve.nets.network import Network
 from whyserve.schema.arrays import Pixels
@@ -47,13 +48,15 @@ def latent_statistics(network: Network, train: Dataset) -> tuple[tuple[Latent, .
 
 
 @torch.no_grad()
-def held_out_scores(network: Network, parts: Split) -> tuple[Task, dict[str, Any]]:
-    """The task, with any thresholds chosen on the validation images, and the metrics."""
+def held_out_scores(network: Network, parts: Split, calibrate: bool) -> tuple[Task, dict[str, Any]]:
+    """The task, with its calibration and any thresholds chosen on the validation images, and the metrics."""
     task, scores = parts.train.task, {}
     for name, data in (("validation", parts.validation), ("test", parts.test)):
         if len(data):
             logits = network.head(posterior(network, data.images)[0]).cpu().numpy()
-            task = task.tuned(logits, data.labels) if name == "validation" else task
+            if name == "validation":
+                task = task.calibrated(logits, data.labels) if calibrate and len(data) >= FEWEST_IMAGES else task
+                task = task.tuned(logits, data.labels)
             if (data.labels != UNKNOWN).any():
                 scores[name] = task.measure(logits, data.labels, data.groups).model_dump(mode="json")
     return task, {"training_images": len(parts.train), "grouped": parts.train.groups is not None, **scores}

@@ -15,6 +15,7 @@ _LABEL_HEADINGS = re.compile(r"(label|class|diagnosis|dx|target|category|finding
 _LIST_HEADINGS = re.compile(r"findinglabels?")  # as in ChestX-ray14
 # In order of preference: a patient contains lesions, so it is the safer group.
 _GROUP_HEADINGS = [re.compile(rf"{word}(id|no|nr|number)?") for word in ("patient", "subject", "group", "lesion")]
+_MASK_HEADINGS = re.compile(r"(mask|segmentation|outline)s?(path|file|filename|name)?")
 _BITS = {"": 0, "false": 0, "true": 1}
 _BLANKS = {"na", "nan", "null"}  # as R, pandas and SQL write a blank back out
 _ONE_HOT_SHARE = 0.75
@@ -27,6 +28,7 @@ class Columns:
     are_findings: bool
     group: int | None
     part: int | None
+    mask: int | None
     metadata: dict[str, int]
 
 
@@ -57,8 +59,11 @@ def assign(
     every = range(len(table.header))
     group_at = _named(table, group, "--group-column") if group else _usual_group(table)
     # Small numbers in a label column can pass for file names, but not for as many different ones.
-    image = max(every, key=lambda at: (len(set(filter(names_image, table.column(at)))), at != group_at))
-    rest = [at for at in every if at not in (image, group_at) and any(table.column(at))]
+    files = [len(set(filter(names_image, table.column(at)))) for at in every]
+    masks = [at for at in every if _MASK_HEADINGS.fullmatch(key(table.header[at]))]
+    image = max(every, key=lambda at: (files[at] * (at not in masks), at != group_at))
+    mask = next((at for at in masks if at != image and any(_is_file(cell) for cell in table.column(at))), None)
+    rest = [at for at in every if at not in (image, group_at, mask) and any(table.column(at))]
     part = next((at for at in rest if key(table.header[at]) == "split"), None)
     if label is None:
         labels = _usual_labels(table, [at for at in rest if at != part], task)
@@ -71,7 +76,12 @@ def assign(
     for at in rest:
         if at not in (*labels, part) and (heading := table.header[at]):
             metadata[f"{heading} (column {at + 1})" if heading in metadata else heading] = at
-    return Columns(image, labels, _are_findings(table, labels, task), group_at, part, metadata)
+    return Columns(image, labels, _are_findings(table, labels, task), group_at, part, mask, metadata)
+
+
+def _is_file(cell: str) -> bool:
+    """Not a yes or a 1, which say only that there is a mask."""
+    return bool(re.search(r"\.[a-z]{3,5}$|mask|segmentation", cell, re.IGNORECASE))
 
 
 def _headings(table: Table, columns: list[int] | range | tuple[int, ...]) -> str:

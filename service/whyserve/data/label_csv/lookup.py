@@ -5,6 +5,7 @@ from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
 from whyserve.data.files import files_below, has_image_suffix
+from whyserve.data.masks import masks_among
 
 
 def _loose(name: str) -> str:
@@ -31,6 +32,7 @@ class FileIndex:
             for tail in ("/".join(each.parts[at:]) for each in spellings for at in range(len(each.parts))):
                 self._exact[tail].append(path)
                 self._loose[_loose(tail)].append(path)
+        self.masks = masks_among(self.images, anywhere=True)
 
     def find(self, name: str) -> list[Path]:
         """The closest matches: one if the name is clear."""

@@ -52,8 +52,9 @@ def read_labelled(
         first = next(iter(rows.values()))
         if len({(entry.label, entry.group, entry.part) for entry in rows.values()}) > 1:
             problems.append(f"{path.name}, lines {' and '.join(map(str, rows))}: they disagree about {first.name}")
-        else:
-            entries.append(first)
+        else:  # An image may have a row for each of its lesions.
+            masks = dict.fromkeys(mask for entry in rows.values() for mask in entry.masks)
+            entries.append(replace(first, masks=tuple(masks)))
     findings = tuple(table.header[at] for at in columns.labels) if columns.are_findings else ()
     if "" in findings or len(set(findings)) < len(findings):
         raise DataError(f"A finding's column in {path} has no heading, or another's. Give each its own.")
@@ -75,7 +76,17 @@ def _entry(row: Row, table: Table, columns: Columns, files: FileIndex) -> Entry:
     if columns.part is not None and part is None:
         raise _BadRowError(f"the split of {name} is not train, validation or test")
     group = None if columns.group is None else _group(cells[columns.group]) or f"alone: {name}"
-    return Entry(found[0], name, label, group, part, {heading: cells[at] for heading, at in columns.metadata.items()})
+    masks = files.masks.get(found[0], ()) if columns.mask is None else _masks(cells[columns.mask], files, name)
+    metadata = {heading: cells[at] for heading, at in columns.metadata.items()}
+    return Entry(found[0], name, label, group, part, metadata, masks)
+
+
+def _masks(cell: str, files: FileIndex, name: str) -> tuple[Path, ...]:
+    if cell.casefold() in MISSING:
+        return ()
+    if len(found := files.find(cell)) != 1 or found[0] == files.root / name:
+        raise _BadRowError(f"{quoted(cell)} does not name one file that can be the mask of {name}")
+    return (found[0],)
 
 
 def _label(cells: list[str], table: Table, columns: Columns, name: str) -> str | tuple[int, ...]:
@@ -110,6 +121,7 @@ def _refuse_case_twins(labels: set[str], path: Path) -> None:
 
 def _notes(table: Table, columns: Columns, files: FileIndex, path: Path) -> list[str]:
     roles = {"images": [columns.image], "labels": columns.labels, "groups": [columns.group], "split": [columns.part]}
+    roles["masks"] = [columns.mask]
     used = {
         role: [table.header[at] or f"column {at + 1}" for at in ats if at is not None] for role, ats in roles.items()
     }
@@ -119,7 +131,9 @@ def _notes(table: Table, columns: Columns, files: FileIndex, path: Path) -> list
         notes.append("Multi-label: 1 is present, and 0 and blank are absent. -1 is uncertain, and is left out.")
     elif set(map(presence, table.column(columns.labels[0]))) == {1, 0, UNKNOWN}:
         notes.append("Warning: -1 counts as a class. If it means uncertain, train with --task multi_label.")
-    named = {found for cell in table.column(columns.image) for found in files.find(cell)}
+    cells = [*table.column(columns.image), *([] if columns.mask is None else table.column(columns.mask))]
+    named = {found for cell in cells for found in files.find(cell)}
+    named |= {mask for image in named for mask in files.masks.get(image, ())}
     if unlisted := [image.relative_to(files.root).as_posix() for image in files.images if image not in named]:
         more = ", ..." if len(unlisted) > _NAMES_SHOWN else ""
         notes.append(

@@ -14,7 +14,7 @@ resources:
 configMapGenerator:
   - name: whyserve
     literals:
-      - WHYSERVE_MODELS=digits,retina
+      - WHYSERVE_MODELS=digits,retina,brain
       - BENTOML_DO_NOT_TRACK=True
       - ORT_DISABLE_TELEMETRY=1
       # The root file system is read-only, so everything that a library may write goes to /tmp.

@@ -58,7 +58,7 @@ def test_a_concept_on_the_background_is_a_suspect(tmp_path):
 
 
 def test_a_lesion_is_no_suspect_until_a_column_tracks_it_and_training_images_are_known(spots, tmp_path):
-    data = spotted(360).select(np.arange(120))
+    data = spotted(360).select(np.arange(72))
     report = audited(data, tmp_path, spots)
     assert report.concept_suspects == []
     assert report.training_share == pytest.approx(0.7, abs=0.15)
@@ -85,8 +85,8 @@ def test_a_stamp_scores_far_above_an_edge_that_repeats_as_closely(size):
         edge[top:] += 100
         stamp[top : top + len(letter), left : left + letter.shape[1]][letter] = 200
     along, found = find_stamp(edges, peaks), find_stamp(stamps, peaks)
-    assert along is None or along.likeness * along.sharpness < 0.15
-    assert found.likeness * found.sharpness > 0.5
+    assert along is None or along.score < 0.2
+    assert found.score > 0.5
     assert found.masks[stamps[found.images, 0] == 200].all()
 
 

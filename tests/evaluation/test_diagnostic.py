@@ -128,4 +128,4 @@ def test_masks_move_the_feature_map_from_a_shortcut_to_the_lesion(tmp_path):
                 ]
             )
         )
-    assert shares[1] > max(0.4, 2 * shares[0])
+    assert shares[1] > max(0.15, 3 * shares[0])

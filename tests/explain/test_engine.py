@@ -172,7 +172,7 @@ def test_only_maps_that_do_not_beat_a_random_one_are_warned_of(digits):
     assert warned(np.zeros((32, 32), np.uint8)).endswith(": saliency, guided.")  # No order matters on a flat image.
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name != "grad_cam"])  # That one is checked on retina.
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "grad_cam"])  # That one is checked on scans.
 def test_maps_change_when_the_weights_are_randomised(digits, random_digits, method):
     """The sanity check of Adebayo et al. 2018. Signed maps are compared by their signed values."""
 

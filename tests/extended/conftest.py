@@ -1,7 +1,13 @@
+import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
+from studies.oct import joined
 from tests.processes import PATIENCE, program
+from whyserve.data.reading import Source, read_dataset
+from whyserve.data.split import split
+from whyserve.data.stack import ImageStack
+from whyserve.training.recipe import read_recipe
 
 OFFLINE = ["--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update"]
 
@@ -15,3 +21,16 @@ def page():
         opened.set_default_timeout(PATIENCE * 250)
         yield opened
         browser.close()
+
+
+@pytest.fixture(scope="session")
+def held_out(public_data, tmp_path_factory):
+    """The test patients of each shipped model of scans."""
+    np.savez(scans := tmp_path_factory.mktemp("oct") / "all.npz", **joined(public_data / "oct"))
+    found = {}
+    for name, path in (("retina", scans), ("brain", public_data / "brain/brain.npz")):
+        recipe, data = read_recipe(name), read_dataset(Source(path), ImageStack(128, 1, 0))
+        parts = split(data, recipe.test_fraction, recipe.validation_fraction, recipe.split_seed)
+        assert not set(parts.test.groups) & {*parts.train.groups, *parts.validation.groups}
+        found[name] = parts.test
+    return found

@@ -131,7 +131,7 @@ def test_the_command_line_and_the_viewer_send_a_key(cluster, page):
     page.locator("#key").fill(KEY)
     page.get_by_role("button", name="Connect").click()
     page.locator("#samples").wait_for()
-    assert page.locator("#model option").all_inner_texts() == ["digits", "retina"]
+    assert page.locator("#model option").all_inner_texts() == ["brain", "digits", "retina"]
 
 
 def test_a_patients_name_is_in_no_log_metric_or_file(cluster):

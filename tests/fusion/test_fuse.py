@@ -83,3 +83,14 @@ def test_the_guided_search_finds_a_mix_that_beats_each_source_and_their_mean():
     np.testing.assert_allclose(weights, [0, 0.7, 0, 0, 0.3, 0], atol=0.1)
     assert (weights.sum(), weights.min()) == pytest.approx((1, 0))
     assert candidates <= 1 + 6 + 12
+
+
+def test_guided_draws_on_three_more_sources_unless_they_are_chosen_and_rbm_keeps_its_eight(tiny, bar):
+    def sources(**options):
+        result = tiny.explain(bar, methods="none", paths="image_to_prediction", include="none", **options)
+        return {each.method: (set(each.weights), each.values) for each in result.attributions}
+
+    both, alone = sources(fusion="rbm,guided"), sources(fusion="rbm")
+    assert {"expected_gradients", "occlusion"} <= both["guided"][0] - both["rbm"][0]
+    np.testing.assert_array_equal(both["rbm"][1], alone["rbm"][1])
+    assert sources(fusion="guided", fuse="saliency,lime")["guided"][0] == {"saliency", "lime"}

@@ -65,4 +65,4 @@ def test_an_import_warns_by_its_features_of_other_images_and_seldom_of_its_own(f
     model = whyserve.from_torch(networks.build(family), data=data, **options)
     assert len(open_bundle(tmp_path / "out").manifest.novelty_tensors) == 5
     assert np.mean([warns(model, image) for image in bars(60, 64, seed=1).images]) < 0.1
-    assert all(warns(model, image) for image in spotted(12, size=64).images)
+    assert all(warns(model, image) for image in 255 - bars(12, 64, seed=2).images)

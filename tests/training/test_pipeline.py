@@ -4,14 +4,18 @@ import subprocess
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 
 import whyserve
 from tests.processes import WHYSERVE, environment, run, wait_until
-from tests.support import bars, channels_last, tiny_flags, tiny_recipe, write_folders
+from tests.support import bars, channels_last, spots_recipe, spotted, tiny_flags, tiny_recipe, write_folders
 from whyserve.bundle.manifest import CARD, FILES, MANIFEST
 from whyserve.errors import BundleError, ConfigurationError, DataError
+from whyserve.imaging.input_spec import InputSpec
+from whyserve.schema.progress import silent
 from whyserve.training import export
+from whyserve.training.fit import fit_encoder, new_network
 from whyserve.training.pipeline import train
 
 
@@ -94,3 +98,14 @@ def test_a_label_stays_text_in_the_model_card(tmp_path):
 def test_training_on_a_gpu_gives_a_working_model(tmp_path):
     bundle = train(bars(), tiny_recipe(zoom=0.1), tmp_path / "out", "out", device="cuda")
     assert bundle.manifest.metrics["test"]["accuracy"] > 0.8
+
+
+def test_the_curves_are_measured_on_both_parts_and_saved_as_a_figure(spots_folder):
+    data, recipe = spotted(60), spots_recipe(max_steps=40)
+    network = new_network(recipe, InputSpec(size=48, channels=1), data, torch.device("cpu"))
+    curves = fit_encoder(network, data, recipe, silent, None, validation := spotted(12, seed=1))
+    logits = network(torch.tensor(validation.images / 255).float())
+    assert [point["step"] for point in curves] == list(range(2, 41, 2))
+    expected = torch.nn.functional.cross_entropy(logits, torch.tensor(validation.labels)).item()
+    assert curves[-1]["validation loss"] == pytest.approx(expected, rel=1e-4)
+    assert Image.open(spots_folder / "training.png").width > 500

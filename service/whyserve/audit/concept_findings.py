@@ -15,9 +15,7 @@ from whyserve.planning.description import ModelDescription
 from whyserve.schema.arrays import Floats
 from whyserve.schema.names import NO_FINDING
 
-# Both were set on the tuning markers of the marker study. The first is for likeness times sharpness.
-STAMP_THRESHOLD = 0.3
-CONCEPT_THRESHOLD = 0.05
+CONCEPT_THRESHOLD = 0.03  # set on the tuning markers of the marker study
 _LEAST_TRACKING = 0.25
 
 
@@ -31,16 +29,18 @@ def judge_concepts(
     sizes, answers = np.linalg.norm(read.effects, axis=2), _answers(seen.logits, task, data)
     found = []
     for index, concept in enumerate(model.concepts.items if model.concepts else ()):
-        effects, erased = read.effects[:, index], read.erased[index]
+        effects = read.effects[:, index]
         reliance = float(variation[index] / (variation.sum() or 1))
         change = read.swapped_effects[:, index] - effects[detailed]
         background = swap_share("background", change, seen.logits, detailed, seen.donors, data)
         on_background = float(sizes[:, index] @ read.on_background[:, index] / (sizes[:, index].sum() or 1))
-        stamp = erased and _stamp(erased, effects, seen.logits, task, data)
+        stamps = [_stamp(each, index, effects, seen.logits, task, data) for each in read.erased]
+        stamp = max(stamps, key=lambda each: _stamp_evidence(each).score, default=None)
+        stamp = stamp if stamp and _stamp_evidence(stamp).score >= CONCEPT_THRESHOLD else None
         tracking = tracked(read.activations[:, index], data, columns)
         evidence = [
             swap_evidence(background, f"the background, where {on_background:.0%} of this concept lies"),
-            *([_stamp_evidence(stamp)] if stamp and _is_stamp(stamp) else []),
+            *([_stamp_evidence(stamp)] if stamp else []),
             *(
                 tracking_evidence(each, reliance)
                 for each in tracking
@@ -82,25 +82,22 @@ def _answers(logits: Floats, task: Task, data: Dataset) -> np.ndarray:
     return np.array([answer(scores) for scores in logits])
 
 
-def _stamp(erased: Erased, effects: Floats, logits: Floats, task: Task, data: Dataset) -> StampFindings:
+def _stamp(erased: Erased, index: int, effects: Floats, logits: Floats, task: Task, data: Dataset) -> StampFindings:
     """Erasing is a swap whose donor is any image of another class, so each image is set against all of those."""
     at, donors = np.nonzero(data.strata[erased.rows, None] != data.strata)
-    change = (erased.effects - effects[erased.rows])[at]
+    change = (erased.effects[:, index] - effects[erased.rows])[at]
     spans = [(np.flatnonzero(mask.any(0)), np.flatnonzero(mask.any(1))) for mask in erased.stamp.masks]
     return StampFindings(
         likeness=erased.stamp.likeness,
         sharpness=erased.stamp.sharpness,
         images=data.names[erased.rows].tolist(),
+        rows=erased.rows.tolist(),
         boxes=[[across[0], down[0], across[-1], down[-1]] for across, down in spans],
         erasing=swap_share("stamp", change, logits, erased.rows[at], donors, data),
         changed_predictions=int(
             (_answers(logits[erased.rows], task, data) != _answers(erased.logits, task, data)).sum()
         ),
     )
-
-
-def _is_stamp(stamp: StampFindings) -> bool:
-    return stamp.likeness * stamp.sharpness >= STAMP_THRESHOLD
 
 
 def _stamp_evidence(stamp: StampFindings) -> Evidence:

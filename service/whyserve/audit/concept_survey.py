@@ -1,5 +1,6 @@
 """The questions that an audit puts to a model's concepts."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from whyserve.audit.asking import Audited, stacked
 from whyserve.audit.background import background_mask, swap_background
-from whyserve.audit.stamps import Stamp, erase, find_stamp
+from whyserve.audit.stamps import THRESHOLD, Stamp, erase, find_stamp
 from whyserve.concepts.places import peak_of, strength
 from whyserve.data.dataset import Dataset
 from whyserve.figures.atlas import Example
@@ -15,7 +16,8 @@ from whyserve.schema.arrays import Floats, Indices, unit_range
 from whyserve.schema.results import ConceptContribution
 from whyserve.storage.jobs import Arrays, Jobs
 
-STRONGEST = 12  # the images of a concept that are searched for a stamp
+SEARCHED = 24  # images of a concept, or of a class, in which a stamp is looked for
+_MOST_CLASSES = 16
 SHOWN = 8
 
 
@@ -25,7 +27,7 @@ class Erased(NamedTuple):
     stamp: Stamp
     rows: Indices  # [M]
     logits: Floats  # [M, K]
-    effects: Floats  # [M, K]: the concept's
+    effects: Floats  # [M, J, K]
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class ConceptObservations:
     swapped_effects: Floats  # [D, J, K]: with the donor's background
     strongest: list[Indices]  # per concept, the rows where it moves the logits most, one for each patient
     examples: list[list[Example]]
-    erased: list[Erased | None]
+    erased: list[Erased]
 
 
 class ConceptSurvey:
@@ -50,21 +52,19 @@ class ConceptSurvey:
         seen = stacked(list(jobs.run("Reading concepts", self.concepts, list(range(len(data))))))
         swapped = stacked(list(jobs.run("Swapping backgrounds", self.background, list(range(len(self._donors))))))
         sizes = np.linalg.norm(seen["effects"], axis=2).T
-        strongest = [data.one_per_group(np.argsort(-each)[: np.count_nonzero(each)])[:STRONGEST] for each in sizes]
-        stamps = [find_stamp(data.images[rows], seen["peaks"][rows, at]) for at, rows in enumerate(strongest)]
+        strongest = [data.one_per_group(np.argsort(-each)[: np.count_nonzero(each)])[:SEARCHED] for each in sizes]
+        stamps = [(rows, each) for rows, each in self.patterns(strongest, seen["peaks"]) if each.score >= THRESHOLD]
 
         def examples(concept: int) -> Arrays:
             places = [self._read(self._image(row))[1][concept].values for row in strongest[concept][:SHOWN]]
             return {"places": np.array(places)}
 
-        def erasing(concept: int) -> Arrays:
-            if (stamp := stamps[concept]) is None:
-                return {}
-            pairs = zip(strongest[concept][stamp.images], stamp.masks, strict=True)
+        def erasing(at: int) -> Arrays:
+            pairs = zip(stamps[at][0], stamps[at][1].masks, strict=True)
             return stacked([self._effects(erase(self._image(row), mask)) for row, mask in pairs])
 
         shown = zip(concepts, strongest, jobs.run("Finding examples", examples, concepts), strict=True)
-        erased = zip(concepts, stamps, jobs.run("Erasing stamps", erasing, concepts), strict=True)
+        erased = zip(stamps, jobs.run("Erasing stamps", erasing, list(range(len(stamps)))), strict=True)
         return ConceptObservations(
             activations=seen["activations"],
             effects=seen["effects"],
@@ -78,11 +78,18 @@ class ConceptSurvey:
                 ]
                 for at, rows, found in shown
             ],
-            erased=[
-                stamp and Erased(stamp, strongest[at][stamp.images], found["logits"], found["effects"][:, at])
-                for at, stamp, found in erased
-            ],
+            erased=[Erased(stamp, rows, found["logits"], found["effects"]) for (rows, stamp), found in erased],
         )
+
+    def patterns(self, strongest: list[Indices], peaks: Indices) -> Iterator[tuple[Indices, Stamp]]:
+        """Around each concept's peaks; and anywhere in each class, for a stamp that only adds to a lesion's concept."""
+        data = self._data
+        searches: list[tuple[Indices, Indices | None]] = [(rows, peaks[rows, at]) for at, rows in enumerate(strongest)]
+        for stratum in np.argsort(-np.bincount(data.strata), kind="stable")[:_MOST_CLASSES]:
+            searches.append((data.one_per_group(np.flatnonzero(data.strata == stratum))[:SEARCHED], None))
+        for rows, places in searches:
+            if stamp := find_stamp(data.images[rows], places):
+                yield rows[stamp.images], stamp
 
     def concepts(self, row: int) -> Arrays:
         logits, items = self._read(image := self._image(row))

@@ -22,9 +22,8 @@ def render(report: AuditReport, seen: Observations, read: ConceptObservations | 
     backdrop = unit_range(data.images[: report.detailed_images]).mean(0)
     shown = range(len(seen.traversals))
 
-    def stamps(index: int, stamp: StampFindings) -> list[str]:
-        erased = read and read.erased[index]
-        images = data.images[erased.rows[:SHOWN] if erased else []]
+    def stamps(stamp: StampFindings) -> list[str]:
+        images = [data.images[row] for row in stamp.rows[:SHOWN]]
         return [address(_around(image, box)) for image, box in zip(images, stamp.boxes, strict=False)]
 
     return page(

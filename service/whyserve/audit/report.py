@@ -64,11 +64,12 @@ class LatentFindings(BaseModel):
 
 
 class StampFindings(BaseModel):
-    """The pattern that repeats most closely among a concept's strongest images. It need not be a stamp."""
+    """A pattern that repeats between patients, and that a concept responds to."""
 
     likeness: float = Field(description="The median correlation of its fine detail between patients.")
     sharpness: float = Field(description="How far that correlation falls at a shift of two pixels. An edge's does not.")
     images: list[str]
+    rows: list[int] = Field(default=[], exclude=True)  # Names need not be unique.
     boxes: list[list[int]] = Field(description="Left, top, right and bottom in each image, in the model's pixels.")
     erasing: Swap = Field(description="What painting it out moves, through this concept.")
     changed_predictions: int = Field(description="Of those images, once it is painted out.")

@@ -14,10 +14,12 @@ from scipy import ndimage
 from whyserve.concepts.places import window_at
 from whyserve.schema.arrays import Floats, Indices, Pixels
 
+THRESHOLD = 0.35  # for a pattern's score; set on the tuning markers of the marker study
 FEWEST_IMAGES = 5
 _SIDE = 13  # of a template, in pixels
 _LARGEST_SEARCHED = 160  # A larger image is searched at a whole fraction of its size.
-_ANCHORS, _TEMPLATES = 4, 24
+_ANCHORS, _TEMPLATES = 8, 16  # the images that templates are cut from, and from each
+_CLOSEST = 9
 _RING = np.array([(down, across) for down in range(-2, 3) for across in range(-2, 3) if 4 <= down**2 + across**2 <= 5])
 _FLAT = 0.5  # grey levels of detail, below which a window matches nothing
 
@@ -28,22 +30,30 @@ class Stamp(NamedTuple):
     images: Indices  # those that bear it, of the ones given
     masks: NDArray[np.bool_]  # [images, H, W]: its pixels in each
 
+    @property
+    def score(self) -> float:
+        return self.likeness * self.sharpness
 
-def find_stamp(present: Pixels, peaks: Indices) -> Stamp | None:
-    """The most repeated pattern around a concept's [N, 2] peaks in [N, C, H, W] images of N patients."""
-    size = present.shape[-1]
+
+def find_stamp(images: Pixels, peaks: Indices | None = None) -> Stamp | None:
+    """The most repeated pattern in [N, C, H, W] images of N patients: anywhere, or around [N, 2] peaks."""
+    size = images.shape[-1]
     factor = -(-size // _LARGEST_SEARCHED)
-    if len(present) < FEWEST_IMAGES or size < 2 * _SIDE:
+    if len(images) < FEWEST_IMAGES or size < 2 * _SIDE:
         return None
-    details = _detail(present, factor)
-    regions = [window_at((row // factor, column // factor), size // factor) for row, column in peaks.tolist()]
+    details, side = _detail(images, factor), size // factor
+    if peaks is None:
+        regions = [np.s_[0:side, 0:side]] * len(images)
+    else:
+        regions = [window_at((row, column), side) for row, column in (peaks // factor).tolist()]
     templates = np.concatenate([_corners(*each) for each in zip(details[:_ANCHORS], regions, strict=False)])
     found = [_best(templates, *each) for each in zip(details, regions, strict=True)]
     matches, falls, places = (np.stack(each) for each in zip(*found, strict=True))
-    # The best match of a template is its own image, which does not count.
-    likeness, sharpness = (np.median(np.sort(each, 0)[:-1], 0) for each in (matches, falls))
+    # Only some of the images need bear it. The closest match of all is the template's own image.
+    closest = np.argsort(-matches * falls, 0)[1 : 1 + _CLOSEST]
+    likeness, sharpness = (np.median(np.take_along_axis(each, closest, 0), 0) for each in (matches, falls))
     best = int((likeness * sharpness).argmax())
-    bearers = np.flatnonzero((matches[:, best] >= 0.8 * likeness[best]) & (falls[:, best] >= 0.5 * sharpness[best]))
+    bearers = np.flatnonzero((matches * falls)[:, best] >= 0.65 * likeness[best] * sharpness[best])
     if len(bearers) < FEWEST_IMAGES:
         return None
     masks = _masks(details[bearers], places[bearers, best]).repeat(factor, 1).repeat(factor, 2)

@@ -14,7 +14,7 @@ _LEARNING_RATE = 0.02
 _LOGIT_WEIGHT = 1.0
 _SPARSITY = 0.2
 _FACTORISED_VALUES = 2**21
-_FEWEST_POSITIONS = 2000
+_FEWEST_POSITIONS, _MOST_POSITIONS = 2000, 2**16
 _RIDGE = 0.01
 
 
@@ -59,7 +59,8 @@ def fit_linear_readout(features: Tensor, logits: Tensor) -> LinearReadout:
 
 
 def _sample_positions(features: Tensor, count: int, generator: torch.Generator) -> Tensor:
-    """[count, C]"""
+    """[about count, C]"""
+    count = min(count, _MOST_POSITIONS, features[:, 0].numel())
     images, rows, columns = (torch.randint(features.shape[axis], (count,), generator=generator) for axis in (0, 2, 3))
     return features[images, :, rows, columns]
 
@@ -72,7 +73,7 @@ def _factorise(positions: Tensor, count: int, seed: int) -> tuple[Tensor, Tensor
     channels, is_signed = positions.shape[1], bool(positions.min() < 0)
     offset = positions.median(0).values * is_signed
     parts = torch.cat([positions - offset, offset - positions], 1).relu() if is_signed else positions
-    start = "nndsvda" if count <= parts.shape[1] else "random"
+    start = "nndsvda" if count <= min(parts.shape) else "random"
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # Adam goes on from wherever it has got to.
         factoriser = NMF(count, init=start, max_iter=60, random_state=seed)

@@ -109,7 +109,8 @@ def read_entries(
 
 def _read_mask(path: Path, image: Picture) -> Mask:
     try:
-        mask = decode(path)
+        if (mask := decode(path)).image.mode == "L":  # Whatever the file's depth, a 1 must not round to 0.
+            mask = decode(path, window=(128, 256))
     except WhyserveError as error:
         raise MalformedInputError(f"Its mask {path.name} cannot be read: {error}") from None
     return mask_from_picture(mask, image)

@@ -17,8 +17,8 @@ from whyserve.imaging.prepare import flatten, prepare
 Mask = NDArray[np.bool_]
 
 _MASK_STEM = re.compile(r"(.+)[_-](?:mask|segmentation)(?:[_-]?\d+)?", re.IGNORECASE)
-# Small values number the lesions of a label map. Beside white, they are the noise of lossy compression.
-_LARGEST_LABEL, _NOISE = 64, 32
+# Low values number the lesions of a label map. Where many of them stand beside white, they are compression noise.
+_FEW_LEVELS, _NOISE = 4, 32
 
 
 def masks_among(paths: Sequence[Path], anywhere: bool = False) -> dict[Path, tuple[Path, ...]]:
@@ -38,7 +38,7 @@ def mask_from_picture(mask: Picture, image: Picture) -> Mask:
     if mask.orientation != image.orientation:
         raise MalformedInputError("Its mask has another EXIF orientation, so the two may not align. Save both upright.")
     levels = np.atleast_3d(np.asarray(flatten(mask.image, 0))).max(2)
-    return levels > (0 if levels.max() <= _LARGEST_LABEL else _NOISE)
+    return levels > (0 if len(np.unique(levels)) <= _FEW_LEVELS or levels.max() < 2 * _NOISE else _NOISE)
 
 
 def on_model_grid(masks: Sequence[Mask], image: Picture, spec: InputSpec) -> Mask:

@@ -83,7 +83,8 @@ class LiftedGraph(nn.Module):
         with torch.enable_grad():
             traced = self.trace(image.clone().requires_grad_())
         nodes = {node.name: node for node in self.graph.graph.nodes}
-        start, middle, end = next(iter(nodes.values())), nodes[self._calls[name]], nodes[self._calls[self.output]]
+        start = next(node for node in nodes.values() if node.op == "placeholder")
+        middle, end = nodes[self._calls[name]], nodes[self._calls[self.output]]
         later = {middle}
         for node in nodes.values():
             if later.intersection(node.all_input_nodes):

@@ -69,7 +69,9 @@ def test_each_finding_is_explained_by_its_own_pixels_and_its_own_sigmoid(trained
         peak = np.zeros((32, 32))
         peak[np.unravel_index(integrated.values.argmax(), peak.shape)] = 1
         assert peak[place].any()
-        whole = nn.Sequential(model.encoder, model.head, nn.Sigmoid())
+        fitted, scaling = model.description.calibration, nn.Linear(3, 3)
+        scaling.load_state_dict({"weight": torch.eye(3) / fitted.temperature, "bias": torch.tensor(fitted.shifts)})
+        whole = nn.Sequential(model.encoder, model.head, scaling, nn.Sigmoid())
         expected = IntegratedGradients(whole).attribute(
             torch.tensor(image / 255).float()[None, None], 0, FINDINGS.index(name)
         )

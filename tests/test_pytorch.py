@@ -85,7 +85,7 @@ def test_pytorchs_own_attention_is_exported():
 
 def test_a_sequentials_layers_go_by_their_numbers(capsys):
     whyserve.from_torch(small(), **SMALL, layer="1")
-    assert "Feature layer for Grad-CAM: 1 (" in capsys.readouterr().err
+    assert "Feature layer for Grad-CAM and concepts: 1 (" in capsys.readouterr().err
 
 
 def test_logits_that_happen_to_lie_in_the_unit_range_are_logits():

@@ -105,7 +105,7 @@ def test_a_relied_on_latent_that_tracks_a_column_is_a_suspect(report, tiny, tmp_
     assert "uid" in found.notes[-1]
 
 
-def test_an_interrupted_audit_resumes_without_repeating_work(report, tiny, tmp_path):
+def test_an_interrupted_audit_resumes_without_repeating_work(report, tiny, tmp_path, tmp_path_factory):
     def interrupt(call):
         if call >= 160:
             raise KeyboardInterrupt
@@ -113,9 +113,10 @@ def test_an_interrupted_audit_resumes_without_repeating_work(report, tiny, tmp_p
     with pytest.raises(KeyboardInterrupt):
         run(Spy(tiny, interrupt), DATA, tmp_path)
     next(tmp_path.glob(".unfinished-*/classify-3.npz")).write_bytes(b"cut short")
-    resumed = Spy(tiny)
+    resumed, whole = Spy(tiny), Spy(tiny)
+    run(whole, DATA, tmp_path_factory.mktemp("whole"))
     assert run(resumed, DATA, tmp_path).model_dump_json() == report.model_dump_json()
-    assert resumed.calls == (36 * 5 + 3) - 159 + 1
+    assert resumed.calls == whole.calls - 159 + 1
     assert sorted(path.name for path in tmp_path.iterdir()) == ["audit.html", "audit.json"]
 
 

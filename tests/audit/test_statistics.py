@@ -90,3 +90,10 @@ def test_the_copies_of_a_patient_do_not_make_a_chance_column_track():
     assert statistics.tracking(values, coded, strata) > 0.25
     once = statistics.tracking(values[::20], coded[::20], strata[::20])
     assert statistics.tracking(values, coded, strata, patients.astype(str)) == pytest.approx(once)
+
+
+def test_classes_in_which_a_column_never_varies_do_not_dilute_it():
+    rng, strata = np.random.default_rng(0), np.arange(300) % 3
+    coded = np.where(strata == 0, np.arange(300) % 2, 0)
+    values = np.where(strata == 0, coded + rng.normal(0, 0.1, 300), rng.normal(0, 5, 300))
+    assert statistics.tracking(values, coded, strata) > 0.9

@@ -16,7 +16,7 @@ from whyserve.formats.saving import overlays
 from whyserve.formats.spec import Explained
 from whyserve.imaging.decode import decode
 
-QUICK = {"methods": "occlusion", "fusion": "none", "paths": "image_to_prediction", "include": "none"}
+QUICK = {"methods": "occlusion", "fusion": "none", "paths": "image_to_prediction", "include": "none", "concepts": 0}
 
 
 def opened(data):
@@ -109,7 +109,7 @@ def test_the_npz_holds_all_that_the_json_does(tiny, bar):
         arrays["image_to_latent/occlusion/2"], find(result, "image_to_latent", "occlusion", 2).values
     )
     np.testing.assert_array_equal(arrays["traversal_probabilities/3"], result.traversals[3].probabilities)
-    assert len(arrays) == 2 + len(result.attributions) + 2 * 4
+    assert len(arrays) == 2 + len(result.attributions) + 2 * 4 + len(result.concepts.items)
     assert json.loads(arrays["result"].item())["prediction"] == result.prediction.model_dump()
 
 

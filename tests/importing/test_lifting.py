@@ -195,7 +195,7 @@ def test_another_layer_can_be_chosen_by_module_or_node(layer, capsys):
     network = build("densenet")
     model = whyserve.from_torch(network, size=SIZE, channels=3, labels=["a", "b", "c"], layer=layer)
     module = "transition.0" if "/" in layer else layer
-    assert f"Feature layer for Grad-CAM: {module}" in capsys.readouterr().err
+    assert f"Feature layer for Grad-CAM and concepts: {module}" in capsys.readouterr().err
     cams = captum_grad_cams(network, network.get_submodule(module))
     target = int(cams.max((1, 2)).argmax())
     assert_same_map(

@@ -49,7 +49,7 @@ def test_the_resnets_have_the_published_number_of_parameters(name, count):
 def test_imported_weights_compute_what_they_did_and_get_every_method(tmp_path, backbone, digits):
     head, data = nn.Linear(512, 3), write_folders(bars(30, 32), tmp_path / "data")
     (tmp_path / "labels.txt").write_text("across\r\ndown, mostly\r\nsquare\r\n")
-    flags = ["--mean=0.2", "--std=0.3", "--labels", tmp_path / "labels.txt", "--data", data]
+    flags = ["--mean=0.2", "--std=0.3", "--labels", tmp_path / "labels.txt", "--data", data, "--concepts=0"]
     model = imported(tmp_path, checkpoint(backbone, head), *flags)
     methods = digits.description.offers.methods
     result = model.explain(IMAGE, methods=methods, samples=4, include="none")
@@ -91,7 +91,9 @@ def test_other_networks_and_pickled_models_are_refused(tmp_path, backbone):
 @pytest.mark.parametrize("size", [8, 15])
 def test_a_small_input_gets_finite_maps_and_a_working_warning(tmp_path, backbone, size):
     data = write_folders(bars(30, 32), tmp_path / "data")
-    model = imported(tmp_path, checkpoint(backbone, nn.Linear(512, 3)), f"--size={size}", "--data", data)
+    model = imported(
+        tmp_path, checkpoint(backbone, nn.Linear(512, 3)), f"--size={size}", "--data", data, "--concepts=0"
+    )
     result = model.explain(IMAGE, samples=4, fuse="lime,saliency")
     assert all(np.isfinite(each.values).all() and np.isfinite(each.scores.irof) for each in result.attributions)
     assert [len(model.predict(image).warnings) for image in (bars(30, 32).images[1], 255 - IMAGE)] == [0, 1]
@@ -198,7 +200,7 @@ def test_timms_config_tells_a_variant(timm_folder, tmp_path, changes, name):
 def test_timms_config_gives_the_crop_and_filter_and_flags_the_task_and_layer(timm_folder, tmp_path):
     said = invoke("import", timm_folder(), "--out", tmp_path / "mine", "--task=multi_label", "--layer=layer3").stderr
     assert "from the central 0.8 by bicubic" in said
-    assert "Feature layer for Grad-CAM: layer3, 4 x 4" in said
+    assert "Feature layer for Grad-CAM and concepts: layer3, 4 x 4" in said
     assert "Warning" not in said
     result = whyserve.load(tmp_path / "mine").explain(IMAGE, methods="grad_cam", fusion="none", include="none")
     np.testing.assert_allclose(list(result.prediction.probabilities.values()), expit(result.prediction.logits))

@@ -26,7 +26,7 @@ def passes_made(model, image, monkeypatch, options):
     "method", [name for name, spec in METHODS.items() if not (spec.source_only or spec.pixels_only)]
 )
 def test_each_methods_estimate_is_the_passes_that_it_makes(tiny, bar, monkeypatch, method, paths):
-    options = {"methods": method, "paths": paths, "fusion": "none", "include": "none"}
+    options = {"methods": method, "paths": paths, "fusion": "none", "include": "none", "concepts": 0}
     made, estimate = passes_made(tiny, bar, monkeypatch, options), passes(plan_of(tiny, **options), 33).total()
     assert 0 <= made - estimate <= 2  # A method may also ask for the output at the image and at the baseline.
 

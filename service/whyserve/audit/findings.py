@@ -38,7 +38,6 @@ def conclude(
     latents.sort(key=lambda latent: (not latent.evidence, -round(latent.score, 2), -latent.reliance))
     concepts = judge_concepts(seen, read, data, model, columns) if read else []
     share = trained_share(model.training_images, data.images)
-    notes = [*_training_note(share), *_concept_note(model), *notes]
     compared = {each.column for each in tracked(seen.logits[:, 0], data, columns)}
     if (latents or concepts) and (skipped := set(columns) - compared):
         notes = [*notes, f"These columns have one value, or too many to compare: {', '.join(sorted(skipped))}."]
@@ -57,6 +56,7 @@ def conclude(
         mean_maps={data.stratum_name(label): _mean_map(values) for label, values in sorted(seen.class_maps.items())},
         suspects=[latent.index for latent in latents if latent.evidence],
         latents=latents,
+        caveats=[*_training_note(share), *_concept_note(model)],
         training_share=share,
         concept_suspects=[concept.index for concept in concepts if concept.evidence],
         concepts=concepts,

@@ -107,6 +107,7 @@ class AuditReport(BaseModel):
     mean_maps: dict[str, MeanMap] = Field(description="image_to_prediction, per true class.")
     suspects: list[int] = Field(description="The latents with evidence against them, strongest first.")
     latents: list[LatentFindings] = Field(description="All latents, by falling score.")
+    caveats: list[str] = Field(default=[], description="On the training images, and on the concepts.")
     training_share: float | None = Field(
         default=None, description="About this share of the images were trained on. None where that is not known."
     )

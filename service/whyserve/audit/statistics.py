@@ -55,7 +55,9 @@ def tracking(values: Floats, coded: Indices, strata: Indices, groups: Texts | No
     vary within any stratum, or nearly every row has its own. A patient's images are alike, so those of one level and
     stratum count as one row.
     """
-    known = coded >= 0
+    # A stratum with one level says nothing of the column, and its variance would only dilute the others'.
+    mixed = [each for each in np.unique(strata) if len(set(coded[(strata == each) & (coded >= 0)].tolist())) > 1]
+    known = (coded >= 0) & np.isin(strata, mixed)
     values, coded, strata = values[known], coded[known], strata[known]
 
     if groups is not None and len(set(groups[known].tolist())) > 1:

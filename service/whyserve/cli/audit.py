@@ -52,7 +52,7 @@ def audit(
             progress=progress,
             say=complain,
         )
-    complain("\n".join(note for note in report.notes if not note.startswith("Left out")))
+    complain("\n".join(report.caveats))
     lines = [
         f"Suspect {concept_title(concept.index, concept.name, concept.model_labelled)}: {concept.evidence[0].sentence}"
         for concept in report.concepts

@@ -13,6 +13,8 @@ from whyserve.inference.session import Graph
 from whyserve.schema.arrays import unit_range
 from whyserve.schema.progress import Progress, silent
 
+_FEWEST_FOR_FEATURES = 100  # Fewer cannot give the covariance of hundreds of channels.
+
 
 class Novelty(NamedTuple):
     arrays: dict[str, NDArray[Any]]
@@ -25,7 +27,8 @@ def fit_novelty(encoder: bytes, data: Dataset | None, most: int, progress: Progr
     if data is None:
         return Novelty({}, None, {})
     sample = data.select(np.random.default_rng(0).permutation(len(data))[:most])
-    if tensors := choose_tensors(encoder, unit_range(sample.images[:1])):
+    tensors = choose_tensors(encoder, unit_range(sample.images[:1])) if len(sample) >= _FEWEST_FOR_FEATURES else {}
+    if tensors:
         graph = Graph(with_mean_outputs(encoder, tensors))
         rows = in_batches(lambda images: feature_rows(graph.outputs(images)[1:]), sample.images, progress, "Profiling")
     else:

@@ -47,6 +47,7 @@ def test_a_stamp_inside_the_image_heads_the_suspects_with_its_place_and_its_remo
         top, left = corners[int(name)]
         assert box == pytest.approx([left, top, left + 5, top + 7], abs=4)
     assert first.stamp.changed_predictions > len(first.stamp.images) / 2
+    assert "mostly of class stamped" in first.evidence[0].sentence
     assert report.training_share == 0
     assert "The repeated pattern" in (tmp_path / "audit.html").read_text()
 

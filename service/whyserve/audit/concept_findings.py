@@ -90,6 +90,7 @@ def _stamp(erased: Erased, index: int, effects: Floats, logits: Floats, task: Ta
     return StampFindings(
         likeness=erased.stamp.likeness,
         sharpness=erased.stamp.sharpness,
+        label=data.stratum_name(int(np.bincount(data.strata[erased.rows]).argmax())),
         images=data.names[erased.rows].tolist(),
         rows=erased.rows.tolist(),
         boxes=[[across[0], down[0], across[-1], down[-1]] for across, down in spans],
@@ -101,10 +102,12 @@ def _stamp(erased: Erased, index: int, effects: Floats, logits: Floats, task: Ta
 
 
 def _stamp_evidence(stamp: StampFindings) -> Evidence:
-    evidence = swap_evidence(stamp.erasing, "that pattern")
+    swap = stamp.erasing
+    rival = "the other classes" if swap.strongest_class in (stamp.label, "any") else f"class {swap.strongest_class}"
     sentence = (
-        f"Nearly the same pixels stand in the images of {len(stamp.images)} patients, as a stamp's do (correlation "
-        f"{stamp.likeness:.2f}). {evidence.sentence} Painting it out changes {stamp.changed_predictions} of those "
-        "images' predictions."
+        f"Nearly the same pixels stand in the images of {len(stamp.images)} patients, mostly of class {stamp.label}, "
+        f"as a stamp's do (correlation {stamp.likeness:.2f}). Painting them out takes {swap.strongest_share:.0%} "
+        f"(± {swap.standard_error:.0%}) of the evidence that tells those images from {rival} through this concept, and "
+        f"changes {stamp.changed_predictions} of their predictions."
     )
-    return evidence.model_copy(update={"sentence": sentence})
+    return swap_evidence(swap, "").model_copy(update={"sentence": sentence})

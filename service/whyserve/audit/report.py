@@ -68,6 +68,7 @@ class StampFindings(BaseModel):
 
     likeness: float = Field(description="The median correlation of its fine detail between patients.")
     sharpness: float = Field(description="How far that correlation falls at a shift of two pixels. An edge's does not.")
+    label: str = Field(description="The commonest class among the images that bear it.")
     images: list[str]
     rows: list[int] = Field(default=[], exclude=True)  # Names need not be unique.
     boxes: list[list[int]] = Field(description="Left, top, right and bottom in each image, in the model's pixels.")

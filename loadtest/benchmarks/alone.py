@@ -30,8 +30,8 @@ print(host + (torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() e
 
 def answering(setup: Setup) -> Iterator[Figure]:
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with serving(WHYSERVE, setup.out / "whyserve.log") as server:
-        yield "From `whyserve serve` to ready, with the shipped models warm", seconds(server.seconds_to_ready)
+    with serving((*WHYSERVE, "--model=digits", "--model=retina"), setup.out / "whyserve.log") as server:
+        yield "From `whyserve serve` to ready, with digits and retina warm", seconds(server.seconds_to_ready)
 
         def ask(query: str, accept: str) -> bytes:
             url, image = f"{server.url}/explain?model=retina{query}", setup.originals[0].read_bytes()

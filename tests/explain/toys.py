@@ -65,7 +65,7 @@ def watch_passes(monkeypatch, watch):
 
         monkeypatch.setattr(owner, name, watched)
 
-    wrap(Graph, "__call__", "onnx", lambda _, batch: (len(batch) * (batch.ndim == 4), 0))
+    wrap(Graph, "outputs", "onnx", lambda _, batch: (len(batch) * (batch.ndim == 4), 0))
     wrap(Graph, "run_bound", "onnx", lambda _, address, shape: (shape[0], 0))
     wrap(Occluder, "latents", "torch", lambda _, windows: (windows.stop - windows.start, 0))
     wrap(ChainReadout, "gradients", "torch", lambda readout, _, shares, pulse: (shares.numel(), outputs(readout)))

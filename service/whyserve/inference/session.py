@@ -38,7 +38,7 @@ class Graph:
         self._fixed_batch = batch if isinstance(batch, int) else None
 
     def __call__(self, batch: Floats) -> Floats:
-        return self.outputs(batch)[0] if self._fixed_batch else self.run(batch)
+        return self.outputs(batch)[0]
 
     def outputs(self, batch: Floats) -> list[Floats]:
         """All of them, for a batch of any size."""

@@ -8,7 +8,7 @@ serve: install
 	$(BIN)/whyserve serve $(ARGS)
 
 test: install
-	$(BIN)/pytest -m "not extended" $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not extended" $(or $(ARGS),-n 2 --dist loadfile)
 
 test-extended: install
 	$(BIN)/pytest -m extended $(ARGS)

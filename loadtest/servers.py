@@ -11,6 +11,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 ROOT = Path(__file__).parents[1]
 WHYSERVE = (sys.executable, "-m", "whyserve", "serve")
 _LONGEST_START_SECONDS = 300
@@ -20,6 +22,7 @@ _LONGEST_START_SECONDS = 300
 class Running:
     url: str
     seconds_to_ready: float
+    process: psutil.Process
 
 
 @contextmanager
@@ -39,7 +42,7 @@ def serving(command: Sequence[str], log: Path, **variables: str) -> Iterator[Run
             if process.poll() is not None or time.perf_counter() - started > _LONGEST_START_SECONDS:
                 raise SystemExit(f"The server did not start:\n{log.read_text()}")
             time.sleep(0.1)
-        yield Running(url, time.perf_counter() - started)
+        yield Running(url, time.perf_counter() - started, psutil.Process(process.pid))
     finally:
         process.terminate()
         with suppress(subprocess.TimeoutExpired):

@@ -75,3 +75,9 @@ def public_data():
         pytest.skip("WHYSERVE_TEST_DATA is not set")
     assert Path(folder).is_dir(), f"WHYSERVE_TEST_DATA is not a folder: {folder}"
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def spots_server(spots_folder, tmp_path_factory):
+    with Server([*WHYSERVE, "serve", "--model", spots_folder], tmp_path_factory.mktemp("server")) as running:
+        yield running

@@ -2,9 +2,11 @@
 
 import io
 import struct
+import zipfile
 import zlib
 
 import numpy as np
+import tifffile
 from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
 from pydicom.encaps import encapsulate
@@ -81,3 +83,48 @@ def dicom(dataset, syntax=uid.ExplicitVRLittleEndian):
 def without_meta(data):
     """A DICOM file as the bare data set that old archives hold."""
     return data[144 + int.from_bytes(data[140:144], "little") :]
+
+
+def tiff(samples, **options):
+    tifffile.imwrite(stream := io.BytesIO(), samples, **options)
+    return stream.getvalue()
+
+
+def encapsulated(dataset, syntax, frames):
+    """A file whose frames are these codestreams."""
+    dataset.PixelData = encapsulate(frames)
+    dataset["PixelData"].VR, dataset["PixelData"].is_undefined_length = "OB", True
+    dataset.file_meta = FileMetaDataset(item(TransferSyntaxUID=syntax))
+    dataset.save_as(stream := io.BytesIO(), enforce_file_format=True)
+    return stream.getvalue()
+
+
+def series(frames, name="1.2.3.4", **attributes):
+    """An axial data set for each frame, from the feet up. The instance numbers run the other way."""
+    return [
+        instance(
+            frame,
+            **{
+                "StudyInstanceUID": f"{name}.0",
+                "SeriesInstanceUID": name,
+                "SOPInstanceUID": f"{name}.{at + 1}",
+                "FrameOfReferenceUID": "1.2.3.9",
+                "InstanceNumber": len(frames) - at,
+                "ImagePositionPatient": [0, 0, 2 * at - 5],
+                "ImageOrientationPatient": [1, 0, 0, 0, 1, 0],
+                "PixelSpacing": [0.5, 0.5],
+                "SliceThickness": 2,
+                **attributes,
+            },
+        )
+        for at, frame in enumerate(frames)
+    ]
+
+
+def zipped(files, compression=zipfile.ZIP_DEFLATED):
+    """Files by name, or a list of them."""
+    named = files if isinstance(files, dict) else {f"IM{at}": data for at, data in enumerate(files)}
+    with zipfile.ZipFile(stream := io.BytesIO(), "w", compression) as archive:
+        for name, data in named.items():
+            archive.writestr(name, data)
+    return stream.getvalue()

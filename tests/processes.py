@@ -91,9 +91,9 @@ def is_alive(process):
 class Server:
     """A real server process on loopback. `command` gets --port added."""
 
-    def __init__(self, command, folder, cwd=None, **variables):
+    def __init__(self, command, folder, cwd=None, port=None, **variables):
         folder.mkdir(exist_ok=True)
-        self.port = port = free_port()
+        self.port = port = port or free_port()
         self.url = f"http://127.0.0.1:{port}"
         self.http = httpx.Client(base_url=self.url, timeout=PATIENCE, trust_env=False)
         self._log = folder / "server.log"

@@ -129,3 +129,10 @@ def planted(count, size=32, seed=0):
         image[top : top + 7, left : left + 7] += np.uint8(190 * mass)
         image[:-8, :5] += np.uint8(150 * edema)
     return Dataset(images, labels, FINDINGS, np.arange(count).astype(str))
+
+
+def spotted_volume(labels, seed=5):
+    """[frames, H, W] of these classes of `spotted`: 0 for none, 1 for a bright spot, 2 for a dark one."""
+    data = spotted(6 * len(labels), seed)
+    pools = [iter(data.images[data.labels == label, 0]) for label in range(3)]
+    return np.stack([next(pools[label]) for label in labels])

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import torch
 import typer
 
-from loadtest.benchmarks import alone, attribution, concepts, fusion, serving
+from loadtest.benchmarks import alone, attribution, concepts, fusion, serving, volumes
 from loadtest.benchmarks.setup import Setup
 from whyserve.errors import WhyserveError
 from whyserve.nets.device import torch_device
@@ -17,8 +17,15 @@ _AGAINST_PEERS = {
     "rbm": fusion.rbm_rows,
     "pipeline": fusion.pipeline_rows,
     "serving": serving.rows,
+    "volume": volumes.rows,
 }
-_ALONE = {"answering": alone.answering, "memory": alone.memory, "growth": alone.growth, "concepts": concepts.fitting}
+_ALONE = {
+    "answering": alone.answering,
+    "memory": alone.memory,
+    "growth": alone.growth,
+    "concepts": concepts.fitting,
+    "frames": volumes.memory,
+}
 _PARTS = ",".join([*_AGAINST_PEERS, *_ALONE])
 
 

@@ -1,4 +1,4 @@
-"""A model on a whyserve server, with the verbs of a local one."""
+"""A model on a whyserve server, with the verbs of a local one. A `Path` is a folder."""
 
 import http.client
 import json
@@ -6,11 +6,14 @@ import urllib.error
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 from whyserve.bundle.registry import choose
 from whyserve.errors import BadOptionError, ConfigurationError, UnavailableError, UnfitOptionError
+from whyserve.imaging.dicom import multipart
+from whyserve.imaging.volumes.members import zipped
 from whyserve.planning.description import ModelDescription, ModelList
 from whyserve.schema import stream
 from whyserve.schema.options import PredictOptions
@@ -36,7 +39,7 @@ class RemoteModel:
         served = {description.name: description for description in listing.models}
         self.description: ModelDescription = served[choose(model, served, listing.default)]
 
-    def predict(self, image: bytes, **options: Any) -> PredictResult:
+    def predict(self, image: bytes | Path, **options: Any) -> PredictResult:
         PredictOptions.parse(options)
         try:
             with self._open(f"/predict?{self._query(options)}", image) as response:
@@ -44,7 +47,7 @@ class RemoteModel:
         except BadOptionError as error:  # The options are valid and the model is named, so this is about the image.
             raise UnfitOptionError(str(error)) from None
 
-    def explain(self, image: bytes, *, progress: Progress = silent, **options: Any) -> ExplainResult:
+    def explain(self, image: bytes | Path, *, progress: Progress = silent, **options: Any) -> ExplainResult:
         """By the streamed answer, which no proxy takes for idle."""
         with self._open(f"/explain?{self._query(options)}", image, stream.MEDIA_TYPE) as response:
             for line in response:
@@ -56,13 +59,18 @@ class RemoteModel:
                 progress(report["stage"], report["done"], report["total"])
         raise UnavailableError(f"{self._url} broke off its answer. Retry.")
 
+    def dicom_results(self, image: bytes | Path, **options: Any) -> list[bytes]:
+        """The Secondary Capture, the Structured Report and the Segmentation."""
+        with self._open(f"/explain?{self._query(options)}", image, multipart.MEDIA_TYPE) as response:
+            return multipart.split(response.read())
+
     def _query(self, options: dict[str, Any]) -> str:
         return urlencode({"model": self.description.name, **options})
 
     @contextmanager
-    def _open(self, path: str, body: bytes | None, accept: str = "*/*") -> Iterator[http.client.HTTPResponse]:
+    def _open(self, path: str, body: bytes | Path | None, accept: str = "*/*") -> Iterator[http.client.HTTPResponse]:
         headers = {"Content-Type": "application/octet-stream", "Accept": accept}
-        request = urllib.request.Request(self._url + path, body, headers)
+        request = urllib.request.Request(self._url + path, zipped(body) if isinstance(body, Path) else body, headers)
         if self._key:
             request.add_unredirected_header("Authorization", f"Bearer {self._key.get_secret_value()}")
         try:

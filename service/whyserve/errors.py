@@ -26,6 +26,11 @@ class TooLargeError(WhyserveError):
 
     code = "too_large"
 
+    def __init__(self, message: str, pixels: int = 0) -> None:
+        """`pixels` is the size that the header states, where that is what is over the limit."""
+        super().__init__(message)
+        self.pixels = pixels
+
 
 class TooCostlyError(WhyserveError):
     """An explanation would take more work than the server allows."""

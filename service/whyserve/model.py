@@ -2,25 +2,32 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from whyserve.bundle.reading import Bundle, open_bundle
-from whyserve.errors import UnknownModelError, WhyserveError, quoted
+from whyserve.errors import UnfitOptionError, UnknownModelError, WhyserveError, quoted
 from whyserve.explain.backends import load_backend
 from whyserve.imaging.batches import file_name, is_batch, plain
-from whyserve.imaging.decode import ImageSource, decode
+from whyserve.imaging.decode import ImageSource
 from whyserve.imaging.picture import Picture
 from whyserve.imaging.prepare import Scan, prepare, with_input
+from whyserve.imaging.volumes.choice import Chosen, choose_frame
+from whyserve.imaging.volumes.members import files_at
+from whyserve.imaging.volumes.volume import open_volume
 from whyserve.inference.classifier import BATCH, Classifier
+from whyserve.inference.volumes import Assessment, assess
 from whyserve.planning.description import ModelDescription, describe_model
+from whyserve.planning.frames import for_key_frame, normal_label, reading_for
 from whyserve.planning.resolve import resolve
 from whyserve.results import Batch, Explanation, Original, Predicted, Result
 from whyserve.schema.options import ExplainOptions, PredictOptions
 from whyserve.schema.progress import Progress, silent
+from whyserve.schema.results import PredictResult
 from whyserve.settings import Settings, read_settings
 
 if TYPE_CHECKING:
@@ -34,6 +41,12 @@ if TYPE_CHECKING:
 def load(name_or_folder: str | os.PathLike[str]) -> "Model":
     """Open a shipped model by name, or a bundle by folder, on the device that WHYSERVE_DEVICE names."""
     return Model(open_bundle(name_or_folder), read_settings())
+
+
+class _Input(NamedTuple):
+    chosen: Chosen
+    picture: Picture
+    assessment: Assessment | None  # with frame=all, where the picture is the key frame
 
 
 class Model:
@@ -72,15 +85,17 @@ class Model:
     def predict(self, image: Any, **options: Any) -> Predicted | Batch[Predicted]:
         """Classify a path, a file's bytes, a PIL image, an array or a tensor; or a batch of them.
 
-        The options are those of /predict.
+        The options are those of /predict. With `frame="all"`, a file or a folder is one volume.
         """
         parsed = PredictOptions.parse(options)
         self._check_name(parsed)
 
-        def classify(images: Iterator[tuple[Any, Picture]]) -> Iterator[Predicted]:
-            while scans := [self._scan(picture) for _, picture in islice(images, BATCH)]:
-                for scan, result in zip(scans, self._classifier.predict(scans), strict=True):
-                    yield Predicted.model_construct(**dict(with_input(result, scan, "input" in parsed.include)))
+        def classify(inputs: Iterator[_Input]) -> Iterator[Predicted]:
+            while batch := [(self._scan(each.picture), each.assessment) for each in islice(inputs, BATCH)]:
+                results = self._classifier.predict([scan for scan, _ in batch])
+                for (scan, volume), result in zip(batch, results, strict=True):
+                    result = with_input(volume.result if volume else result, scan, "input" in parsed.include)
+                    yield Predicted.model_construct(**dict(result))
 
         return self._each(image, parsed, classify)
 
@@ -99,16 +114,19 @@ class Model:
         self._check_name(parsed)
         plan = resolve(parsed, self._bundle.manifest)
 
-        def original(source: Any, picture: Picture) -> Original:
-            kept = source if isinstance(source, bytes) else replace(picture, image=picture.image.copy())
-            return Original(kept, plan, self._bundle.manifest.input.background, self._settings.max_pixels)
+        def ready(each: _Input) -> tuple[Scan, Original, Assessment | None]:
+            manifest, volume = self._bundle.manifest, each.assessment
+            own = resolve(for_key_frame(parsed, volume.result), manifest) if volume else plan
+            kept = each.chosen if each.chosen.file else replace(each.picture, image=each.picture.image.copy())
+            return self._scan(each.picture), Original(kept, own, manifest.input.background), volume
 
-        def explain_all(images: Iterator[tuple[Any, Picture]]) -> Iterator[Explanation]:
+        def explain_all(inputs: Iterator[_Input]) -> Iterator[Explanation]:
             # All are read first, so that a bad last image does not waste the work on the others.
-            for scan, kept in [(self._scan(picture), original(source, picture)) for source, picture in images]:
-                yield Explanation.of(explain(self._backend, scan, plan, progress), kept)
+            for scan, kept, volume in list(map(ready, inputs)):
+                result = explain(self._backend, scan, kept.plan, progress)
+                yield Explanation.of(volume.around(result) if volume else result, kept)
 
-        return self._each(image, parsed, explain_all)
+        return self._each(image, parsed, explain_all, progress)
 
     @property
     def encoder(self) -> "nn.Module":
@@ -150,25 +168,46 @@ class Model:
         self,
         given: Any,
         options: PredictOptions | ExplainOptions,
-        work: Callable[[Iterator[tuple[Any, Picture]]], Iterator[Result]],
+        work: Callable[[Iterator[_Input]], Iterator[Result]],
+        progress: Progress = silent,
     ) -> Result | Batch[Result]:
-        """`work` gets each image as its file's bytes, or as it was given, and decoded."""
         several, files = is_batch(given := plain(given)), []
+        normal = normal_label(options, self._bundle.manifest)
 
-        def decoded() -> Iterator[tuple[Any, Picture]]:
+        def decoded() -> Iterator[_Input]:
             for number, image in enumerate(map(plain, given) if several else [given]):
                 files.append(file := file_name(image))
-                source = image if file is None else Path(file).read_bytes()
                 try:
-                    picture = decode(source, self._settings.max_pixels, options.frame, options.window)
+                    found = self._read(image if file is None else files_at(Path(file)), options, normal, progress)
                 except WhyserveError as error:
                     if several:
                         error.args = (f"Image {number} of the batch{f' ({file})' if file else ''}: {error}",)
                     raise
-                yield source, picture
+                yield found
 
         results = list(work(decoded()))
         return Batch(results, files) if several else results[0]
+
+    def _read(
+        self, source: Any, options: PredictOptions | ExplainOptions, normal: str | None, progress: Progress
+    ) -> _Input:
+        reading, assessment = reading_for(options, self._settings), None
+        source = bytes(source) if isinstance(source, bytearray) else source
+        if not isinstance(source, bytes | Path):
+            if options.frame == "all":
+                raise UnfitOptionError("Bad option 'frame': all takes a file or a folder, not an array or a PIL image.")
+            chosen = Chosen(source, reading)
+        elif options.frame == "all":
+            with ThreadPoolExecutor(1) as thread:
+
+                def submit(scans: list[Scan]) -> Future[list[PredictResult]]:
+                    return thread.submit(self._classifier.predict, scans)
+
+                assessment = assess(open_volume(source, reading), self._bundle.manifest.input, submit, normal, progress)
+            chosen = assessment.key
+        else:
+            chosen = choose_frame(source, reading)
+        return _Input(chosen, chosen.picture(), assessment)
 
     def _scan(self, picture: Picture) -> Scan:
         return prepare(picture, self._bundle.manifest.input)

@@ -9,8 +9,8 @@ from whyserve.errors import ConfigurationError, quoted
 from whyserve.formats import FORMATS, report
 from whyserve.formats.saving import save
 from whyserve.formats.spec import Explained
-from whyserve.imaging.decode import decode
 from whyserve.imaging.picture import Picture
+from whyserve.imaging.volumes.choice import Chosen
 from whyserve.schema.plan import Plan
 from whyserve.schema.results import ExplainResult, PredictResult
 
@@ -50,18 +50,15 @@ class Predicted(PredictResult):
 class Original:
     """What an explanation was made from. A file is kept as its bytes, which are fewer than its pixels."""
 
-    image: bytes | Picture
+    image: Chosen | Picture
     plan: Plan
     background: float
-    max_pixels: int
 
     def beside(self, result: ExplainResult) -> Explained:
-        image, plan = self.image, self.plan
+        image = self.image
         if isinstance(image, Picture):
             return Explained(result, lambda: image, self.background)
-        return Explained(
-            result, lambda: decode(image, self.max_pixels, plan.frame, plan.window), self.background, image
-        )
+        return Explained.of(result, image, self.background)
 
 
 class Explanation(Predicted, ExplainResult):
@@ -138,6 +135,7 @@ def _row(result: PredictResult) -> dict[str, Any]:
         **({} if prediction.prediction_set is None else {"prediction_set": prediction.prediction_set}),
         **({} if prediction.findings is None else {"findings": prediction.findings}),
         **({"target": result.target} if isinstance(result, ExplainResult) else {}),
+        **({} if result.frame is None else {"frame": result.frame}),
         "warnings": [warning.code for warning in result.warnings],
         **{f"p({label})": value for label, value in prediction.probabilities.items()},
     }

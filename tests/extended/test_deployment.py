@@ -131,7 +131,7 @@ def test_the_command_line_and_the_viewer_send_a_key(cluster, page):
     page.locator("#key").fill(KEY)
     page.get_by_role("button", name="Connect").click()
     page.locator("#samples").wait_for()
-    assert page.locator("#model option").all_inner_texts() == ["brain", "digits", "retina"]
+    assert page.locator("#model option").all_inner_texts() == ["digits", "retina", "brain"]
 
 
 def test_a_patients_name_is_in_no_log_metric_or_file(cluster):
@@ -174,7 +174,7 @@ def test_a_chunked_500_mb_upload_is_refused_within_the_body_limit(cluster):
     for headers in ({}, {"connection": "close"}):
         assert cluster.gateway.http.post("/predict", content=pieces(), headers=headers).status_code == 413
     print(f"\nmemory rose by {(peak - before) / MIB:.1f} MiB")
-    assert peak - before < 66 * MIB  # the limit, and the socket's buffers
+    assert peak - before < 258 * MIB  # the limit, and the socket's buffers
 
 
 def test_a_long_explanation_arrives_through_nginx_while_a_plain_one_times_out(cluster, tmp_path):

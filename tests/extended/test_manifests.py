@@ -10,7 +10,7 @@ from tests.extended.cluster import objects, rendered
 from tests.processes import background, free_port, program, run, wait_until
 from tests.support import ROOT
 
-VARIANTS = ("k8s", "k8s/overlays/cpu", "k8s/overlays/volume")
+VARIANTS = ("k8s", "k8s/overlays/cpu", "k8s/overlays/volume", "k8s/overlays/pacs")
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +54,7 @@ def dry_run(kubectl, text):
 def test_the_api_server_accepts_the_manifests(kubectl, variant):
     done = dry_run(kubectl, rendered(variant))
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("(server dry run)") == 15
+    assert done.stdout.count("(server dry run)") == (17 if "pacs" in variant else 15)
 
 
 @pytest.mark.parametrize(

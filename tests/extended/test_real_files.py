@@ -1,8 +1,10 @@
 """The public DICOM and PngSuite files, against dcmtk and libpng."""
 
+import io
 import sys
-from functools import partial
+from pathlib import Path
 
+import nibabel
 import numpy as np
 import pydicom
 import pytest
@@ -13,11 +15,12 @@ from tests.imaging.dicom.test_display import SIGNED
 from tests.processes import program, run
 from tests.serving.gateway.test_mutations import statuses
 from whyserve.errors import NotAnImageError
-from whyserve.formats import secondary_capture
-from whyserve.formats.spec import Explained
+from whyserve.formats.dicom_results import all_three
 from whyserve.imaging.decode import decode
 from whyserve.imaging.input_spec import InputSpec
+from whyserve.imaging.picture import Reading
 from whyserve.imaging.prepare import prepare
+from whyserve.imaging.volumes.volume import open_volume
 
 SPEC = InputSpec(size=64, channels=3, background=0.4)
 NO_PIXELS = {"ExplVR_LitEndNoMeta": "RT Ion Plan", "rtplan": "RT Plan", "test-SR": "Comprehensive SR"}
@@ -109,18 +112,60 @@ def faults(data, folder):
     return report, {line.partition(" in (0x")[0] for line in report.splitlines() if line.startswith("Error")}
 
 
-def test_dciodvfy_finds_no_error_of_ours_in_a_capture(public_data, tiny, tmp_path):
-    for path in [*images(public_data), public_data / "png/basn6a08.png"]:
-        data = path.read_bytes()
-        result = tiny.explain(data, methods="saliency", fusion="none", paths="image_to_prediction")
-        capture = secondary_capture.write(Explained(result, partial(decode, data), 0, data))
-        report, errors = faults(capture, tmp_path)
-        assert "SCImage" in report
+def results_in(folder, model, source, **options):
+    """Returns the frame's own file too."""
+    result = model.explain(source, methods="saliency", fusion="none", paths="image_to_prediction", **options)
+    result.save(folder)
+    made = all_three(explained := result._original.beside(result))
+    for name, data in zip(("capture", "report", "segmentation"), made, strict=True):
+        (folder / f"{name}.dcm").write_bytes(data)
+    return made, explained.source
+
+
+def test_dciodvfy_finds_no_error_of_ours_and_dcmtk_reads_the_report(public_data, tiny, tmp_path):
+    volumes = [public_data / "dicom_volumes/ct_head", *public_data.glob("dicom_volumes/enhanced_mr/*")]
+    for path in [*images(public_data), *volumes, public_data / "png/basn6a08.png"]:
+        made, source = results_in(tmp_path, tiny, path, frame="all")
         # The source's identifiers, patient and study are copied as they are, with their faults.
-        inherited = faults(data, tmp_path)[1] if path.suffix == ".dcm" else set()
-        if path.stem == "SC_rgb_rle_2frame":  # It has two frames, in a class that the standard gives only one.
-            inherited |= {line for line in errors if "ReferencedFrameNumber" in line}
-        assert {line for line in errors if line not in inherited or "Missing" in line} == set(), path.name
+        inherited = faults(source, tmp_path)[1] if path.suffix != ".png" else set()
+        for kind, data in zip(("SCImage", "ComprehensiveSR", "Segmentation"), made, strict=True):
+            report, errors = faults(data, tmp_path)
+            assert kind in report
+            if path.stem == "SC_rgb_rle_2frame":  # It has two frames, in a class that the standard gives only one.
+                inherited |= {line for line in errors if "ReferencedFrameNumber" in line}
+            assert {line for line in errors if line not in inherited or "Missing" in line} == set(), (path.name, kind)
+        dumped = run([program("dsrdump"), "+Pl", tmp_path / "report.dcm"])
+        assert (dumped.returncode, "Probability of across" in dumped.stdout) == (0, True), (path.name, dumped.stderr)
+
+
+@pytest.mark.parametrize("name", ["ct_head", "enhanced_mr/siemens_xa10.dcm"])
+def test_dcmqi_puts_the_segmentation_on_the_key_frame(public_data, tiny, tmp_path, name):
+    made, source = results_in(tmp_path, tiny, public_data / "dicom_volumes" / name, frame="all")
+    convert = [Path(sys.executable).with_name("segimage2itkimage"), "-t", "nifti", "--outputDirectory", tmp_path]
+    done = run([*convert, "--inputDICOM", tmp_path / "segmentation.dcm"])
+    assert done.returncode == 0, done.stdout + done.stderr
+    converted, evidence, scan = (
+        nibabel.load(tmp_path / "1.nii.gz"),
+        *(pydicom.dcmread(io.BytesIO(each)) for each in (made[2], source)),
+    )
+    first = evidence.pixel_array.reshape(-1, scan.Rows, scan.Columns)[0]
+    assert first.any()
+    np.testing.assert_array_equal(converted.get_fdata().squeeze().T > 0, first)
+    if (
+        reference := evidence.PerFrameFunctionalGroupsSequence[0]
+        .DerivationImageSequence[0]
+        .SourceImageSequence[0]
+        .get("ReferencedFrameNumber")
+    ):
+        scan = scan.PerFrameFunctionalGroupsSequence[reference - 1].PlanePositionSequence[0]
+    np.testing.assert_allclose(converted.affine[:3, 3] * [-1, -1, 1], scan.ImagePositionPatient, atol=1e-3)
+
+
+def test_a_tilted_ct_goes_in_the_order_of_its_slices_whatever_the_files_are_called(public_data):
+    paths = sorted((public_data / "dicom_volumes/ct_head").iterdir())
+    order = np.random.default_rng(0).permutation(len(paths))
+    volume = open_volume([paths[at].read_bytes() for at in order], Reading())
+    assert [order[frame.member.place] for frame in volume.frames.values()] == list(range(28))
 
 
 def test_damage_to_the_public_files_is_answered_or_refused(public_data, server):

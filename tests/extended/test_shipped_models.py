@@ -9,6 +9,7 @@ from sklearn.metrics import balanced_accuracy_score, r2_score
 from torch import nn
 
 import whyserve
+from tests.files import dicom
 from whyserve.bundle.membership import trained_share
 from whyserve.metrics.calibration import reliability
 from whyserve.metrics.localisation import centre_map, hits
@@ -97,3 +98,15 @@ def test_maps_change_when_the_weights_are_randomised(held_out, name):
         likeness.append([abs(np.corrcoef(a, b)[0, 1]) if a.any() and b.any() else 0 for a, b in pairs])
     print(f"{name}: {np.mean(likeness, 0).round(2)}")
     assert np.mean(likeness, 0).max() < 0.4
+
+
+def test_seven_diseased_frames_decide_an_oct_volume_and_a_stray_one_does_not(held_out):
+    data, retina = held_out["retina"], whyserve.load("retina")
+    normal, diseased = (data.images[data.labels == data.classes.index(name), 0] for name in ("NORMAL", "CNV"))
+    frames = normal[:49].copy()
+    frames[21:28] = diseased[:7]
+    result = retina.predict(dicom(frames), frame="all")
+    assert (result.prediction.label, result.frame in range(21, 28)) == ("CNV", True)
+    frames[22:28] = normal[22:28]
+    result = retina.predict(dicom(frames), frame="all")
+    assert (result.prediction.label, result.frames[21].label) == ("NORMAL", "CNV")

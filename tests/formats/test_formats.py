@@ -32,7 +32,7 @@ def pointing_at_the_bright_pixels(model, data, **options):
     """An explanation whose one map is the model's own input."""
     result = model.explain(data, **{**QUICK, "include": "input", **options})
     result.attributions[0].values = result.input.mean(0)
-    return Explained(result, lambda: decode(data, frame=options.get("frame")), 0, data)
+    return Explained(result, lambda: decode(data, frame=options.get("frame")), 0, data, options.get("frame", 0))
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -47,7 +47,7 @@ def test_a_planted_patch_is_coloured_at_its_original_pixels(tiny, orientation):
     # A viewer turns the overlay as it turns the original. DICOM has no such tag, so a capture is upright.
     upright = np.asarray(ImageOps.exif_transpose(opened(data)))
     capture = Image.fromarray(
-        pydicom.dcmread(io.BytesIO(secondary_capture.write(explained))).pixel_array[: len(upright)]
+        pydicom.dcmread(io.BytesIO(secondary_capture.SPEC.write(explained))).pixel_array[: len(upright)]
     )
     for image in (ImageOps.exif_transpose(opened(overlay)), capture):
         np.testing.assert_allclose(center_of_mass(redness(image)), center_of_mass(upright), atol=1)
@@ -80,7 +80,7 @@ def test_a_capture_joins_the_study_and_refers_to_the_frame(tiny, bar):
     attributes["OtherPatientIDsSequence"] = [item(PatientID="Ärzte-7")]
     data = dicom(instance(np.stack([bar * 0, bar]), "RGB", **attributes))
     explained = pointing_at_the_bright_pixels(tiny, data, frame=1)
-    first, second = (pydicom.dcmread(io.BytesIO(secondary_capture.write(explained))) for _ in range(2))
+    first, second = (pydicom.dcmread(io.BytesIO(secondary_capture.SPEC.write(explained))) for _ in range(2))
     assert (first.StudyInstanceUID, first.PatientName, first.AccessionNumber) == ("1.2.3", PATIENT, "A7")
     assert first.OtherPatientIDsSequence[0].PatientID == "Ärzte-7"
     assert len({"1.2.3.4", first.SeriesInstanceUID, second.SeriesInstanceUID}) == 3
@@ -93,9 +93,9 @@ def test_a_capture_joins_the_study_and_refers_to_the_frame(tiny, bar):
 def test_a_capture_of_another_format_gets_fresh_identifiers_and_burned_in_notices(tiny, bar):
     data = oriented(bar, 1)
     explained = pointing_at_the_bright_pixels(tiny, data)
-    first = pydicom.dcmread(io.BytesIO(secondary_capture.write(explained)))
+    first = pydicom.dcmread(io.BytesIO(secondary_capture.SPEC.write(explained)))
     explained.result.model.version = "another"
-    second = pydicom.dcmread(io.BytesIO(secondary_capture.write(explained)))
+    second = pydicom.dcmread(io.BytesIO(secondary_capture.SPEC.write(explained)))
     assert (first.StudyInstanceUID, first.PatientID) != (second.StudyInstanceUID, second.PatientID)
     assert "SourceImageSequence" not in first
     changed_rows = np.flatnonzero((first.pixel_array != second.pixel_array).any((1, 2)))

@@ -30,9 +30,17 @@ def surface(openapi):
 
 def breaks(released, today):
     """The facts that are gone, and the new demands on things that were released."""
-    gone = [f"gone: {fact}" for fact in released - today if _DEMAND not in fact]
+    gone = [f"gone: {fact}" for fact in released - today if _DEMAND not in fact and not _has_risen(fact, today)]
     demands = [fact for fact in today - released if _DEMAND in fact and fact.partition(_DEMAND)[0] in released]
     return sorted([*gone, *(f"new: {fact}" for fact in demands)])
+
+
+def _has_risen(fact, today):
+    """A higher limit refuses nothing that was accepted."""
+    setting, _, old = fact.partition(" defaults to ")
+    prefix = f"{setting} defaults to "
+    now = [each.removeprefix(prefix) for each in today if each.startswith(prefix)]
+    return setting.startswith("WHYSERVE_MAX_") and any(int(new) > int(old) for new in now)
 
 
 def _fields(name, schema, root, is_input):

@@ -23,6 +23,11 @@ def test_a_loss_and_a_new_demand_are_breaks_and_growth_is_not():
     ]
 
 
+def test_a_limit_may_rise_but_not_fall():
+    low, high = ({f"WHYSERVE_MAX_PIXELS defaults to {value}"} for value in (9, 10))
+    assert (breaks(low, high), len(breaks(high, low))) == ([], 1)
+
+
 def test_the_entry_points_that_manifests_name_are_services():
     script = """
 import bentoml, importlib

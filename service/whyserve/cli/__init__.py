@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from whyserve._version import __version__
-from whyserve.cli import audit, bundles, concepts, evaluate, images, naming, serve, train
+from whyserve.cli import audit, bundles, concepts, evaluate, images, listen, naming, serve, train
 from whyserve.cli.console import complain
 from whyserve.errors import WhyserveError
 from whyserve.schema.results import NOTICE
@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 for command in (
     serve.serve,
+    listen.listen,
     images.predict,
     images.explain,
     train.train,

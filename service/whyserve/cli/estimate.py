@@ -33,8 +33,8 @@ class Rates(NamedTuple):
         return sum(count * (self.gradient if _takes_gradients(name) else self.forward) for name, count in cost.items())
 
 
-def announce_work(model: "Model | RemoteModel", image: bytes, options: dict[str, Any], count: int) -> None:
-    """`count` images are to be explained with these options, and `image` is one of them."""
+def announce_work(model: "Model | RemoteModel", image: bytes, frame: int, options: dict[str, Any], count: int) -> None:
+    """`count` images are to be explained with these options, and this frame of `image` is one of them."""
     described = model.description
     parsed = ExplainOptions.parse(options)
     asked = {split_setting(name)[0] for name in (*(parsed.methods or ()), *(parsed.fuse or ()))} - {IMAGE}
@@ -49,7 +49,7 @@ def announce_work(model: "Model | RemoteModel", image: bytes, options: dict[str,
     if cost.total() <= _FEW_PASSES:
         complain(f"That takes a few seconds at most{' for each' * (count > 1)}.")
         return
-    rates = _measure(model, image, options, any(map(_takes_gradients, cost)))
+    rates = _measure(model, image, options, frame, any(map(_takes_gradients, cost)))
     whole, shorter = rates.seconds(cost), []
     for changes in _shortcuts(plan, described):
         seconds = rates.seconds(_cost({**options, **changes}, described))
@@ -92,13 +92,13 @@ def _shortcuts(plan: Plan, model: ModelDescription) -> Iterator[dict[str, Any]]:
         yield {"methods": "grad_cam", "fusion": "none", **unscored}
 
 
-def _measure(model: "Model | RemoteModel", image: bytes, options: dict[str, Any], gradients: bool) -> Rates:
+def _measure(model: "Model | RemoteModel", image: bytes, options: dict[str, Any], frame: int, gradients: bool) -> Rates:
     """From one or two small explanations. On a fast model the first is mostly start-up, so a larger one follows."""
     size, methods = model.description.input.size, ["occlusion", *["expected_gradients"] * gradients]
 
     def probe(across: int) -> Rates:
         window = -(-size // across)
-        small = {**options, "methods": ",".join(methods), "fusion": "none", "include": "none"}
+        small = {**options, "frame": frame, "methods": ",".join(methods), "fusion": "none", "include": "none"}
         small |= {"samples": across * across // 2, "occlusion_window": window, "occlusion_stride": window}
         timings, cost = model.explain(image, **small).provenance.timings, _cost(small, model.description)
         # Each method also evaluates the image itself.

@@ -15,7 +15,13 @@ from whyserve.schema.names import NO_FINDING
 from whyserve.schema.options import ExplainOptions, PredictOptions
 from whyserve.schema.results import PredictResult
 
-Images = Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="DICOM, PNG, JPEG, TIFF, BMP or WebP.")]
+Images = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="IMAGE...",
+        help="DICOM, NIfTI, PNG, JPEG, TIFF, BMP or WebP; with --frame, also a series as a folder or zip.",
+    ),
+]
 
 
 def predict(
@@ -30,7 +36,7 @@ def predict(
     PredictOptions.parse(options)
     chosen = open_model(model, url)
 
-    def work(path: Path, data: bytes) -> None:
+    def work(path: Path, data: bytes | Path) -> None:
         result = chosen.predict(data, **options)
         if as_json:
             print(json.dumps({"file": str(path), **result.model_dump(mode="json")}), flush=True)
@@ -52,26 +58,31 @@ def explain(
     from whyserve.formats import FORMATS
     from whyserve.formats.saving import save
     from whyserve.formats.spec import Explained, with_needs
-    from whyserve.imaging.decode import decode
+    from whyserve.imaging.volumes.choice import Chosen, choose_frame
+    from whyserve.imaging.volumes.volume import open_volume
+    from whyserve.planning.frames import reading_for
     from whyserve.settings import read_settings
 
     options = _given(flags)
     parsed = ExplainOptions.parse(options)
     chosen, folders = open_model(model, url), _folder_names(images)
-    described, max_pixels = chosen.description, read_settings().max_pixels
+    described, reading = chosen.description, reading_for(parsed, read_settings())
     options["include"] = ",".join(with_needs(parsed, FORMATS, described.offers).include) or "none"
     out.mkdir(parents=True, exist_ok=True)
     announced = False
 
-    def work(path: Path, data: bytes) -> None:
+    def work(path: Path, data: bytes | Path) -> None:
         nonlocal announced
-        picture = decode(data, max_pixels, parsed.frame, parsed.window)
+        volume = open_volume(data, reading) if parsed.frame == "all" else None
+        shown = Chosen.of(volume, next(iter(volume.frames))) if volume else choose_frame(data, reading)
+        shown.picture()  # A bad file is refused before any work.
         if not announced:
-            announce_work(chosen, data, options, len(images))
+            announce_work(chosen, shown.file, shown.reading.frame or 0, options, len(images))
             announced = True
         with progress_display() as progress:
             result = chosen.explain(data, progress=progress, **options)
-        save(Explained(result, lambda: picture, described.input.background, data), out / folders[path])
+        shown = Chosen.of(volume, result.frame or 0) if volume else shown
+        save(Explained.of(result, shown, described.input.background), out / folders[path])
         _summarise(path, result, str(out / folders[path]))
 
     _for_each(images, work)
@@ -117,7 +128,7 @@ _add_option_flags(predict, PredictOptions)
 _add_option_flags(explain, ExplainOptions)
 
 
-def _for_each(images: list[Path], work: Callable[[Path, bytes], None]) -> None:
+def _for_each(images: list[Path], work: Callable[[Path, bytes | Path], None]) -> None:
     """Go on past a bad file, and fail at the end."""
     failed = False
     for path in images:
@@ -130,9 +141,11 @@ def _for_each(images: list[Path], work: Callable[[Path, bytes], None]) -> None:
         raise typer.Exit(1)
 
 
-def _read(path: Path) -> bytes:
+def _read(path: Path) -> bytes | Path:
+    from whyserve.imaging.volumes.members import files_at
+
     try:
-        return path.read_bytes()
+        return files_at(path)
     except OSError as error:
         raise MalformedInputError(f"{error.strerror}.") from None
 
@@ -143,5 +156,7 @@ def _summarise(path: Path, result: PredictResult, *more: str) -> None:
     chances = "|".join(f"{prediction.probabilities[label]:.4f}" for label in named)
     cells = (str(path), "|".join(named) or NO_FINDING, chances, *more)
     print(*map(printable, cells), sep="\t", flush=True)
+    if result.frames and result.frame_count:
+        complain(f"{path}: of {result.frame_count} frames, the key one is --frame {result.frame}.")
     for warning in result.warnings:
         complain(f"Warning: {path}: {warning.message}")

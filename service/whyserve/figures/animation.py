@@ -6,6 +6,7 @@ import math
 from PIL import Image
 
 from whyserve.figures.canvas import FAINT, Canvas
+from whyserve.figures.captions import frames_line
 from whyserve.figures.pictures import fitted, latent_title, picture
 from whyserve.schema.results import NOTICE, ExplainResult, Traversal
 
@@ -35,4 +36,6 @@ def _frame(result: ExplainResult, traversals: list[Traversal], step: int, size: 
         answer = f"{traversal.values[step]:+.2f}: {labels[chances.argmax()]} ({chances.max():.0%})"
         canvas.text(answer, left, top + size[1] + 20, _BOX, 12, FAINT, most_lines=1)
     top = _GAP + math.ceil(len(traversals) / _ACROSS) * row_height
-    return canvas.finish(canvas.text(NOTICE, _GAP, top, canvas.width - 2 * _GAP, 12, FAINT) + _GAP)
+    return canvas.finish(
+        canvas.text(f"{frames_line(result)} {NOTICE}".strip(), _GAP, top, canvas.width - 2 * _GAP, 12, FAINT) + _GAP
+    )

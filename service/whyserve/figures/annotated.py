@@ -3,7 +3,7 @@
 from PIL import Image
 
 from whyserve.figures.canvas import ALERT, FAINT, Canvas
-from whyserve.figures.captions import headline, model_line, scores_line
+from whyserve.figures.captions import frames_line, headline, model_line, scores_line
 from whyserve.figures.contributions import draw_contributions
 from whyserve.figures.outlines import with_concepts
 from whyserve.figures.overlays import draw_legend, overlay, scale_of
@@ -11,6 +11,8 @@ from whyserve.figures.pictures import fitted, latent_title
 from whyserve.schema.results import NOTICE, Attribution, ExplainResult, pixel_maps
 
 NARROWEST = 480
+_WIDEST_NOTES = 4096
+_MOST_UNEVEN, _MOST_ROWS = 8, 65_535
 _INSET_LINES = 18  # the height of a map below the concepts, in lines of text
 
 
@@ -26,12 +28,19 @@ def describe_map(result: ExplainResult, found: Attribution) -> str:
     return f"Map of {output} by {found.method}{' fusion' * (found.weights is not None)}{scores}."
 
 
-def annotated(result: ExplainResult, scan: Image.Image) -> Image.Image:
-    """The upright scan keeps its pixel grid, from the top left corner. Only the outlines' numbers are written on it."""
-    width, crop = max(scan.width, NARROWEST), result.geometry.crop
-    size = max(13, min(width, 4096) // 44)
+def annotated(result: ExplainResult, scan: Image.Image, pixel_aspect: float = 1) -> Image.Image:
+    """The upright scan keeps its pixel grid, from the top left corner. Only the outlines' numbers are written on it.
+
+    `pixel_aspect` is a pixel's height over its width. The notes are drawn to look right on such pixels.
+    """
+    crop, aspect = result.geometry.crop, min(max(pixel_aspect, 1 / _MOST_UNEVEN), _MOST_UNEVEN)
+    across = max(scan.width, round(NARROWEST * max(1, aspect)))
+    width = min(across, _WIDEST_NOTES)
+    size = max(13, width // 44)
     notes, inner = Canvas(width), width - 2 * size
     top = notes.text(headline(result), size, size // 2, inner, size * 5 // 4, bold=True, most_lines=4)
+    if frames := frames_line(result):
+        top = notes.text(frames, size, top, inner, size, bold=True)
     for warning in result.warnings[:4]:
         top = notes.text(f"Warning: {warning.message}", size, top, inner, size, ALERT)
     lead = with_concepts(result, scan) if result.concepts else None
@@ -40,7 +49,10 @@ def annotated(result: ExplainResult, scan: Image.Image) -> Image.Image:
     if pixel_maps(result):
         scale = scale_of(found := main_map(result))
         if lead:
-            inset = scan.resize(fitted(scan.size, inner, _INSET_LINES * size), Image.Resampling.LANCZOS)
+            inset = scan.resize(
+                fitted((scan.width, max(1, round(scan.height * aspect))), inner, _INSET_LINES * size),
+                Image.Resampling.LANCZOS,
+            )
             notes.paste(overlay(inset, found.values, scale, crop), size, top)
             top += inset.height + size // 3
         lead = lead or overlay(scan, found.values, scale, crop)
@@ -49,7 +61,21 @@ def annotated(result: ExplainResult, scan: Image.Image) -> Image.Image:
     top = notes.text(model_line(result), size, top, inner, size, FAINT)
     top = notes.text(NOTICE, size, top, inner, size, ALERT, bold=True)
     footer = notes.finish(top + size // 2)
-    image = Image.new("RGB", (width, scan.height + footer.height))
+    if aspect != 1:
+        footer = footer.resize(
+            (width, min(round(footer.height / aspect), _MOST_ROWS - scan.height)), Image.Resampling.LANCZOS
+        )
+    image = Image.new("RGB", (across, scan.height + footer.height))
     image.paste(lead or scan)
     image.paste(footer, (0, scan.height))
     return image
+
+
+def not_assessed(reason: str, model: str) -> Image.Image:
+    """What an archive shows in place of a result."""
+    notes, size = Canvas(NARROWEST), 15
+    inner = NARROWEST - 2 * size
+    top = notes.text("Not assessed", size, size, inner, 2 * size, ALERT, bold=True)
+    top = notes.text(reason, size, top + size // 2, inner, size, most_lines=12)
+    top = notes.text(f"Model {model}. This says nothing about the patient.", size, top + size // 2, inner, size, FAINT)
+    return notes.finish(notes.text(NOTICE, size, top, inner, size, ALERT, bold=True) + size)

@@ -80,3 +80,10 @@ class Canvas:
             larger = Image.new("RGB", (self.width, 2 * bottom), PAPER)
             larger.paste(self._image)
             self._image = larger
+
+
+def stamped(image: Image.Image, note: str) -> Image.Image:
+    """An RGB image with a short note in its top left corner."""
+    font = font_of(max(9, image.width // 48), False)
+    ImageDraw.Draw(marked := image.copy()).text((2, 1), note, "white", font, stroke_width=1, stroke_fill="black")
+    return marked

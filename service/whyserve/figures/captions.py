@@ -1,6 +1,6 @@
 """The words that several figures share."""
 
-from whyserve.schema.results import ConceptContribution, ExplainResult, Scores
+from whyserve.schema.results import ConceptContribution, ExplainResult, PredictResult, Scores
 
 _WORTH_NAMING = 0.1  # of all that speaks the same way
 
@@ -41,6 +41,22 @@ def _answer(result: ExplainResult) -> str:
 
 def _with_chance(result: ExplainResult, label: str) -> str:
     return f"{label} ({result.prediction.probabilities[label]:.1%})"
+
+
+def frames_line(result: PredictResult) -> str:
+    """Empty unless the image is one frame of many. It counts from 1, as viewers do."""
+    if result.frame_count is None:
+        return ""
+    if result.frames is None:
+        which = f"Frame {result.provenance.options['frame'] + 1}" if isinstance(result, ExplainResult) else "One frame"
+        return f"{which} of {result.frame_count} only. The others were not assessed."
+    agreeing = sum(
+        result.prediction.label in (each.findings or [each.label] * (each.findings is None)) for each in result.frames
+    )
+    return (
+        f"Key frame {(result.frame or 0) + 1} of {result.frame_count}. The answer is for all of them; "
+        f"{agreeing} show {result.prediction.label}."
+    )
 
 
 def crop_line(result: ExplainResult) -> str:

@@ -7,7 +7,7 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 from PIL import Image
 
-from whyserve.figures.captions import concept_name, crop_line, headline
+from whyserve.figures.captions import concept_name, crop_line, frames_line, headline
 from whyserve.figures.outlines import drawn_concepts, with_concepts
 from whyserve.figures.overlays import meaning, overlay, scale_of
 from whyserve.figures.pictures import fitted
@@ -53,7 +53,11 @@ def plot_maps(result: ExplainResult, scan: Image.Image) -> Figure:
 
 
 def _with_notices(figure: Figure, result: PredictResult, about: str = "") -> Figure:
-    lines = [*(f"Warning: {warning.message}" for warning in result.warnings), about + NOTICE]
+    lines = [
+        *filter(None, [frames_line(result)]),
+        *(f"Warning: {warning.message}" for warning in result.warnings),
+        about + NOTICE,
+    ]
     width = round(15 * figure.get_figwidth())
     figure.supxlabel("\n".join(fill(line, width) for line in lines), fontsize="small", parse_math=False)
     return figure

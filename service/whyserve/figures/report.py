@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 from whyserve.figures.canvas import ALERT, FAINT, Canvas
-from whyserve.figures.captions import headline, model_line, scores_line
+from whyserve.figures.captions import frames_line, headline, model_line, scores_line
 from whyserve.figures.contributions import draw_contributions
 from whyserve.figures.decision import decision_of, draw_decision
 from whyserve.figures.outlines import with_concepts
@@ -57,6 +57,8 @@ class _Report:
     def draw(self) -> Image.Image:
         canvas, result = self.canvas, self.result
         top = canvas.text(headline(result), _MARGIN, 18, self.inner, 22, bold=True, most_lines=2)
+        if frames := frames_line(result):
+            top = canvas.text(frames, _MARGIN, top + 2, self.inner, 16, bold=True)
         top = canvas.text(f"{model_line(result)} {NOTICE}", _MARGIN, top + 2, self.inner, 14, FAINT)
         for warning in result.warnings[:6]:
             top = canvas.text(f"Warning: {warning.message}", _MARGIN, top + 2, self.inner, 13, ALERT)

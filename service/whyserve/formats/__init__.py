@@ -9,6 +9,9 @@ _MODULES = (
     "json",
     "report",
     "secondary_capture",
+    "structured_report",
+    "segmentation",
+    "dicom_multipart",
     "npz",
     "traversals",
 )

@@ -5,12 +5,14 @@ from pathlib import Path
 
 from PIL import ExifTags, Image
 
+from whyserve.figures.canvas import stamped
+from whyserve.figures.captions import frames_line
 from whyserve.figures.outlines import with_concepts
 from whyserve.figures.overlays import overlay, scale_of
 from whyserve.figures.pictures import png
 from whyserve.formats import FORMATS
 from whyserve.formats.spec import Explained, name_parts
-from whyserve.imaging.picture import to_stored
+from whyserve.imaging.picture import to_stored, to_upright
 from whyserve.schema.results import pixel_maps
 
 
@@ -31,8 +33,13 @@ def overlays(explained: Explained) -> Iterator[tuple[str, bytes]]:
     """A name and a PNG per pixel map. It has the original's grid and orientation tag, so the two always align."""
     orientation, exif = explained.picture.orientation, Image.Exif()
     exif[ExifTags.Base.Orientation] = orientation
+    note = frames_line(explained.result).partition(". ")[0]
+
+    def file(image: Image.Image) -> bytes:
+        return png(to_stored(stamped(to_upright(image, orientation), note), orientation) if note else image, exif=exif)
+
     if explained.result.concepts:
-        yield "concepts", png(to_stored(with_concepts(explained.result, explained.upright), orientation), exif=exif)
+        yield "concepts", file(to_stored(with_concepts(explained.result, explained.upright), orientation))
     for found in pixel_maps(explained.result):
         image = overlay(explained.stored, found.values, scale_of(found), explained.result.geometry.crop, orientation)
-        yield "-".join(name_parts(found)).replace(":", "_"), png(image, exif=exif)
+        yield "-".join(name_parts(found)).replace(":", "_"), file(image)

@@ -1,13 +1,14 @@
 """What an output format says of itself, and what it is written from."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from PIL import Image
 
 from whyserve.imaging.picture import Picture, to_upright
 from whyserve.imaging.prepare import flatten
+from whyserve.imaging.volumes.choice import Chosen
 from whyserve.planning.offers import Offers
 from whyserve.schema.names import Extra
 from whyserve.schema.options import ExplainOptions
@@ -23,6 +24,12 @@ class Explained:
     decode: Callable[[], Picture]
     background: float  # the model's, which shows through transparent pixels
     source: bytes = b""  # the file, if the image came from one
+    frame: int = 0  # in that file
+    shared: dict[str, list[bytes]] = field(default_factory=dict)  # files that refer to each other, and so are made once
+
+    @classmethod
+    def of(cls, result: ExplainResult, chosen: Chosen, background: float) -> "Explained":
+        return cls(result, chosen.picture, background, chosen.file, chosen.reading.frame or 0)
 
     @cached_property
     def picture(self) -> Picture:
@@ -47,6 +54,7 @@ class FormatSpec:
     needs: tuple[Extra, ...] = ()  # added to `include`, unless the caller has set that
     check: Callable[[Plan, Size], None] = lambda plan, original: None  # refuses, before the work, what it cannot write
     is_saved: Callable[[Explained], bool] = lambda explained: True  # by the command line, which is not told a format
+    content_type: Callable[[bytes], str] | None = None  # of what was written, where it has parameters
 
 
 def with_needs(options: ExplainOptions, formats: Iterable[FormatSpec], offered: Offers) -> ExplainOptions:

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 from whyserve.errors import MalformedInputError
-from whyserve.imaging.levels import Values, between, eight_bit, grey_for_window, windowed
+from whyserve.imaging.levels import Values, between, eight_bit, extremes, grey_for_window, min_to_max, windowed
 from whyserve.imaging.picture import Picture, Reading
 from whyserve.schema.arrays import Pixels
 from whyserve.schema.options import Window
@@ -16,6 +16,10 @@ NARROW_RANGE = ResultWarning(
         "This 16-bit image uses 12 bits or fewer, so on the full range it is nearly black. "
         "Set the option 'window' to auto, or for 12-bit data to 2048,4096."
     ),
+)
+_UNKNOWN_RANGE = ResultWarning(
+    code="unknown_range",
+    message="This image's values have no fixed range, so it was scaled from min to max. Set the option 'window'.",
 )
 
 
@@ -29,14 +33,22 @@ def from_array(array: Values, reading: Reading) -> Picture:
         )
     reading.check_size(array.shape[1], array.shape[0])
     reading.check_frame(1)
+    if array.dtype.kind == "f" and reading.window is None and not np.isfinite(array).all():
+        raise _ambiguous(array)
     return from_samples(array, reading.window)
 
 
-def from_samples(samples: Values, window: Window | None) -> Picture:
-    """[H, W], or [H, W, C] where a second or fourth channel is alpha."""
+def from_samples(samples: Values, window: Window | None, stretch: bool = False) -> Picture:
+    """[H, W], or [H, W, C] where a second or fourth channel is alpha.
+
+    Values of no known range are refused or, with `stretch`, scaled from min to max with a warning.
+    """
     samples = np.atleast_3d(samples)
     colour, alpha = np.split(samples, [1 if samples.shape[2] < 3 else 3], axis=2)
-    if window is None or samples.dtype.kind not in "buif":
+    warnings = []
+    if stretch and window is None and not _has_known_range(colour):
+        levels, warnings = eight_bit(min_to_max(colour)), [_UNKNOWN_RANGE]
+    elif window is None or samples.dtype.kind not in "buif":
         levels = _full_range(colour)
     else:
         levels = eight_bit(windowed(grey_for_window(colour), window))[..., None]
@@ -44,21 +56,25 @@ def from_samples(samples: Values, window: Window | None) -> Picture:
         levels = np.concatenate([levels, _full_range(alpha)], axis=2)
     is_narrow = window is None and samples.dtype.kind == "u" and samples.itemsize == 2 and 0 < colour.max() < 2**12
     image = Image.fromarray(np.ascontiguousarray(levels[..., 0] if levels.shape[2] == 1 else levels))
-    return Picture(image, warnings=(NARROW_RANGE,) * bool(is_narrow))
+    return Picture(image, warnings=(*warnings, *[NARROW_RANGE] * bool(is_narrow)))
 
 
-def has_known_range(values: Values) -> bool:
+def _has_known_range(values: Values) -> bool:
     kind = values.dtype.kind
-    in_unit_range = kind == "f" and values.min() >= 0 and values.max() <= 1
+    in_unit_range = kind == "f" and all(0 <= end <= 1 for end in extremes(values))
     return bool(kind == "b" or in_unit_range or (kind == "u" and values.itemsize <= 2))
 
 
 def _full_range(values: Values) -> Pixels:
-    if not has_known_range(values):
-        raise MalformedInputError(
-            f"The range of this {values.dtype} array is ambiguous. Pass uint8, uint16 or floats in [0, 1], "
-            "or set the option 'window'."
-        )
+    if not _has_known_range(values):
+        raise _ambiguous(values)
     if values.dtype == np.uint8:
         return values
     return eight_bit(between(values, 0, 0xFFFF if values.dtype.kind == "u" else 1))
+
+
+def _ambiguous(values: Values) -> MalformedInputError:
+    return MalformedInputError(
+        f"The range of this {values.dtype} array is ambiguous. Pass uint8, uint16 or floats in [0, 1], "
+        "or set the option 'window'."
+    )

@@ -1,50 +1,64 @@
 """Files, Pillow images and arrays to 8-bit pictures."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from whyserve.errors import MalformedInputError, NotAnImageError
-from whyserve.imaging import raster
+from whyserve.imaging import nifti, raster, tiff
 from whyserve.imaging.arrays import from_array
 from whyserve.imaging.dicom import calls as dicom
-from whyserve.imaging.picture import MAX_PIXELS, Picture, Reading
+from whyserve.imaging.picture import MAX_PIXELS, Picture, Pictures, Reading
 from whyserve.schema.options import Window
 
 ImageSource = str | os.PathLike[str] | bytes | bytearray | Image.Image | NDArray[Any]
+Kind = Literal["DICOM", "TIFF", "NIfTI", "raster"]
 
-FORMATS = "DICOM, PNG, JPEG, TIFF, BMP or WebP"
+FORMATS = "DICOM, NIfTI, PNG, JPEG, TIFF, BMP or WebP"
+
+_READERS = {"DICOM": dicom.pictures, "TIFF": tiff.pictures, "NIfTI": nifti.pictures, "raster": raster.pictures}
 
 
 def decode(
     source: ImageSource, max_pixels: int = MAX_PIXELS, frame: int | None = None, window: Window | None = None
 ) -> Picture:
     """Read an image from a path, a file's bytes, a Pillow image or an array."""
-    reading = Reading(frame, window, max_pixels)
+    return read(source, Reading(frame, window, max_pixels))
+
+
+def read(source: ImageSource, reading: Reading) -> Picture:
     if isinstance(source, np.ndarray):
         return from_array(source, reading)
     if isinstance(source, Image.Image):
         return raster.from_pillow(source, reading)
-    if isinstance(source, bytes | bytearray):
-        return _from_bytes(bytes(source), reading)
-    if isinstance(source, str | os.PathLike):
-        return _from_bytes(Path(source).read_bytes(), reading)
-    raise NotAnImageError(f"Pass a path, bytes, a PIL image, an array or a tensor, not {type(source).__name__}.")
+    if not isinstance(source, bytes | bytearray | str | os.PathLike):
+        raise NotAnImageError(f"Pass a path, bytes, a PIL image, an array or a tensor, not {type(source).__name__}.")
+    data = bytes(source) if isinstance(source, bytes | bytearray) else Path(source).read_bytes()
+    (picture,) = pictures(data, [reading.frame or 0], reading)
+    return picture
 
 
-def looks_like_image(data: bytes) -> bool:
-    return dicom.is_dicom(data) or raster.reader_for(data) is not None
+def pictures(data: bytes, numbers: Sequence[int], reading: Reading) -> Pictures:
+    """These frames of a file, each decoded when it is asked for."""
+    return _READERS[required_kind(data)](data, numbers, reading)
 
 
-def _from_bytes(data: bytes, reading: Reading) -> Picture:
+def kind_of(data: bytes) -> Kind | None:
+    if dicom.is_dicom(data):  # First, because a DICOM preamble may hold a TIFF header.
+        return "DICOM"
+    if tiff.is_tiff(data):
+        return "TIFF"
+    return "raster" if raster.reader_for(data) else "NIfTI" if nifti.is_nifti(data) else None
+
+
+def required_kind(data: bytes) -> Kind:
     if not data:
         raise MalformedInputError(f"The image is empty. Send the bytes of a {FORMATS} file.")
-    if dicom.is_dicom(data):  # First, because a DICOM preamble may hold a TIFF header.
-        return dicom.render(data, reading)
-    if reader := raster.reader_for(data):
-        return raster.from_file(data, reader, reading)
-    raise NotAnImageError(f"The data is not a {FORMATS} image. Send the bytes of such a file.")
+    if (kind := kind_of(data)) is None:
+        raise NotAnImageError(f"The data is not a {FORMATS} image. Send the bytes of such a file.")
+    return kind

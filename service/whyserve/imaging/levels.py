@@ -24,9 +24,14 @@ def between(values: Values, low: float, high: float) -> Floats:
     return np.nan_to_num(scaled, copy=False).clip(0, 1, out=scaled).astype(np.float32, copy=False)
 
 
-def min_to_max(values: Values) -> Floats:
+def extremes(values: Values) -> tuple[float, float]:
+    """The least and the greatest finite value."""
     finite = values[np.isfinite(values)] if values.dtype.kind == "f" else values
-    return between(values, *((float(finite.min()), float(finite.max())) if finite.size else (0, 0)))
+    return (float(finite.min()), float(finite.max())) if finite.size else (0, 0)
+
+
+def min_to_max(values: Values) -> Floats:
+    return between(values, *extremes(values))
 
 
 def windowed(values: Values, window: Window, function: str = "LINEAR") -> Floats:
@@ -47,6 +52,7 @@ def eight_bit(levels: Floats) -> Pixels:
 
 def grey_for_window(values: Values) -> Values:
     """[H, W] from [H, W, C] whose channels agree: a grey scan is often saved as RGB."""
-    if values.ndim == 3 and not (values == values[..., :1]).all():
+    channels = np.moveaxis(np.atleast_3d(values), 2, 0)
+    if not all(np.array_equal(channels[0], other, equal_nan=True) for other in channels[1:]):
         raise UnfitOptionError("Bad option 'window': it applies to grey images, and this one has colour. Leave it out.")
-    return values[..., 0] if values.ndim == 3 else values
+    return channels[0]

@@ -1,6 +1,7 @@
 """A decoded image, and what a caller may ask of the decoding."""
 
-from dataclasses import dataclass
+from collections.abc import Generator
+from dataclasses import dataclass, replace
 
 from PIL import Image
 
@@ -9,6 +10,8 @@ from whyserve.schema.options import Window
 from whyserve.schema.results import ResultWarning
 
 MAX_PIXELS = 100_000_000
+MAX_FRAMES = 4096
+MAX_VOLUME_BYTES = 2**30
 
 # Per EXIF orientation, what turns the stored image upright.
 _TURNS = {
@@ -22,6 +25,11 @@ _TURNS = {
 }
 QUARTER_TURNS = (5, 6, 7, 8)  # These swap the width and the height.
 
+_FRAME_NOT_CHOSEN = ResultWarning(
+    code="frame_not_chosen",
+    message="The file has several frames, and the first was used. Set the option 'frame' to a number, or to all.",
+)
+
 
 @dataclass(frozen=True)
 class Picture:
@@ -30,6 +38,11 @@ class Picture:
     image: Image.Image  # mode L, LA, RGB or RGBA
     orientation: int = 1  # EXIF
     warnings: tuple[ResultWarning, ...] = ()
+    frames: int = 1  # in its file
+    pixel_aspect: float = 1.0  # a pixel's height over its width
+
+
+Pictures = Generator[Picture, None, None]
 
 
 def to_upright(image: Image.Image, orientation: int) -> Image.Image:
@@ -48,6 +61,8 @@ class Reading:
     frame: int | None = None
     window: Window | None = None
     max_pixels: int = MAX_PIXELS
+    max_frames: int = MAX_FRAMES
+    max_volume_bytes: int = MAX_VOLUME_BYTES
 
     def check_size(self, width: int, height: int, frames: int = 1) -> None:
         """`frames` counts those that the format forces a reader to decode."""
@@ -57,7 +72,19 @@ class Reading:
             several = f" in each of {frames} frames that must be decoded" if frames > 1 else ""
             raise TooLargeError(
                 f"The image has {width} x {height} pixels{several}, over the limit of {self.max_pixels:,}. "
-                f"{'Send the one frame alone' if frames > 1 else 'Scale it down first'}."
+                f"{'Send the one frame alone' if frames > 1 else 'Scale it down first'}.",
+                width * height * frames,
+            )
+
+    def check_volume(self, frames: int, size: int) -> None:
+        """`size` is in bytes, once inflated. A decoded pixel counts as one."""
+        if frames > self.max_frames:
+            raise TooLargeError(
+                f"The volume has {frames:,} frames or files, over the limit of {self.max_frames:,}. Send a part of it."
+            )
+        if size > self.max_volume_bytes:
+            raise TooLargeError(
+                f"The volume unpacks to {size:,} bytes, over the limit of {self.max_volume_bytes:,}. Send a part of it."
             )
 
     def check_frame(self, frames: int) -> None:
@@ -65,11 +92,10 @@ class Reading:
             has = "only frame 0" if frames == 1 else f"frames 0 to {frames - 1}"
             raise UnfitOptionError(f"Bad option 'frame': the image has {has}.")
 
-    def frame_warnings(self, has_several: bool) -> tuple[ResultWarning, ...]:
-        if not has_several or self.frame is not None:
-            return ()
-        message = "The file has several frames, and the first was used. Choose one with the option 'frame'."
-        return (ResultWarning(code="frame_not_chosen", message=message),)
+    def one_of(self, frames: int, picture: Picture) -> Picture:
+        """The picture, as the frame that was read from a file of so many."""
+        unchosen = (_FRAME_NOT_CHOSEN,) * (frames > 1 and self.frame is None)
+        return replace(picture, frames=frames, warnings=(*unchosen, *picture.warnings))
 
 
 def corrupt(kind: str | None) -> MalformedInputError:

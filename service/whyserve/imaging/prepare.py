@@ -38,6 +38,7 @@ class Scan:
     pixels: Pixels  # [C, H, W]
     geometry: Geometry
     warnings: tuple[ResultWarning, ...] = ()
+    frames: int = 1  # in its file or series
 
 
 def prepare(picture: Picture, spec: InputSpec) -> Scan:
@@ -54,7 +55,7 @@ def prepare(picture: Picture, spec: InputSpec) -> Scan:
     pixels = np.broadcast_to(np.atleast_3d(np.asarray(image)).transpose(2, 0, 1), spec.shape).copy()
     if (pixels == pixels[:, :1, :1]).all():
         warnings.append(_BLANK)
-    return Scan(pixels, _geometry(picture, spec, seen), tuple(warnings))
+    return Scan(pixels, _geometry(picture, spec, seen), tuple(warnings), picture.frames)
 
 
 def with_input(result: PredictResult, scan: Scan, wanted: bool) -> PredictResult:

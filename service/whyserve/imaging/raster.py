@@ -1,8 +1,8 @@
-"""PNG, JPEG, TIFF, BMP and WebP, through Pillow."""
+"""PNG, JPEG, BMP and WebP files, and any image that Pillow has opened."""
 
 import io
 import re
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,42 +18,49 @@ from PIL import (
 )
 
 from whyserve.errors import NotAnImageError, TooLargeError, UnfitOptionError, WhyserveError
-from whyserve.imaging.arrays import from_samples, has_known_range
+from whyserve.imaging.arrays import from_samples
 from whyserve.imaging.levels import Values
-from whyserve.imaging.picture import Picture, Reading, corrupt, to_stored
+from whyserve.imaging.picture import Picture, Pictures, Reading, corrupt, to_stored
 from whyserve.schema.options import Window
-from whyserve.schema.results import ResultWarning
 
 # The readers are named, not found by Image.open, so that a caller's bytes reach no other Pillow plugin.
 _READERS: dict[bytes, type[ImageFile.ImageFile]] = {
     rb"\x89PNG\r\n\x1a\n": PngImagePlugin.PngImageFile,
     rb"\xff\xd8\xff": JpegImagePlugin.JpegImageFile,
-    rb"II[*+]\0|MM\0[*+]": TiffImagePlugin.TiffImageFile,
     rb"BM.{13}\0\0\0": BmpImagePlugin.BmpImageFile,
     rb"RIFF....WEBP": WebPImagePlugin.WebPImageFile,
 }
-# Pillow's walk through a file's pages takes time that grows with the square of their number.
-_LAST_FRAME = 4999
 _TIFF_WHITE_IS_ZERO = 0
-
-_UNKNOWN_RANGE = ResultWarning(
-    code="unknown_range",
-    message="This image's values have no fixed range, so it was scaled from min to max. Set the option 'window'.",
-)
 
 
 def reader_for(data: bytes) -> type[ImageFile.ImageFile] | None:
     return next((reader for magic, reader in _READERS.items() if re.match(magic, data, re.DOTALL)), None)
 
 
-def from_file(data: bytes, reader: type[ImageFile.ImageFile], reading: Reading) -> Picture:
+def frame_count(data: bytes) -> int:
+    return getattr(_open(data), "n_frames", 1)
+
+
+def pictures(data: bytes, numbers: Sequence[int], reading: Reading) -> Pictures:
+    image = _open(data)
     try:
-        image = reader(io.BytesIO(data))
-        _seek(image, reading)
-        picture = _picture(image, reading, data)
-        return replace(picture, warnings=(*reading.frame_warnings(_has_frames(image)), *picture.warnings))
+        reading.check_frame(frames := getattr(image, "n_frames", 1))
+        for number in numbers:
+            # Each frame of an animation is painted on the ones before it.
+            reading.check_size(*image.size, max(1, number + 1 - image.tell() - (number != numbers[0])))
+            image.seek(number)
+            yield reading.one_of(frames, _picture(image, reading, data))
     except Exception as error:
-        raise _explained(error, reader.format) from None
+        raise explained(error, image.format) from None
+
+
+def _open(data: bytes) -> ImageFile.ImageFile:
+    reader = reader_for(data)
+    assert reader
+    try:
+        return reader(io.BytesIO(data))
+    except Exception as error:
+        raise explained(error, reader.format) from None
 
 
 def from_pillow(image: Image.Image, reading: Reading) -> Picture:
@@ -65,10 +72,10 @@ def from_pillow(image: Image.Image, reading: Reading) -> Picture:
     try:
         return _picture(image, reading, None)
     except Exception as error:
-        raise _explained(error, image.format) from None
+        raise explained(error, image.format) from None
 
 
-def _explained(error: Exception, kind: str | None) -> WhyserveError:
+def explained(error: Exception, kind: str | None) -> WhyserveError:
     """Pillow signals bad data with many unrelated types."""
     if isinstance(error, WhyserveError):
         return error
@@ -79,26 +86,6 @@ def _explained(error: Exception, kind: str | None) -> WhyserveError:
             f"This {kind} file's kind of samples cannot be read. Save it as 8-bit or 16-bit PNG, or as DICOM."
         )
     return corrupt(kind)
-
-
-def _has_frames(image: Image.Image) -> bool:
-    return bool(getattr(image, "is_animated", False))
-
-
-def _seek(image: ImageFile.ImageFile, reading: Reading) -> None:
-    if not _has_frames(image):
-        reading.check_frame(1)
-    elif frame := reading.frame:
-        if frame > _LAST_FRAME:
-            raise UnfitOptionError(f"Bad option 'frame': outside DICOM, it goes up to {_LAST_FRAME}.")
-        if image.format != "TIFF":  # Each frame of an animation is painted on the ones before it.
-            reading.check_frame(getattr(image, "n_frames", 1))
-            reading.check_size(*image.size, frame + 1)
-        for number in range(1, frame + 1):
-            try:
-                image.seek(number)
-            except EOFError:
-                reading.check_frame(number)
 
 
 def _picture(image: Image.Image, reading: Reading, data: bytes | None) -> Picture:
@@ -163,9 +150,8 @@ def _deep_grey(image: Image.Image, window: Window | None) -> Picture:
         values = values.astype(np.uint16)
     if tags is not None and window is None and tags.get(TiffImagePlugin.BITSPERSAMPLE) == (12,):
         window = (2048, 4096)
-    is_unknown = window is None and not has_known_range(values)
-    picture = from_samples(_with_alpha(values, image.info.get("transparency")), "auto" if is_unknown else window)
+    picture = from_samples(_with_alpha(values, image.info.get("transparency")), window, stretch=True)
     grey = picture.image
     if tags is not None and tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == _TIFF_WHITE_IS_ZERO:
         grey = grey.point(range(255, -1, -1))  # Pillow does this itself only up to 8 bits.
-    return Picture(grey, warnings=(*picture.warnings, *(_UNKNOWN_RANGE,) * is_unknown))
+    return Picture(grey, warnings=picture.warnings)

@@ -62,7 +62,13 @@ class Classifier:
             )
             warnings = [*scan.warnings, *self._novelty(distance), *_uncertainty(prediction.prediction_set)]
             results.append(
-                PredictResult(model=self.bundle.id, prediction=prediction, warnings=warnings, geometry=scan.geometry)
+                PredictResult(
+                    model=self.bundle.id,
+                    prediction=prediction,
+                    warnings=warnings,
+                    geometry=scan.geometry,
+                    frame_count=scan.frames if scan.frames > 1 else None,
+                )
             )
         return results
 

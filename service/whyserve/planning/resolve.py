@@ -51,8 +51,10 @@ def with_defaults(options: ExplainOptions, manifest: Manifest | ModelDescription
         "window": None,
         "traversal_sigmas": None,
     }
-    values = {**defaults, **options.model_dump(exclude_none=True)}
-    values.update(model=manifest.name, target=_label(options.target, manifest))
+    values = {**defaults, **options.model_dump(exclude_none=True, exclude={"normal"})}
+    values.update(model=manifest.name, target=label_of(options.target, manifest))
+    if options.frame == "all":  # The key frame is not known yet, and no cost depends on it.
+        values["frame"] = 0
     values["extra_sources"] = {
         fusion: [name for name in FUSIONS[fusion].extra_sources if name in offered.methods]
         for fusion in options.fusion
@@ -128,7 +130,7 @@ def _check_latents(options: ExplainOptions, manifest: Manifest, offered: Offers)
         raise BadOptionError(f"Bad option 'latents': {manifest.name} has latents 0 to {count - 1}.")
 
 
-def _label(target: str | None, manifest: Manifest | ModelDescription) -> str | None:
+def label_of(target: str | None, manifest: Manifest | ModelDescription, option: str = "target") -> str | None:
     labels = manifest.labels
     if target is None or target in labels:
         return target
@@ -136,7 +138,7 @@ def _label(target: str | None, manifest: Manifest | ModelDescription) -> str | N
         return labels[int(target)]
     some = ", ".join(labels[:20]) + (", ..." if len(labels) > 20 else "")
     raise BadOptionError(
-        f"Bad option 'target': {quoted(target)} is neither a label of {manifest.name} ({some}) "
+        f"Bad option {option!r}: {quoted(target)} is neither a label of {manifest.name} ({some}) "
         f"nor an index from 0 to {len(labels) - 1}."
     )
 

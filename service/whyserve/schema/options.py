@@ -1,7 +1,7 @@
 """The options of /predict and /explain. None means the default, which may depend on the model."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from pydantic import (
     NonNegativeInt,
     ValidationError,
     WithJsonSchema,
+    WrapValidator,
     model_validator,
 )
 
@@ -49,6 +50,13 @@ def _as_text(value: object) -> object:
     return str(value) if isinstance(value, int | np.integer) else value
 
 
+def _frame(value: object, validate: Callable[[object], object]) -> object:
+    try:
+        return validate(value)
+    except ValidationError:
+        raise ValueError("it is a whole number from 0, or all") from None
+
+
 def _window(value: Any) -> Window:
     if isinstance(value, str) and value.strip() == "auto":
         return "auto"
@@ -69,7 +77,12 @@ class _Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     model: str | None = Field(default=None, description="The bundle's name. Needed when several are served.")
-    frame: NonNegativeInt | None = Field(default=None, description="The frame or page of the file, from 0.")
+    frame: Annotated[NonNegativeInt | Literal["all"], WrapValidator(_frame)] | None = Field(
+        default=None, description="The frame or page, from 0; or all, to assess a whole volume."
+    )
+    normal: Annotated[str, BeforeValidator(_as_text)] | None = Field(
+        default=None, description="With frame=all: the class of a frame with no finding. Default: one named so."
+    )
     window: Annotated[Window, BeforeValidator(_window), WithJsonSchema({"type": "string"})] | None = Field(
         default=None, description="For grey images: center,width, or auto for min to max. Default: the file's own."
     )

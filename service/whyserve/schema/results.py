@@ -58,12 +58,24 @@ class Geometry(BaseModel):
     crop: list[float] | None = optional("What a cropping model saw: left, top, right and bottom, as shares, upright.")
 
 
+class FrameResult(BaseModel):
+    index: int = Field(description="The value of the option 'frame' that picks it.")
+    label: str
+    probabilities: dict[str, float]
+    findings: list[str] | None = optional("Multi-label: those that reach their thresholds.")
+    warnings: list[ResultWarning]
+    file: int | None = optional("In a series: which of the files holds it, as they were sent, from 0.")
+
+
 class PredictResult(BaseModel):
     model: ModelId
     prediction: Prediction
     warnings: list[ResultWarning]
     geometry: Geometry
     input: Array | None = optional("[C, H, W] in [0, 1]: what the model saw.")
+    frame_count: int | None = optional("The frames in the file or series, where it has several.")
+    frame: int | None = optional("With frame=all: the index of the key frame, which /explain explains.")
+    frames: list[FrameResult] | None = optional("With frame=all: each frame's result, in spatial order.")
     notice: str = NOTICE
 
 

@@ -132,3 +132,56 @@ def test_only_the_frame_asked_for_is_decoded():
     np.testing.assert_array_equal(decode(broken, GREY.size, frame=1).image, GREY[::-1])
     with pytest.raises(MalformedInputError):
         decode(broken, frame=0)
+
+
+@pytest.mark.parametrize("model", ["MONOCHROME1", "MONOCHROME2"])
+@pytest.mark.parametrize(
+    ("dtype", "fill", "stated"),
+    [("i2", -32768, [-32768]), ("i2", -2000, [63536]), ("u2", 65535, [65535]), ("u2", 5, [9, 0])],
+)
+def test_padding_is_black_and_outside_min_to_max(model, dtype, fill, stated):
+    dataset = instance(np.array([[fill, 100, 120, 200]], dtype), model)
+    for keyword, value in zip(("PixelPaddingValue", "PixelPaddingRangeLimit"), stated, strict=False):
+        dataset.add_new(keyword, "SS" if value < 0 else "US", value)
+    expected = [[0, 0, 51, 255]] if model == "MONOCHROME2" else [[0, 255, 204, 0]]
+    assert shown(dataset).tolist() == shown(dataset, window="auto").tolist() == expected
+
+
+def test_a_padding_value_amid_the_tissues_is_no_padding():
+    dataset = instance(np.array([[-100, 0, 400]], np.int16))
+    dataset.add_new("PixelPaddingValue", "SS", 0)
+    assert shown(dataset).tolist() == [[0, 51, 255]]
+
+
+@pytest.mark.parametrize(("used", "declared"), [(8, 16), (10, 16), (12, 16), (12, 12), (16, 8), (16, 16)])
+def test_a_voi_table_is_scaled_by_the_bits_that_it_uses(used, declared):
+    entries = np.rint(np.arange(256) * (2**used - 1) / 255)
+    np.testing.assert_array_equal(shown(instance(GREY, VOILUTSequence=table(entries, 0, declared))), GREY)
+
+
+@pytest.mark.parametrize("keyword", ["VOILUTSequence", "ModalityLUTSequence"])
+@pytest.mark.parametrize("empty", [[], [item()], table([], 0)], ids=["no item", "no attributes", "no values"])
+def test_a_table_with_no_values_is_no_table(keyword, empty):
+    plain = {"WindowCenter": 40, "WindowWidth": 400, "RescaleSlope": 2, "RescaleIntercept": 0}
+    np.testing.assert_array_equal(
+        shown(instance(SIGNED, **plain, **{keyword: empty})), shown(instance(SIGNED, **plain))
+    )
+
+
+@pytest.mark.parametrize("syntax", LOSSLESS[:2], ids=lambda syntax: syntax.keyword)
+def test_a_decimal_comma_is_a_point(syntax):
+    data = dicom(instance(SIGNED, RescaleSlope="0.750", WindowCenter=["-250.5", "9.5"], WindowWidth="900.25"), syntax)
+    commas = data.replace(b"0.750", b"0,750").replace(b"-250.5\\9.5", b"-250,5\\9,5").replace(b"900.25", b"900,25")
+    for variant in (commas, data.replace(b"-250.5\\", b"-250.5,")):
+        assert variant != data
+        np.testing.assert_array_equal(decode(variant).image, decode(data).image)
+
+
+@pytest.mark.parametrize("kind", [uid.XRayAngiographicImageStorage, uid.XRayRadiofluoroscopicImageStorage])
+def test_an_x_ray_table_that_leads_back_to_intensity_is_not_for_display(kind):
+    def with_table(relationship):
+        lut = table(np.arange(256) ** 2 // 255, 0, 8)
+        return shown(instance(GREY, SOPClassUID=kind, PixelIntensityRelationship=relationship, ModalityLUTSequence=lut))
+
+    np.testing.assert_array_equal([with_table("LOG"), with_table("DISP")], [GREY, GREY])
+    np.testing.assert_array_equal(with_table("LIN"), GREY.astype(int) ** 2 // 255)

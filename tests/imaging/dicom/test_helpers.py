@@ -8,7 +8,7 @@ import pytest
 
 from tests.files import dicom
 from tests.imaging.test_decode import GREY
-from whyserve.errors import MalformedInputError, TooLargeError
+from whyserve.errors import MalformedInputError, TooLargeError, UnavailableError
 from whyserve.imaging.decode import decode
 from whyserve.imaging.dicom import helpers
 
@@ -26,11 +26,15 @@ def test_threads_get_their_own_answers():
         np.testing.assert_array_equal([each.image for each in pool.map(decode, map(dicom, images))], images)
 
 
-def test_a_crash_costs_one_call():
+@pytest.mark.parametrize(
+    ("cause", "error", "message"),
+    [(signal.SIGSEGV, MalformedInputError, "crashed"), (signal.SIGKILL, UnavailableError, "Retry")],
+)
+def test_a_crash_blames_the_file_and_a_kill_does_not_and_each_costs_one_call(cause, error, message):
     process = next_helper()
     os.kill(process.pid, signal.SIGSTOP)
-    threading.Timer(0.5, process.kill).start()
-    with pytest.raises(MalformedInputError, match="crashed"):
+    threading.Timer(0.5, lambda: [os.kill(process.pid, each) for each in (cause, signal.SIGCONT)]).start()
+    with pytest.raises(error, match=message):
         decode(FILE)
     np.testing.assert_array_equal(decode(FILE).image, GREY)
 

@@ -1,17 +1,18 @@
 """DICOM reading and writing, as calls on a helper process."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 from PIL import Image
 
-from whyserve.errors import UnfitOptionError
+from whyserve.errors import TooLargeError, UnfitOptionError
 from whyserve.imaging.dicom import helpers
-from whyserve.imaging.dicom.messages import Message
-from whyserve.imaging.picture import Picture, Reading
+from whyserve.imaging.dicom.messages import Findings, Layout, Message
+from whyserve.imaging.picture import Picture, Pictures, Reading
 from whyserve.schema.problem import error_with_code
-from whyserve.schema.results import ModelId, ResultWarning
+from whyserve.schema.results import ResultWarning
 
 # A file with no preamble starts with an element of group 2 or 8: its tag, then a VR or a short length.
 _START = re.compile(rb".{128}DICM|DICM\x02\0|[\x02\x08]\0.\0([A-Z]{2}|.\0\0\0)|\0\x08\0.[A-Z]{2}", re.DOTALL)
@@ -21,23 +22,51 @@ def is_dicom(data: bytes) -> bool:
     return _START.match(data) is not None
 
 
-def render(data: bytes, reading: Reading) -> Picture:
-    """One frame, as a viewer would show it."""
-    fields, (pixels,) = _call("render", asdict(reading), [data])
-    warnings = tuple(ResultWarning(**each) for each in fields["warnings"])
-    return Picture(Image.frombytes(fields["mode"], tuple(fields["size"]), pixels), warnings=warnings)
+def pictures(data: bytes, numbers: Sequence[int], reading: Reading) -> Pictures:
+    """These frames, as a viewer would show them."""
+    with helpers.borrowed() as call:
+        for done, number in enumerate(numbers):
+            asked = {"verb": "render", "number": number, "keep": done + 1 < len(numbers), "reading": asdict(reading)}
+            fields, (pixels,) = _checked(call(Message(asked, [] if done else [data])))
+            image = Image.frombytes(fields["mode"], tuple(fields["size"]), pixels)
+            warnings = tuple(ResultWarning(**each) for each in fields["warnings"])
+            try:
+                yield Picture(image, warnings=warnings, frames=fields["frames"], pixel_aspect=fields["pixel_aspect"])
+            except GeneratorExit:
+                call(Message({"verb": "forget"}, []))
+                raise
 
 
-def secondary_capture(image: Image.Image, source: bytes, frame: int, model: ModelId, summary: str) -> bytes:
-    """An RGB image as a DICOM file. Where `source` is DICOM, it joins that study and refers to that frame."""
-    fields = {"size": image.size, "frame": frame, "model": model.model_dump(), "summary": summary}
-    return _call("capture", fields, [image.tobytes(), source if is_dicom(source) else b""]).blocks[0]
+def layout(data: bytes, reading: Reading) -> Layout | None:
+    """None for an object that is no image."""
+    found = _call("layout", {"reading": asdict(reading)}, [data]).fields["layout"]
+    return found and Layout(**found)
+
+
+def results(
+    image: Image.Image, source: bytes, frame: int, findings: Findings, masks: Sequence[Image.Image] | None = None
+) -> list[bytes]:
+    """An RGB image as a Secondary Capture. Where `source` is DICOM, it joins that study and refers to that frame.
+
+    With `masks`, a Structured Report follows, and then a Segmentation unless there are none. They are of mode 1 and
+    of the image's size, one for each of the findings' segments.
+    """
+    fields = {"size": image.size, "frame": frame, "findings": findings.model_dump(), "whole": masks is not None}
+    blocks = [image.tobytes(), source if is_dicom(source) else b"", *(mask.tobytes() for mask in masks or ())]
+    return _call("results", fields, blocks).blocks
 
 
 def _call(verb: str, fields: dict[str, Any], blocks: list[bytes]) -> Message:
-    answer = helpers.call(Message({"verb": verb, **fields}, blocks))
-    if answer.fields.get("error") == UnfitOptionError.code:
-        raise UnfitOptionError(answer.fields["detail"])
-    if "error" in answer.fields:
-        raise error_with_code(answer.fields["error"], answer.fields["detail"])
+    with helpers.borrowed() as call:
+        return _checked(call(Message({"verb": verb, **fields}, blocks)))
+
+
+def _checked(answer: Message) -> Message:
+    fields = answer.fields
+    if fields.get("error") == UnfitOptionError.code:
+        raise UnfitOptionError(fields["detail"])
+    if fields.get("error") == TooLargeError.code:
+        raise TooLargeError(fields["detail"], fields["pixels"])
+    if "error" in fields:
+        raise error_with_code(fields["error"], fields["detail"])
     return answer

@@ -1,20 +1,18 @@
 """A picture as a Secondary Capture, the kind of DICOM image that every viewer shows."""
 
-import io
+from fractions import Fraction
 
 import highdicom
 from pydicom import Dataset
-from pydicom.uid import generate_uid
 
-from whyserve._version import __version__
-from whyserve.imaging.dicom.parsing import frame_count
+from whyserve.imaging.dicom import attributes
+from whyserve.imaging.dicom.derived import Source, decimals, new_series, new_uid, text
+from whyserve.imaging.dicom.messages import Findings
 from whyserve.schema.arrays import Pixels
-from whyserve.schema.results import NOTICE, ModelId
+from whyserve.schema.results import NOTICE
 
-_SERIES_NUMBER = 9000  # far behind a study's acquired series
 # What stays true of the source's pixels under an overlay.
 _INHERITED = (
-    "ImageLaterality",
     "PatientOrientation",
     "AnatomicalOrientationType",
     "BurnedInAnnotation",
@@ -25,69 +23,60 @@ _INHERITED = (
 )
 
 
-def capture(pixels: Pixels, source: Dataset | None, frame: int, model: ModelId, summary: str) -> bytes:
+def capture(pixels: Pixels, source: Source | None, findings: Findings) -> Dataset:
     """[H, W, 3] in a new series: of the source's study, or else of a new study and patient."""
-    study = _new_uid()
     image = highdicom.sc.SCImage(
         pixel_array=pixels,
         photometric_interpretation="RGB",
         bits_allocated=8,
         coordinate_system="PATIENT",
         patient_orientation=("L", "P"),
-        study_instance_uid=study,
-        series_instance_uid=_new_uid(),
-        series_number=_SERIES_NUMBER,
-        sop_instance_uid=_new_uid(),
-        instance_number=1,
-        manufacturer="whyserve",
-        manufacturer_model_name=model.name,
-        software_versions=(f"whyserve {__version__}", f"model {model.version}"),
-        series_description="whyserve explanation, not for diagnostic use",
+        study_instance_uid=new_uid(),
         content_qualification="RESEARCH",
-        specific_character_set="ISO_IR 192",
+        **new_series(0, "explanation", findings),
     )
     image.PatientOrientation = []  # highdicom insists on one, but the standard lets it be unknown.
     image.ConversionType = "WSD"
-    # A free text of at most 1,024 bytes.
-    printable = "".join(letter if letter.isprintable() else " " for letter in f"{NOTICE} {summary}")
-    image.DerivationDescription = printable.encode()[:1024].decode(errors="ignore")
+    image.DerivationDescription = text(f"{NOTICE} {findings.summary}", 1024)
     if source is None:
-        image.PatientID = f"whyserve-{study[-20:]}"
+        image.PatientID = f"whyserve-{image.StudyInstanceUID[-20:]}"
         image.StudyDate, image.StudyTime = image.ContentDate, image.ContentTime
+        image.Laterality = ""
     else:
-        _join(image, source, frame)
-        image.StudyInstanceUID = image.StudyInstanceUID or study
-    if "ImageLaterality" not in image:
-        image.Laterality = "" if source is None else source.get("Laterality") or ""
-    stream = io.BytesIO()
-    image.save_as(stream, enforce_file_format=True)
-    return stream.getvalue()
+        source.adopt(image)
+        _inherit(image, source)
+        _refer(image, source)
+    if "PixelSpacing" not in image and (aspect := Fraction(findings.pixel_aspect).limit_denominator(1000)) not in (
+        0,
+        1,
+    ):
+        image.PixelAspectRatio = [aspect.numerator, aspect.denominator]
+    return image
 
 
-def _new_uid() -> str:
-    return generate_uid(prefix=None)  # from a UUID, which needs no registered root
-
-
-def _join(image: highdicom.sc.SCImage, source: Dataset, frame: int) -> None:
-    # The source's values are copied as they are, valid or not: an archive matches patients by them.
-    # highdicom looks up what to copy by the source's class, and knows no retired or private one.
-    stand_in = source[:]
-    stand_in.add_new("SOPClassUID", "UI", image.SOPClassUID)
-    image.copy_patient_and_study_information(stand_in)
-    list(image.iterall())  # Nested values become text, to be written again as UTF-8.
+def _inherit(image: Dataset, source: Source) -> None:
+    header = source.header
     for keyword in _INHERITED:
-        if source.get(keyword):
-            image[keyword] = source[keyword]
-    if not (source.get("SOPClassUID") and source.get("SOPInstanceUID")):
+        if header.get(keyword):
+            image[keyword] = header[keyword]
+    side = attributes.laterality(header, source.frame)
+    # The standard allows one of the two, and the series' own takes only L and R.
+    setattr(image, "Laterality" if side == (header.get("Laterality") or "") else "ImageLaterality", side)
+    if spacing := attributes.pixel_spacing(header, source.frame):
+        image.PixelSpacing = decimals(spacing)
+
+
+def _refer(image: Dataset, source: Source) -> None:
+    header = source.header
+    if not (header.get("SOPClassUID") and header.get("SOPInstanceUID")):
         return
-    reference = _reference(source)
-    if frame_count(source) > 1:
-        reference.ReferencedFrameNumber = frame + 1
-    image.SourceImageSequence = [reference]
-    if source.get("SeriesInstanceUID"):
+    image.SourceImageSequence = [reference := _reference(header)]
+    if source.frame_numbers:
+        reference.ReferencedFrameNumber = source.frame_numbers
+    if header.get("SeriesInstanceUID"):
         series = Dataset()
-        series.SeriesInstanceUID = source.SeriesInstanceUID
-        series.ReferencedInstanceSequence = [_reference(source)]
+        series.SeriesInstanceUID = header.SeriesInstanceUID
+        series.ReferencedInstanceSequence = [_reference(header)]
         image.ReferencedSeriesSequence = [series]
 
 

@@ -1,18 +1,17 @@
 """Stored values to the levels that a viewer shows, in the order of PS3.4, N.2."""
 
-import math
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
-from pydicom import Dataset
-from pydicom.multival import MultiValue
+from pydicom import Dataset, uid
 from pydicom.pixels.processing import apply_color_lut
 
 from whyserve.errors import NotAnImageError
+from whyserve.imaging.dicom.attributes import for_frame, number, pixel_aspect
 from whyserve.imaging.dicom.frames import stored_values
 from whyserve.imaging.dicom.parsing import frame_count
-from whyserve.imaging.levels import Values, between, eight_bit, grey_for_window, min_to_max, windowed
+from whyserve.imaging.levels import Values, between, eight_bit, extremes, grey_for_window, windowed
 from whyserve.imaging.picture import Picture, Reading, corrupt
 from whyserve.schema.arrays import Floats
 from whyserve.schema.options import Window
@@ -20,10 +19,15 @@ from whyserve.schema.options import Window
 _GREY = ("MONOCHROME1", "MONOCHROME2")
 _COLOUR = ("RGB", "YBR_FULL", "YBR_FULL_422", "YBR_ICT", "YBR_RCT")  # The decoder gives all of these as RGB.
 _PALETTE = "PALETTE COLOR"
+_X_RAY_CLASSES = (
+    uid.XRayAngiographicImageStorage,
+    uid.XRayRadiofluoroscopicImageStorage,
+    "1.2.840.10008.5.1.4.1.1.12.3",  # bi-plane XA, retired
+)
 
 
-def render(dataset: Dataset, reading: Reading) -> Picture:
-    frame, model = reading.frame or 0, dataset.PhotometricInterpretation
+def render(dataset: Dataset, frame: int, reading: Reading) -> Picture:
+    model = dataset.PhotometricInterpretation
     if model not in (*_GREY, *_COLOUR, _PALETTE):
         raise NotAnImageError("This DICOM image's colour model is not read. Send grey, palette, RGB or full-range YBR.")
     values = stored_values(dataset, frame)
@@ -35,78 +39,102 @@ def render(dataset: Dataset, reading: Reading) -> Picture:
         values, top = _palette(values, dataset) if model == _PALETTE else (values, 2**dataset.BitsStored - 1)
         window = reading.window
         levels = between(values, 0, top) if window is None else windowed(grey_for_window(values), window)
-    return Picture(Image.fromarray(eight_bit(levels)), warnings=reading.frame_warnings(frame_count(dataset) > 1))
+    picture = Picture(Image.fromarray(eight_bit(levels)), pixel_aspect=pixel_aspect(dataset, frame))
+    return reading.one_of(frame_count(dataset), picture)
 
 
 def _palette(indices: Values, dataset: Dataset) -> tuple[Values, int]:
     """[H, W, 3], and the value that is full brightness."""
     if not dataset.file_meta.TransferSyntaxUID.is_little_endian:  # pydicom reads the tables as little-endian.
+        dataset = dataset.group_dataset(0x0028)
         for colour in ("Red", "Green", "Blue"):
             if (keyword := f"{colour}PaletteColorLookupTableData") in dataset:
-                dataset[keyword].value = np.frombuffer(dataset[keyword].value, ">u2").astype("<u2").tobytes()
+                dataset.add_new(keyword, "OW", np.frombuffer(dataset[keyword].value, ">u2").astype("<u2").tobytes())
     whole_table = apply_color_lut(np.arange(2 ** min(dataset.BitsAllocated, 16))[None], dataset)[0, :, :3]
     # Some devices put 8-bit entries in a table that they declare as 16-bit.
     return whole_table[indices], 0xFFFF if whole_table.max() > 0xFF else 0xFF
 
 
 def _grey(stored: Values, dataset: Dataset, frame: int, window: Window | None) -> Floats:
-    modality = _for_frame(dataset, frame, "PixelValueTransformationSequence")
-    voi = _for_frame(dataset, frame, "FrameVOILUTSequence")
+    modality = _modality_attributes(dataset, frame)
+    voi, padding = for_frame(dataset, frame, "FrameVOILUTSequence"), _padding(stored, dataset)
     values = _modality_values(stored, modality, dataset)
-    center, width = _number(voi, "WindowCenter"), _number(voi, "WindowWidth")
+    center, width = number(voi, "WindowCenter"), number(voi, "WindowWidth")
+
+    def stretched() -> Floats:
+        return between(values, *extremes(values if padding is None else values[~padding]))
+
     if window is not None:
-        levels = windowed(values, window)
-    elif tables := voi.get("VOILUTSequence"):
-        levels = between(_look_up(values, tables[0], dataset), 0, 2 ** tables[0].LUTDescriptor[2] - 1)
+        levels = stretched() if window == "auto" else windowed(values, window)
+    elif table := _table(voi, "VOILUTSequence", dataset):
+        # Devices declare 16 bits for entries of 12, and 8 for entries of 16.
+        levels = between(_look_up(values, table, dataset), 0, 2 ** max(8, int(table.entries.max()).bit_length()) - 1)
     elif center is not None and width is not None and width > 0:
         levels = windowed(values, (center, width), voi.get("VOILUTFunction") or "LINEAR")
     elif dataset.BitsAllocated > 8 and dataset.get("BitsStored", 32) > 8:
-        levels = min_to_max(values)
+        levels = stretched()
     else:
         count = 2**dataset.BitsStored
         possible = _modality_values(np.arange(count) - dataset.PixelRepresentation * (count // 2), modality, dataset)
         levels = between(values, float(possible.min()), float(possible.max()))
     # A MONOCHROME1 image may also say INVERSE: the two name one inversion.
     if dataset.PhotometricInterpretation == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE":
-        return 1 - levels
+        levels = 1 - levels
+    if padding is not None:
+        levels[padding] = 0
     return levels
 
 
-def _for_frame(dataset: Dataset, frame: int, macro: str) -> Dataset:
-    """Where a frame's attributes stand: in its own functional groups, in the shared ones, or at the top."""
-    own = (dataset.get("PerFrameFunctionalGroupsSequence") or [])[frame : frame + 1]
-    for groups in (*own, *(dataset.get("SharedFunctionalGroupsSequence") or [])):
-        if items := groups.get(macro):
-            return items[0]
-    return dataset
+def _modality_attributes(dataset: Dataset, frame: int) -> Dataset:
+    """In XA and RF, a modality LUT may lead back to X-ray intensity, and is not for display (PS3.3, C.8.7.1.1.2)."""
+    if dataset.get("SOPClassUID") in _X_RAY_CLASSES and dataset.get("PixelIntensityRelationship") in ("LOG", "DISP"):
+        return Dataset()
+    return for_frame(dataset, frame, "PixelValueTransformationSequence")
 
 
-def _number(attributes: Dataset, keyword: str) -> float | None:
-    """The first of an attribute's values, or None where it is absent or blank."""
-    value: Any = attributes.get(keyword)
-    value = value[0] if isinstance(value, MultiValue) else value
-    if value is None or value == "":
+def _padding(stored: Values, dataset: Dataset) -> Values | None:
+    """[H, W]: the pixels outside the image proper (PS3.3, C.7.5.1.1.2)."""
+    prefix = {4: "Float", 8: "DoubleFloat"}[stored.itemsize] if stored.dtype.kind == "f" else ""
+    stated = [dataset.get(f"{prefix}PixelPadding{part}") for part in ("Value", "RangeLimit")]
+    if stated[0] is None:
         return None
-    if not math.isfinite(number := float(value)):
-        raise corrupt("DICOM")
-    return number
+    # The values may be written with the other sign than the pixels have, or with no VR to tell it.
+    ends = [int.from_bytes(end, "little") if isinstance(end, bytes) else end for end in stated if end is not None]
+    if not prefix:
+        ends = np.array(ends, np.int64).astype(stored.dtype).tolist()
+    padding = np.isnan(stored) if np.isnan(ends).any() else (stored >= min(ends)) & (stored <= max(ends))
+    # A value that lies amid the tissue's own, as 0 does in signed CT, would punch holes in it.
+    return None if (stored < min(ends)).any() and (stored > max(ends)).any() else padding
 
 
 def _modality_values(stored: Values, attributes: Dataset, dataset: Dataset) -> Values:
-    if tables := attributes.get("ModalityLUTSequence"):
-        return _look_up(stored, tables[0], dataset)
-    slope, intercept = _number(attributes, "RescaleSlope") or 1.0, _number(attributes, "RescaleIntercept") or 0.0
+    if table := _table(attributes, "ModalityLUTSequence", dataset):
+        return _look_up(stored, table, dataset)
+    slope, intercept = number(attributes, "RescaleSlope") or 1.0, number(attributes, "RescaleIntercept") or 0.0
     return stored if (slope, intercept) == (1, 0) else stored * slope + intercept
 
 
-def _look_up(values: Values, table: Dataset, dataset: Dataset) -> Values:
-    """A modality or VOI LUT. pydicom's own keep the index in the entries' type, where it overflows."""
-    count, first, _ = table.LUTDescriptor
-    count, entries = count % 2**16 or 2**16, table.LUTData
-    if isinstance(entries, bytes):
-        order = "<" if dataset.file_meta.TransferSyntaxUID.is_little_endian else ">"
-        entries = np.frombuffer(entries, f"{order}u2" if len(entries) >= 2 * count else np.uint8)
+class _Table(NamedTuple):
+    first: int  # the value that the first entry is for
+    entries: Values
+
+
+def _table(attributes: Dataset, keyword: str, dataset: Dataset) -> _Table | None:
+    """The first modality or VOI LUT that has values."""
+    for item in attributes.get(keyword) or []:
+        if not item.get("LUTDescriptor") or (entries := item.get("LUTData")) in (None, b"", []):
+            continue
+        count = item.LUTDescriptor[0] % 2**16 or 2**16
+        if isinstance(entries, bytes):
+            order = "<" if dataset.file_meta.TransferSyntaxUID.is_little_endian else ">"
+            entries = np.frombuffer(entries, f"{order}u2" if len(entries) >= 2 * count else np.uint8)
+        return _Table(item.LUTDescriptor[1], np.atleast_1d(entries).astype(np.uint16)[:count])
+    return None
+
+
+def _look_up(values: Values, table: _Table, dataset: Dataset) -> Values:
+    """pydicom's own keep the index in the entries' type, where it overflows."""
+    first = table.first
     if first >= 2**15 and (dataset.get("PixelRepresentation") or values.min() < 0):  # signed, but written as unsigned
         first -= 2**16
-    places = np.rint(values.astype(np.float32) - first).clip(0, count - 1).astype(np.uint16)
-    return np.atleast_1d(entries).astype(np.uint16)[places]
+    return table.entries[np.rint(values.astype(np.float32) - first).clip(0, len(table.entries) - 1).astype(np.uint16)]

@@ -1,7 +1,11 @@
 """One frame's stored values, from any transfer syntax."""
 
+import io
 import struct
+from typing import Any
 
+import numpy as np
+from PIL import JpegImagePlugin
 from pydicom import Dataset, uid
 from pydicom.encaps import get_frame
 from pydicom.pixels.decoders.base import get_decoder
@@ -24,24 +28,45 @@ def stored_values(dataset: Dataset, frame: int) -> Values:
     except NotImplementedError:
         name = syntax.name if syntax.keyword else "a private transfer syntax"
         raise NotAnImageError(f"This DICOM image is encoded as {name}, which is not read. Transcode it.") from None
+    stored, through = dataset.get("BitsStored"), _through_high_bit(dataset)
+    options: dict[str, Any] = {"bits_stored": through} if through else {}
     if not syntax.is_encapsulated:
-        return decoder.as_array(dataset, index=frame)[0]
+        return _aligned(decoder.as_array(dataset, index=frame, **options)[0], stored, through)
     plugins = [name for name in _PLUGINS if name in decoder.available_plugins]
-    if syntax in (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit):
-        plugins = _jpeg_plugins(plugins, dataset.BitsStored)
+    is_dct = syntax in (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
+    if is_dct and dataset.BitsStored > 8:
+        plugins = _twelve_bit_plugins(plugins)
     if syntax != uid.RLELossless:
-        _check_codestream(dataset, frame)
+        encoded = _codestream(dataset, frame)
+        if is_dct and dataset.BitsStored <= 8:
+            if dataset.SamplesPerPixel == 3:
+                return _colour_jpeg(encoded, dataset.PhotometricInterpretation)
+            plugins = ["pillow"]  # The same decoder, and so the same pixels, with and without the extra.
     for plugin in plugins:
         try:
-            return decoder.as_array(dataset, index=frame, decoding_plugin=plugin)[0]
+            values = decoder.as_array(dataset, index=frame, decoding_plugin=plugin, **options)[0]
         except Exception:  # Each codec has cases that it does not handle.
             continue
+        return _aligned(values, stored, through)
     raise corrupt("DICOM")
 
 
-def _jpeg_plugins(available: list[str], bits: int) -> list[str]:
-    if bits <= 8:  # The same decoder, and so the same pixels, with and without the extra.
-        return ["pillow"]
+def _through_high_bit(dataset: Dataset) -> int | None:
+    """How many bits reach up to High Bit, where the stored ones do not start at the lowest. pydicom ignores it."""
+    high, stored = dataset.get("HighBit"), dataset.get("BitsStored")
+    return high + 1 if high and stored and stored <= high < dataset.BitsAllocated else None
+
+
+def _aligned(values: Values, stored: int, through: int | None) -> Values:
+    if through is None:
+        return values
+    shift, signed = through - stored, values.dtype.kind == "i"
+    # A codec may have aligned them already, and some devices only misstate High Bit: they use the low bits alone.
+    fits_low = -signed << stored - 1 <= int(values.min()) and int(values.max()) < 1 << stored - signed
+    return values if fits_low and (values & (1 << shift) - 1).any() else values >> shift
+
+
+def _twelve_bit_plugins(available: list[str]) -> list[str]:
     if "pylibjpeg" not in available:
         raise NotAnImageError(
             "This DICOM image is 12-bit JPEG, whose decoder is under the GPL and so not installed by default. "
@@ -50,7 +75,21 @@ def _jpeg_plugins(available: list[str], bits: int) -> list[str]:
     return ["pylibjpeg"]
 
 
-def _check_codestream(dataset: Dataset, frame: int) -> None:
+def _colour_jpeg(encoded: bytes, labelled: str) -> Values:
+    """Converted to RGB once. The encoder wrote the codestream's own signs, so they outrank the DICOM header's label."""
+    image = JpegImagePlugin.JpegImageFile(io.BytesIO(encoded))
+    names, samplings = bytes(each[0] for each in image.layer), {each[1:3] for each in image.layer}
+    if len(samplings) > 1:  # Only chroma is subsampled.
+        is_ycc = True
+    elif "adobe_transform" in image.info:
+        is_ycc = image.info["adobe_transform"] == 1
+    else:
+        is_ycc = names.upper() != b"RGB" and ("jfif" in image.info or labelled != "RGB")
+    image.tile = [image.tile[0]._replace(args=("RGB", "YCbCr" if is_ycc else "RGB"))]
+    return np.asarray(image)
+
+
+def _codestream(dataset: Dataset, frame: int) -> bytes:
     """A codec allocates what the codestream asks for, whatever size passed the limit in the DICOM header."""
     offsets = None
     if "ExtendedOffsetTable" in dataset:
@@ -59,6 +98,7 @@ def _check_codestream(dataset: Dataset, frame: int) -> None:
     size = _jpeg_size(encoded) if encoded.startswith(b"\xff\xd8") else _jpeg_2000_size(encoded)
     if size != (dataset.Columns, dataset.Rows, dataset.SamplesPerPixel) or dataset.SamplesPerPixel > 3:
         raise MalformedInputError("The compressed frame is not of the size in the DICOM header. Send an intact file.")
+    return encoded
 
 
 def _jpeg_size(encoded: bytes) -> tuple[int, int, int]:

@@ -7,15 +7,19 @@ stumble on, names included. In a helper, that costs the one call, and nothing th
 import atexit
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import threading
 from collections import deque
+from collections.abc import Callable, Iterator
 
-from whyserve.errors import ConfigurationError, MalformedInputError, TooLargeError
+from whyserve.errors import ConfigurationError, MalformedInputError, TooLargeError, UnavailableError
 from whyserve.imaging.dicom.messages import Message, receive, send
 
 PATIENCE_SECONDS = 60.0
+# A codec that crashes gets SIGSEGV, SIGABRT or the like. The kernel sends SIGKILL when memory runs out.
+_SENT_FROM_OUTSIDE = {getattr(signal, name, None) for name in ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP")}
 
 _idle: deque["_Helper"] = deque()
 
@@ -31,8 +35,8 @@ class _Helper:
             env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OMP_NUM_THREADS": "1"},
         )
         try:
-            self.call(Message({"verb": "greet"}, []))
-        except (EOFError, OSError, ValueError):
+            self.call(Message({"verb": "forget"}, []))
+        except (MalformedInputError, ValueError):
             raise ConfigurationError(
                 "The DICOM helper does not start. `python -m whyserve.imaging.dicom.worker` shows why."
             ) from None
@@ -52,11 +56,20 @@ class _Helper:
         try:
             send(self.process.stdin, message)
             return receive(self.process.stdout)
-        except BaseException:
+        except BaseException as error:
+            if was_lost := isinstance(error, EOFError | OSError):
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self.process.wait(5)  # Ending it first would hide the signal that it died of.
             self.end()
             if overdue.is_set():
                 raise TooLargeError(
                     f"The DICOM file took over {PATIENCE_SECONDS:g} s to read. Send a smaller one, or one frame alone."
+                ) from None
+            if was_lost and -self.process.returncode in _SENT_FROM_OUTSIDE:
+                raise UnavailableError("The DICOM decoder was stopped from outside. Retry shortly.") from None
+            if was_lost:
+                raise MalformedInputError(
+                    "The DICOM data is corrupt: it crashed the decoder. Send an intact file."
                 ) from None
             raise
         finally:
@@ -68,15 +81,15 @@ class _Helper:
             pass
 
 
-def call(message: Message) -> Message:
-    """Each calling thread gets a helper of its own, which is then kept for the next call."""
+@contextlib.contextmanager
+def borrowed() -> Iterator[Callable[[Message], Message]]:
+    """Calls on one helper, which no other caller gets meanwhile. It is then kept for the next."""
     helper = _take()
     try:
-        answer = helper.call(message)
-    except (EOFError, OSError):
-        raise MalformedInputError("The DICOM data is corrupt: it crashed the decoder. Send an intact file.") from None
-    _idle.append(helper)
-    return answer
+        yield helper.call
+    finally:
+        if helper.process.poll() is None:
+            _idle.append(helper)
 
 
 def _take() -> _Helper:

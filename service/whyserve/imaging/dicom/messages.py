@@ -3,10 +3,49 @@
 import json
 from typing import IO, Any, NamedTuple
 
+from pydantic import BaseModel
+
+MANUFACTURER = "whyserve"  # of every result, which is how the node knows its own
+
 
 class Message(NamedTuple):
     fields: dict[str, Any]
     blocks: list[bytes]
+
+
+class Layout(BaseModel):
+    """A file's place in a volume."""
+
+    series: str
+    size: tuple[int, int]
+    instance_number: float | None
+    slice_location: float | None
+    positions: list[list[float] | None]  # of each frame
+    orientations: list[list[float] | None]
+
+
+class Segment(BaseModel):
+    """A region of evidence. Its mask travels beside it."""
+
+    label: str
+    colour: tuple[int, int, int]
+    contribution: float | None = None  # a concept's
+
+
+class Findings(BaseModel):
+    """What the DICOM results say."""
+
+    model: str
+    version: str
+    summary: str
+    labels: list[str]  # the class, or a multi-label model's findings; none if the scan was not assessed
+    probabilities: dict[str, float] = {}
+    target: str | None = None
+    concepts: list[tuple[str, float]] = []  # with their contributions
+    segments: list[Segment] = []
+    warnings: list[str] = []
+    coverage: str | None = None  # which frames of how many
+    pixel_aspect: float = 1.0
 
 
 def send(pipe: IO[bytes], message: Message) -> None:

@@ -2,11 +2,14 @@
 
 import io
 import zlib
+from typing import Any
 
 import pydicom
 from pydicom import Dataset, uid
+from pydicom.dataelem import RawDataElement
 from pydicom.dataset import FileMetaDataset
 from pydicom.filereader import read_dataset, read_preamble
+from pydicom.hooks import hooks, raw_element_value
 
 from whyserve.errors import MalformedInputError, NotAnImageError, TooLargeError
 from whyserve.imaging.picture import Reading
@@ -23,6 +26,16 @@ _SYNTAXES = {
 pydicom.config.settings.reading_validation_mode = pydicom.config.IGNORE
 pydicom.config.settings.writing_validation_mode = pydicom.config.IGNORE
 pydicom.config.convert_wrong_length_to_UN = True
+
+
+def _with_decimal_points(raw: RawDataElement, data: dict[str, Any], **arguments: Any) -> None:
+    """Some devices write numbers in their locale. Beside a point, a comma parts two values."""
+    if data["VR"] == "DS" and raw.value and b"," in raw.value:
+        raw = raw._replace(value=raw.value.replace(b",", b"\\" if b"." in raw.value else b"."))
+    raw_element_value(raw, data, **arguments)
+
+
+hooks.register_callback("raw_element_value", _with_decimal_points)
 
 
 def frame_count(dataset: Dataset) -> int:

@@ -3,43 +3,66 @@
 import contextlib
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from pydicom import Dataset
 
 from whyserve.errors import WhyserveError
 from whyserve.imaging.dicom import parsing
 from whyserve.imaging.dicom.display import render
-from whyserve.imaging.dicom.messages import Message, receive, send
+from whyserve.imaging.dicom.layout import layout_of
+from whyserve.imaging.dicom.messages import Findings, Message, receive, send
 from whyserve.imaging.picture import Reading, corrupt
-from whyserve.schema.results import ModelId
+
+# The file whose frames are being read, so that it crosses the pipe once.
+_open: list[Dataset] = []
 
 
-def _render(blocks: list[bytes], **fields: Any) -> Message:
-    reading = Reading(**fields)
-    picture = render(parsing.read_image(blocks[0], reading), reading)
-    warnings = [warning.model_dump() for warning in picture.warnings]
-    image = picture.image
-    return Message({"mode": image.mode, "size": image.size, "warnings": warnings}, [image.tobytes()])
+def _render(blocks: list[bytes], number: int, keep: bool, reading: dict[str, Any]) -> Message:
+    """A frame of this file, or with no file, of the one that was kept."""
+    dataset = parsing.read_image(blocks.pop(), Reading(**reading)) if blocks else _open[0]
+    _open[:] = [dataset] * keep
+    picture = render(dataset, number, Reading(**reading))
+    fields = {"mode": picture.image.mode, "size": picture.image.size, "frames": picture.frames}
+    fields |= {"pixel_aspect": picture.pixel_aspect, "warnings": [each.model_dump() for each in picture.warnings]}
+    return Message(fields, [picture.image.tobytes()])
 
 
-def _capture(blocks: list[bytes], size: list[int], frame: int, model: dict[str, str], summary: str) -> Message:
-    from whyserve.imaging.dicom.capture import capture  # Most helpers never need highdicom.
+def _forget(blocks: list[bytes]) -> Message:
+    _open.clear()
+    return Message({}, [])
+
+
+def _layout(blocks: list[bytes], reading: dict[str, Any]) -> Message:
+    layout = layout_of(parsing.read_header(blocks[0]), Reading(**reading))
+    return Message({"layout": layout and layout.model_dump()}, [])
+
+
+def _results(blocks: list[bytes], size: list[int], frame: int, findings: dict[str, Any], whole: bool) -> Message:
+    from whyserve.imaging.dicom.writing import write_results  # Most helpers never need highdicom.
 
     pixels = np.frombuffer(blocks[0], np.uint8).reshape(size[1], size[0], 3)
     source = parsing.read_header(blocks[1]) if blocks[1] else None
-    return Message({}, [capture(pixels, source, frame, ModelId(**model), summary)])
+    return Message({}, write_results(pixels, source, frame, Findings(**findings), blocks[2:] if whole else None))
+
+
+_VERBS: dict[str, Callable[..., Message]] = {
+    "render": _render,
+    "forget": _forget,
+    "layout": _layout,
+    "results": _results,
+}
 
 
 def answer(message: Message) -> Message:
-    verb = message.fields.pop("verb")
-    if verb == "greet":
-        return Message({}, [])
     try:
-        return (_render if verb == "render" else _capture)(message.blocks, **message.fields)
+        return _VERBS[message.fields.pop("verb")](message.blocks, **message.fields)
     except Exception as error:  # pydicom signals bad data with many unrelated types, and quotes it.
+        _open.clear()
         told = error if isinstance(error, WhyserveError) else corrupt("DICOM")
-        return Message({"error": told.code, "detail": str(told)}, [])
+        return Message({"error": told.code, "detail": str(told), "pixels": getattr(told, "pixels", 0)}, [])
 
 
 def main() -> None:

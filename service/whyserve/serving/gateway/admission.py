@@ -24,6 +24,8 @@ class Admission:
         self._free_places = settings.gateway_queue
         self._free_bytes = _LARGEST_BODIES * settings.max_body_bytes
         self._threads = ThreadPoolExecutor(settings.decode_threads)
+        # A volume keeps its thread until its last frame, which single images must not wait for.
+        self._volume_threads = ThreadPoolExecutor(settings.decode_threads)
         self._running = metrics.WORK.labels("gateway", "running")
 
     @asynccontextmanager
@@ -53,4 +55,6 @@ class Admission:
     async def compute(self, stage: str, function: Callable[[], T]) -> T:
         """On one of a few threads, which bounds the memory of images being decoded or drawn."""
         with metrics.timed("gateway", stage):
-            return await asyncio.get_running_loop().run_in_executor(self._threads, function)
+            return await asyncio.get_running_loop().run_in_executor(
+                self._volume_threads if stage == "volume" else self._threads, function
+            )

@@ -28,15 +28,22 @@ class Coalescer:
         self._timer: asyncio.TimerHandle | None = None
 
     async def send(self, job: bytes) -> bytes:
+        return checked(await self._enqueue(job, False))
+
+    async def send_all(self, jobs: list[bytes]) -> list[bytes]:
+        answers = [self._enqueue(job, at + 1 < len(jobs)) for at, job in enumerate(jobs)]
+        return list(map(checked, await asyncio.gather(*answers)))
+
+    def _enqueue(self, job: bytes, more_follow: bool) -> asyncio.Future[bytes]:
         loop = asyncio.get_running_loop()
         answer: asyncio.Future[bytes] = loop.create_future()
         self._waiting.append((job, answer))
         size = sum(len(each) for each, _ in self._waiting)
-        if len(self._waiting) >= self._most_jobs or size > _FULL_CALL_BYTES or not self._calls:
+        if len(self._waiting) >= self._most_jobs or size > _FULL_CALL_BYTES or not (self._calls or more_follow):
             self._flush()
         elif self._timer is None:
             self._timer = loop.call_later(_LONGEST_WAIT_SECONDS, self._flush)
-        return checked(await answer)
+        return answer
 
     def _flush(self) -> None:
         if self._timer is not None:

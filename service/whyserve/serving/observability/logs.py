@@ -38,5 +38,7 @@ def configure(service: str, level: str) -> None:
         other = logging.getLogger(name)
         other.handlers, other.propagate = [], True
         other.setLevel(logging.WARNING)
+    for name in ("tifffile", "nibabel.global"):  # These quote a file's tags in the message itself.
+        logging.getLogger(name).disabled = True
     logger.setLevel(level.upper())
     logging.captureWarnings(True)

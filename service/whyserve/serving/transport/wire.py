@@ -25,6 +25,7 @@ class _Header(BaseModel):
     options: dict[str, object]
     geometry: Geometry
     warnings: tuple[ResultWarning, ...]
+    frames: int = 1
 
 
 class Job(NamedTuple):
@@ -45,9 +46,10 @@ def pack(request_id: str, bundle: Bundle, scan: Scan, options: BaseModel) -> byt
         request_id=request_id,
         model=bundle.manifest.name,
         input=bundle.manifest.input,
-        options=options.model_dump(exclude_unset=True),
+        options=options.model_dump(exclude_unset=True, exclude={"normal"}),
         geometry=scan.geometry,
         warnings=scan.warnings,
+        frames=scan.frames,
     )
     return header.model_dump_json().encode() + b"\n" + scan.pixels.tobytes()
 
@@ -66,6 +68,6 @@ def _jobs(body: bytes) -> Iterator[Job]:
         end = body.index(b"\n", at) + 1
         header = _Header.model_validate_json(body[at:end])
         pixels = np.frombuffer(body, np.uint8, math.prod(header.input.shape), end).reshape(header.input.shape)
-        scan = Scan(pixels, header.geometry, header.warnings)
+        scan = Scan(pixels, header.geometry, header.warnings, header.frames)
         yield Job(header.request_id, header.model, header.input, scan, header.options)
         at = end + pixels.size

@@ -30,7 +30,7 @@ def test_a_form_that_is_cut_anywhere_before_its_last_boundary_is_refused():
 
 def test_a_form_of_endless_fields_is_refused():
     with pytest.raises(MalformedInputError, match="over 64 fields"):
-        read_request(*form(files=[("image", b"")] * 65), [])
+        read_request(*form(files=[("seed", b"")] * 65), [])
 
 
 def test_a_large_upload_opens_no_file():

@@ -14,6 +14,7 @@ _FILE = {"type": "string", "format": "binary"}
 _RAW_TYPES = (
     "application/octet-stream",
     "application/dicom",
+    "application/zip",
     *(f"image/{kind}" for kind in ("png", "jpeg", "tiff", "bmp", "webp")),
 )
 
@@ -50,13 +51,14 @@ def image_request(options: type[BaseModel]) -> dict[str, Any]:
 
 
 def _value(schema: dict[str, Any]) -> dict[str, Any]:
-    return schema["anyOf"][0] if "anyOf" in schema else schema
+    kinds = [each for each in schema.get("anyOf", [schema]) if each.get("type") != "null"]
+    return kinds[0] if len(kinds) == 1 else {"anyOf": kinds}
 
 
 def _as_text(schema: dict[str, Any]) -> dict[str, Any]:
     """Outside JSON there is no null, and a list is comma-separated."""
     value = _value(schema)
-    if value["type"] == "array":
+    if value.get("type") == "array":
         value = {"type": "string", **({"default": ",".join(value["default"]) or "none"} if "default" in value else {})}
     return {**value, "description": schema["description"]}
 
@@ -64,8 +66,8 @@ def _as_text(schema: dict[str, Any]) -> dict[str, Any]:
 def _as_json(schema: dict[str, Any]) -> dict[str, Any]:
     """In JSON, null leaves an option out, and a list may be written as it is outside JSON."""
     value = _value(schema)
-    others = [{"type": "string"}] * (value["type"] == "array")
-    return {"anyOf": [value, *others, {"type": "null"}], "description": schema["description"]}
+    others = [{"type": "string"}] * (value.get("type") == "array")
+    return {"anyOf": [*value.get("anyOf", [value]), *others, {"type": "null"}], "description": schema["description"]}
 
 
 def other_formats() -> dict[str, Any]:

@@ -14,7 +14,8 @@ from fastapi import Request
 from python_multipart.multipart import Field, File, FormParser, parse_options_header
 
 from whyserve.errors import BadOptionError, MalformedInputError, quoted
-from whyserve.imaging.decode import looks_like_image
+from whyserve.imaging.decode import kind_of
+from whyserve.imaging.volumes.members import Files, is_zip
 from whyserve.serving.gateway.dataplane import Upload
 from whyserve.serving.observability.context import current_request
 from whyserve.serving.web.connection import Connection
@@ -22,7 +23,7 @@ from whyserve.serving.web.connection import Connection
 # The parser logs the bytes at which it stumbles.
 logging.getLogger("python_multipart.multipart").disabled = True
 
-_MOST_FIELDS = 64
+_MOST_FIELDS, _MOST_IMAGES = 64, 10_000
 _LONGEST_OPTION = 4096
 
 
@@ -32,11 +33,12 @@ def open_upload(request: Request) -> tuple[Connection, Upload]:
     return connection, Upload(current_request.get().ids[0], connection.body(), parse)
 
 
-def read_request(body: bytes, content_type: str, query: Iterable[tuple[str, str]]) -> tuple[bytes, dict[str, Any]]:
+def read_request(body: bytes, content_type: str, query: Iterable[tuple[str, str]]) -> tuple[Files, dict[str, Any]]:
     """An image's own bytes outrank the content type, which clients often get wrong."""
     media_type, parameters = parse_options_header(content_type)
+    image: Files
     fields: list[tuple[str, Any]] = []
-    if not body or looks_like_image(body):
+    if not body or kind_of(body) or is_zip(body):
         image = body
     elif media_type.lower() == b"multipart/form-data":
         image, fields = _multipart(body, parameters.get(b"boundary", b""))
@@ -52,41 +54,49 @@ def read_request(body: bytes, content_type: str, query: Iterable[tuple[str, str]
     return image, options
 
 
-def _json(body: bytes) -> tuple[bytes, list[tuple[str, Any]]]:
+def _json(body: bytes) -> tuple[Files, list[tuple[str, Any]]]:
     try:
         document = json.loads(body)
     except (ValueError, RecursionError):
         raise MalformedInputError('The body is not valid JSON. Send {"image": "<base64>"}.') from None
-    if not isinstance(document, dict) or not isinstance(text := document.pop("image", None), str):
+    given = document.pop("image", None) if isinstance(document, dict) else None
+    texts: list[Any] = given if isinstance(given, list) else [given]
+    if not texts or not all(isinstance(text, str) for text in texts):
         raise MalformedInputError('The JSON has no image. Send {"image": "<base64>"}.')
     try:
-        encoded = "".join(re.sub(r"^data:[^,]{0,100};base64,", "", text).split())
-        return base64.b64decode(encoded, validate=True), list(document.items())
+        encoded = ("".join(re.sub(r"^data:[^,]{0,100};base64,", "", text).split()) for text in texts)
+        return _files([base64.b64decode(each, validate=True) for each in encoded]), list(document.items())
     except ValueError:
         raise MalformedInputError(
             "The JSON key 'image' is not base64. Encode the file's bytes; URLs and paths are never fetched."
         ) from None
 
 
-def _multipart(body: bytes, boundary: bytes) -> tuple[bytes, list[tuple[str, Any]]]:
+def _multipart(body: bytes, boundary: bytes) -> tuple[Files, list[tuple[str, Any]]]:
     parts = _parts(body, boundary)
     images = [value for name, value in parts if name == "image"]
-    if len(images) != 1:
-        raise MalformedInputError(f"The form has {len(images)} fields named 'image'. Send exactly one.")
+    if not images:
+        raise MalformedInputError("The form has 0 fields named 'image'. Send one, or one for each file of a series.")
     fields = [(name, value) for name, value in parts if name != "image"]
     for name, value in fields:
         if len(value) > _LONGEST_OPTION:
             raise BadOptionError(f"The form field {quoted(name)} is too long for an option.")
-    return images[0], [(name, value.decode(errors="replace")) for name, value in fields]
+    return _files(images), [(name, value.decode(errors="replace")) for name, value in fields]
+
+
+def _files(images: list[bytes]) -> Files:
+    return images[0] if len(images) == 1 else images
 
 
 def _parts(body: bytes, boundary: bytes) -> list[tuple[str, bytes]]:
     parts: list[tuple[str, bytes]] = []
     ended: list[bool] = []
+    counts = [0, 0]  # of options, and of images
 
     def keep(part: Field | File) -> None:
-        if len(parts) == _MOST_FIELDS:
-            raise MalformedInputError(f"The form has over {_MOST_FIELDS} fields. Send the image and its options.")
+        counts[is_image := part.field_name == b"image"] += 1
+        if counts[is_image] > (most := _MOST_IMAGES if is_image else _MOST_FIELDS):
+            raise MalformedInputError(f"The form has over {most:,} fields. Send the image and its options, or a zip.")
         if isinstance(part, File):
             part.file_object.seek(0)
         value = part.file_object.read() if isinstance(part, File) else part.value

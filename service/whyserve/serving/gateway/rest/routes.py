@@ -25,7 +25,7 @@ app = new_app(title="whyserve", version=__version__, description=f"Classifies im
     openapi_extra=openapi.image_request(PredictOptions),
 )
 async def predict(request: Request) -> Response:
-    """Classify one DICOM, PNG, JPEG, TIFF, BMP or WebP image."""
+    """Classify one DICOM, NIfTI, PNG, JPEG, TIFF, BMP or WebP image or, with frame=all, a volume."""
     plane, (connection, upload) = data_plane(request), open_upload(request)
     return Response(await connection.while_open(plane.predict(upload)), media_type="application/json")
 
@@ -42,8 +42,12 @@ async def explain(request: Request) -> Response:
     media_type = choose_media_type(",".join(request.headers.getlist("accept")))
     if media_type == STREAM:
         return await stream(connection, plane.explain_lines(upload))
-    content = await connection.while_open(plane.explain(upload, BY_MEDIA_TYPE[media_type]))
-    return Response(content, media_type=media_type, headers={"Vary": "Accept"})
+    content = await connection.while_open(plane.explain(upload, output := BY_MEDIA_TYPE[media_type]))
+    return Response(
+        content,
+        media_type=output.content_type(content) if output.content_type else media_type,
+        headers={"Vary": "Accept"},
+    )
 
 
 @app.get("/models", responses=openapi.problems(401))

@@ -1,0 +1,69 @@
+"""A volume in one request, against its frames in one request each."""
+
+import io
+import json
+import urllib.request
+from collections.abc import Iterator
+from itertools import cycle, islice
+from typing import Any
+
+import tifffile
+
+from loadtest.benchmarks.measuring import Row, in_turn, require_same, seconds
+from loadtest.benchmarks.setup import Setup
+from loadtest.memory import peak_resident
+from loadtest.servers import WHYSERVE, serving
+from loadtest.volumes import dicom_of, frames_of
+from whyserve.schema.arrays import Pixels
+
+_FRAMES, _GROWTH = 128, 10
+
+
+def _frames(setup: Setup, count: int, width: int, height: int) -> list[Pixels]:
+    return list(islice(cycle(frames_of([path.read_bytes() for path in setup.originals], width, height)), count))
+
+
+def _predict(url: str, body: bytes, frame: str) -> Any:
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"{url}/predict?frame={frame}", body) as response:
+        return json.load(response)
+
+
+def rows(setup: Setup) -> Iterator[Row]:
+    frames = _frames(setup, _FRAMES, 512, 1024)
+    whole, alone = dicom_of(frames), [dicom_of([frame]) for frame in frames]
+    with serving([*WHYSERVE, "--model=retina"], setup.out / "whyserve.log") as server:
+        _predict(server.url, alone[0], "0")
+        (before, singles), (after, volume) = in_turn(
+            setup.rounds,
+            lambda: [_predict(server.url, each, "0")["prediction"] for each in alone],
+            lambda: _predict(server.url, whole, "all")["frames"],
+        )
+    require_same(
+        *([list(each["probabilities"].values()) for each in side] for side in (volume, singles)), "probabilities"
+    )
+    yield Row(f"A volume of 512 x 1024 x {_FRAMES} on `retina`", seconds(before), seconds(after), before / after)
+
+
+def memory(setup: Setup) -> Iterator[tuple[str, str]]:
+    """Both as compressed files, which shows what decoding takes, and uncompressed, where the upload itself is held."""
+
+    def compressed(frames: list[Pixels]) -> bytes:
+        with tifffile.TiffWriter(stream := io.BytesIO()) as writer:
+            for frame in frames:
+                writer.write(frame, compression="jpeg", compressionargs={"level": 30}, metadata=None)
+        return stream.getvalue()
+
+    for kind, write, size in (("JPEG in TIFF", compressed, (512, 1024)), ("uncompressed DICOM", dicom_of, (256, 512))):
+        found = []
+        for count in (_FRAMES, _GROWTH * _FRAMES):
+            body = write(_frames(setup, count, *size))
+            with serving([*WHYSERVE, "--model=retina"], setup.out / "whyserve.log") as server:
+                _predict(server.url, write(_frames(setup, 32, *size)), "all")
+                with peak_resident(server.process) as peak:
+                    _predict(server.url, body, "all")
+            found.append(f"{peak.rise / 1e6:.0f} MB for a file of {len(body) / 1e6:.0f} MB")
+        yield (
+            f"The server's added memory for {_FRAMES} and {_GROWTH * _FRAMES:,} frames of {size[0]} x {size[1]}, {kind}",
+            "; ".join(found),
+        )

@@ -1,0 +1,1 @@
+"""Files, series and archives of many frames, in spatial order."""

@@ -1,0 +1,47 @@
+"""One frame, chosen from a file or a series."""
+
+from dataclasses import dataclass, replace
+
+from whyserve.errors import MalformedInputError
+from whyserve.imaging.decode import ImageSource, read
+from whyserve.imaging.picture import Picture, Reading
+from whyserve.imaging.volumes.members import Files, is_series
+from whyserve.imaging.volumes.volume import Volume, open_volume
+from whyserve.schema.results import ResultWarning
+
+
+@dataclass(frozen=True)
+class Chosen:
+    image: ImageSource  # the one file that holds it, or what Python was given
+    reading: Reading  # whose frame is its number in that file
+    frames: int | None = None  # in its volume
+    warnings: tuple[ResultWarning, ...] = ()  # of its volume
+
+    @classmethod
+    def of(cls, volume: Volume, index: int) -> "Chosen":
+        frame = volume.frames[index]
+        return cls(
+            frame.member.read(), replace(volume.reading, frame=frame.number), len(volume.frames), tuple(volume.warnings)
+        )
+
+    @property
+    def file(self) -> bytes:
+        return self.image if isinstance(self.image, bytes) else b""
+
+    def picture(self) -> Picture:
+        picture = read(self.image, self.reading)
+        return replace(picture, frames=self.frames or picture.frames, warnings=(*self.warnings, *picture.warnings))
+
+
+def choose_frame(source: Files, reading: Reading) -> Chosen:
+    if isinstance(source, bytes) and not is_series(source):
+        return Chosen(source, reading)
+    if reading.frame is None:
+        raise MalformedInputError(
+            "This is a zip, a folder or several fields named 'image'. For a series, set the option 'frame' to all or "
+            "to a number. Otherwise send exactly one image."
+        )
+    volume = open_volume(source, reading)
+    if reading.frame not in volume.frames:
+        reading.check_frame(min(reading.frame, len(volume.frames)))
+    return Chosen.of(volume, reading.frame)

@@ -1,0 +1,110 @@
+"""From the frames' results to the volume's. docs/volumes.md states the rule."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from whyserve.schema.arrays import Floats, Indices
+from whyserve.schema.results import Prediction, PredictResult, ResultWarning
+
+RUN = 3  # neighbouring frames that decide a volume
+_NORMAL = re.compile(r"normal|healthy|negative|control|none|(no|non|not)[ _-]?(finding|tumou?r|lesion|disease|dr)s?")
+_UNFAMILIAR_WEIGHT = 1e-6  # An out-of-distribution frame only breaks ties.
+
+
+class Verdict(NamedTuple):
+    key: int  # the key frame's place
+    prediction: Prediction
+    warnings: list[ResultWarning]
+
+
+def normal_class(labels: Sequence[str]) -> str | None:
+    return next((label for label in labels if _NORMAL.fullmatch(label.lower())), None)
+
+
+def decide(frames: Sequence[PredictResult], stacks: Sequence[int], normal: str | None) -> Verdict:
+    """The frames are in spatial order. Only those of one stack are neighbours."""
+    if len(frames) == 1:
+        return Verdict(0, frames[0].prediction, [])
+    chances = np.array([list(each.prediction.probabilities.values()) for each in frames])
+    unfamiliar, blank = (_warned(frames, code) for code in ("out_of_distribution", "blank_image"))
+    voters = np.flatnonzero(~blank | blank.all())
+    runs = _runs(voters, np.array(stacks)[voters])
+    weights = np.where(unfamiliar, _UNFAMILIAR_WEIGHT, 1)
+    if frames[0].prediction.findings is None:
+        verdict, deciding = _one_class(frames, chances * weights[:, None], voters, runs, normal)
+    else:
+        verdict, deciding = _findings(frames, chances, weights, runs)
+    if 2 * unfamiliar[voters].sum() > len(voters) or 2 * unfamiliar[deciding].sum() > len(deciding):
+        message = (
+            "Most frames, or most that decide the answer, are unlike the model's training data. Do not rely on it."
+        )
+        verdict.warnings.append(ResultWarning(code="out_of_distribution", message=message))
+    elif count := int(unfamiliar[voters].sum()):
+        message = f"Frames that are unlike the model's training data: {count} of {len(frames)}."
+        verdict.warnings.append(ResultWarning(code="unfamiliar_frames", message=message))
+    if 2 * _warned(frames, "uncertain")[deciding].sum() > len(deciding):
+        message = "The model is unsure of most of the frames that decide the answer."
+        verdict.warnings.append(ResultWarning(code="uncertain", message=message))
+    return verdict
+
+
+def _warned(frames: Sequence[PredictResult], code: str) -> NDArray[np.bool_]:
+    return np.array([any(warning.code == code for warning in each.warnings) for each in frames])
+
+
+def _runs(voters: Indices, stacks: Indices) -> list[Indices]:
+    """Every run of neighbours that is long enough to decide. In a short stack, half of the frames are."""
+    parts = [voters[stacks == stack] for stack in np.unique(stacks)]
+    return [run for part in parts for run in sliding_window_view(part, min(RUN, (len(part) + 1) // 2))]
+
+
+def _one_class(
+    frames: Sequence[PredictResult], weighted: Floats, voters: Indices, runs: list[Indices], normal: str | None
+) -> tuple[Verdict, Indices]:
+    names = list(frames[0].prediction.probabilities)
+    labels = np.array([each.prediction.index for each in frames])
+    is_finding = labels != (names.index(normal) if normal is not None else -1)
+    sustained = [run for run in runs if is_finding[run].all()]
+    counted = np.unique(np.concatenate(sustained)) if sustained else voters[~is_finding[voters]]
+    own = weighted[np.arange(len(frames)), labels]
+    index = int(np.bincount(labels[counted], own[counted]).argmax())
+    deciding = counted[labels[counted] == index]
+    key = int(max(deciding, key=lambda at: own[at]))
+    mean = np.mean([list(frames[at].prediction.probabilities.values()) for at in deciding], 0)
+    # A conformal set's promise is about single images.
+    changes = {"probabilities": dict(zip(names, mean.tolist(), strict=True)), "prediction_set": None}
+    others = np.bincount(labels[voters[is_finding[voters]]], minlength=len(names))
+    warnings = _dissent({name: count for name, count in zip(names, others, strict=True) if name != names[index]})
+    if normal is None and warnings:
+        warnings[0].message += " This is a majority vote. If a class means no finding, name it in the option 'normal'."
+    return Verdict(key, frames[key].prediction.model_copy(update=changes), warnings), deciding
+
+
+def _findings(
+    frames: Sequence[PredictResult], chances: Floats, weights: Floats, runs: list[Indices]
+) -> tuple[Verdict, Indices]:
+    thresholds = frames[0].prediction.thresholds or {}
+    names, lowest = list(thresholds), np.array([chances[run].min(0) for run in runs])
+    held = dict(zip(names, lowest.max(0).tolist(), strict=True))
+    ranked = sorted(names, key=lambda name: -held[name])
+    found = [name for name in ranked if held[name] >= thresholds[name]]
+    deciding = runs[lowest[:, index := names.index(ranked[0])].argmax()]
+    key = int(max(deciding, key=lambda at: weights[at] * chances[at, index]))
+    changes = {"label": ranked[0], "index": index, "probabilities": held, "findings": found}
+    strays = {
+        name: sum(name in (each.prediction.findings or ()) for each in frames) for name in names if name not in found
+    }
+    return Verdict(key, frames[key].prediction.model_copy(update=changes), _dissent(strays)), deciding
+
+
+def _dissent(counts: dict[str, int]) -> list[ResultWarning]:
+    listed = ", ".join(
+        f"{name} in {count}" for name, count in sorted(counts.items(), key=lambda each: -each[1])[:6] if count
+    )
+    message = f"Some frames show what the volume's answer does not name: {listed}."
+    return [ResultWarning(code="frames_disagree", message=message)] * bool(listed)

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from whyserve.inference.volume_rule import decide, normal_class
+from whyserve.schema.results import Prediction, PredictResult, ResultWarning
+
+LABELS = (".", "a", "b")
+
+
+def frame(chances, codes=(), **more):
+    index = int(np.argmax(chances))
+    probabilities = dict(zip(LABELS, chances, strict=True))
+    prediction = Prediction(
+        label=LABELS[index], index=index, probabilities=probabilities, logits=[], latent=[], latent_names=[], **more
+    )
+    return PredictResult.model_construct(
+        prediction=prediction, warnings=[ResultWarning(code=code, message="") for code in codes]
+    )
+
+
+def verdict(text, normal="."):
+    """A letter for each frame. A capital is out of distribution, _ is a blank that was called a, and | ends a stack."""
+    frames, stacks = [], []
+    for stack, part in enumerate(text.split("|")):
+        for letter in part:
+            chances = np.eye(3)[LABELS.index(letter.lower().replace("_", "a"))] * 0.7 + 0.1
+            frames.append(
+                frame(chances, ["blank_image"] * (letter == "_") + ["out_of_distribution"] * letter.isupper())
+            )
+            stacks.append(stack)
+    found = decide(frames, stacks, normal)
+    return found.prediction.label, found.key, [each.code for each in found.warnings]
+
+
+@pytest.mark.parametrize(
+    ("frames", "expected"),
+    [
+        (".......", (".", 0, [])),
+        ("...a...", (".", 0, ["frames_disagree"])),
+        ("aa.aa.a", (".", 2, ["frames_disagree"])),
+        ("....aaa", ("a", 4, [])),
+        ("a...bab.", ("b", 4, ["frames_disagree"])),
+        ("....aa|a.....", (".", 0, ["frames_disagree"])),
+        ("___....", (".", 3, [])),
+        ("....AAA", ("a", 4, ["out_of_distribution"])),
+        ("....Aaa", ("a", 5, ["unfamiliar_frames"])),
+        ("BBBBaaa...", ("a", 4, ["frames_disagree", "unfamiliar_frames"])),
+        (".a", ("a", 1, [])),
+        (".a.", (".", 0, ["frames_disagree"])),
+    ],
+)
+def test_the_rule_as_the_manual_gives_it(frames, expected):
+    assert verdict(frames) == expected
+
+
+def test_with_no_normal_class_the_majority_decides_and_says_so():
+    assert verdict(".....aaa", normal=None) == (".", 0, ["frames_disagree"])
+    assert [normal_class(["CNV", each]) for each in ("NORMAL", "no_tumor", "abnormal")] == ["NORMAL", "no_tumor", None]
+
+
+@given(st.text(".ab", min_size=5, max_size=30))
+def test_a_volume_is_normal_unless_three_neighbours_are_not_and_its_key_frame_agrees(text):
+    label, key, _ = verdict(text)
+    assert (label != ".") == ("aaa" in text.replace("b", "a"))
+    assert text[key] == label
+
+
+def test_each_finding_of_a_multi_label_model_needs_its_own_run():
+    chances = np.array([[0.9, 0.1, 0.9, 0.9, 0.1], [0.1, 0.6, 0.8, 0.7, 0.1], [0.2] * 5]).T
+    thresholds = dict.fromkeys(LABELS, 0.5)
+    frames = [
+        frame(row, thresholds=thresholds, findings=[LABELS[at] for at in np.flatnonzero(row > 0.5)]) for row in chances
+    ]
+    key, prediction, (warning,) = decide(frames, [0] * 5, None)
+    assert (key, prediction.findings, prediction.probabilities) == (2, ["a"], {".": 0.1, "a": 0.6, "b": 0.2})
+    assert ". in 3" in warning.message

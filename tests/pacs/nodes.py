@@ -1,0 +1,77 @@
+"""A node in its own process, and a sender and an archive for it to talk to."""
+
+import contextlib
+import io
+import subprocess
+
+import httpx
+import pydicom
+from prometheus_client.parser import text_string_to_metric_families
+from pynetdicom import AE, AllStoragePresentationContexts, evt
+
+from tests.files import dicom
+from tests.processes import WHYSERVE, environment, free_port, wait_until
+
+
+class Node:
+    """It can be started again on the same spool and ports."""
+
+    def __init__(self, folder, url, rules):
+        self.folder, self.port, self._metrics_port = folder, free_port(), free_port()
+        (folder / "rules.toml").write_text(rules)
+        self._command = [*WHYSERVE, "listen", f"--url={url}", "--rules=rules.toml", "--spool=spool"]
+        self._command += [f"--port={self.port}", f"--metrics-port={self._metrics_port}"]
+
+    def __enter__(self):
+        with (self.folder / "node.log").open("ab") as log:
+            before = self.log.count("Listening")
+            self.process = subprocess.Popen(self._command, cwd=self.folder, env=environment(), stdout=log, stderr=log)
+        wait_until(lambda: self.log.count("Listening") > before or self.process.poll() is not None)
+        assert self.process.poll() is None, self.log
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+
+    @property
+    def log(self):
+        return (self.folder / "node.log").read_text()
+
+    @property
+    def spooled(self):
+        return list(self.folder.glob("spool/*/*/*.dcm"))
+
+    def metric(self, name, *labels):
+        text = httpx.get(f"http://127.0.0.1:{self._metrics_port}/metrics", trust_env=False).text
+        samples = (sample for family in text_string_to_metric_families(text) for sample in family.samples)
+        return sum(
+            each.value
+            for each in samples
+            if each.name == f"whyserve_node_{name}" and set(labels) <= set(each.labels.values())
+        )
+
+    def associate(self, calling="PACS", **options):
+        entity = AE(calling)
+        for kind in ("1.2.840.10008.1.1", *(f"1.2.840.10008.5.1.4.1.1.{end}" for end in ("7", "88.33", "66.4"))):
+            entity.add_requested_context(kind, pydicom.uid.ExplicitVRLittleEndian)
+        return entity.associate("127.0.0.1", self.port, ae_title="WHYSERVE", **options)
+
+    def send(self, datasets, release=True):
+        association = self.associate()
+        statuses = [association.send_c_store(pydicom.dcmread(io.BytesIO(dicom(each)))).Status for each in datasets]
+        association.release() if release else association.abort()
+        return set(statuses)
+
+
+@contextlib.contextmanager
+def archive(port, **options):
+    """All that it is sent, repeats included."""
+    entity, stored = AE("PACS"), []
+    entity.supported_contexts = AllStoragePresentationContexts
+    handlers = [(evt.EVT_C_STORE, lambda event: stored.append(event.dataset) or 0)]
+    server = entity.start_server(("127.0.0.1", port), block=False, evt_handlers=handlers, **options)
+    try:
+        yield stored
+    finally:
+        server.shutdown()

@@ -39,9 +39,8 @@ def rows(setup: Setup) -> Iterator[Row]:
             lambda: [_predict(server.url, each, "0")["prediction"] for each in alone],
             lambda: _predict(server.url, whole, "all")["frames"],
         )
-    require_same(
-        *([list(each["probabilities"].values()) for each in side] for side in (volume, singles)), "probabilities"
-    )
+    ours, theirs = ([list(each["probabilities"].values()) for each in side] for side in (volume, singles))
+    require_same(ours, theirs, "probabilities")
     yield Row(f"A volume of 512 x 1024 x {_FRAMES} on `retina`", seconds(before), seconds(after), before / after)
 
 
@@ -64,6 +63,6 @@ def memory(setup: Setup) -> Iterator[tuple[str, str]]:
                     _predict(server.url, body, "all")
             found.append(f"{peak.rise / 1e6:.0f} MB for a file of {len(body) / 1e6:.0f} MB")
         yield (
-            f"The server's added memory for {_FRAMES} and {_GROWTH * _FRAMES:,} frames of {size[0]} x {size[1]}, {kind}",
+            f"Added memory for {_FRAMES} and {_GROWTH * _FRAMES:,} frames of {size[0]} x {size[1]}, {kind}",
             "; ".join(found),
         )

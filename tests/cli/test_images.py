@@ -55,7 +55,8 @@ def test_explain_writes_every_format_of_the_chosen_frame_and_leaves_nothing_stal
         assert invoke(*command, *more).stdout.split("\t")[1] == "7"
         return {path.relative_to(tmp_path / "scan").as_posix() for path in (tmp_path / "scan").rglob("*.*")}
 
-    kept = {"result.json", "arrays.npz", "report.png", "capture.dcm", "overlays/image_to_prediction-lime_9.png"}
+    kept = {"result.json", "arrays.npz", "report.png", "overlays/image_to_prediction-lime_9.png"}
+    kept |= {"capture.dcm", "report.dcm", "segmentation.dcm"}
     assert written("--latents=4") == {*kept, "traversals.gif", "overlays/image_to_latent-lime_9-4.png"}
     assert written("--paths=image_to_prediction") == kept
     assert Image.open(tmp_path / "scan/overlays/image_to_prediction-lime_9.png").size == (40, 50)

@@ -36,9 +36,8 @@ class Orthanc:
         )
 
     def store(self, name):
-        return [self.http.post("/instances", content=dicom(each)).json() for each in series(FRAMES, name)][0][
-            "ParentStudy"
-        ]
+        stored = [self.http.post("/instances", content=dicom(each)).json() for each in series(FRAMES, name)]
+        return stored[0]["ParentStudy"]
 
     def send(self, study, wait=True):
         self.http.post("/modalities/node/store", json={"Resources": [study], "Synchronous": wait}).raise_for_status()

@@ -54,7 +54,7 @@ def test_the_three_join_the_study_and_refer_to_the_key_frame(spots, ask):
         [each.contribution for each in expected.concepts.items], abs=1e-3
     )
     assert spots.version in str(report)
-    region = report.content.get_planar_roi_measurement_groups()[0].referenced_segmentation_frame
+    region = report.content.get_volumetric_roi_measurement_groups()[0].referenced_segment
     assert region[0].referenced_sop_instance_uid == evidence.SOPInstanceUID
 
 

@@ -41,6 +41,8 @@ def segmentation(masks: list[Pixels], source: Source, findings: Findings) -> Dat
         **new_series(2, "evidence", findings),
     )
     source.adopt(result)
+    if "FrameOfReferenceUID" not in result:
+        result.PatientOrientation = source.header.get("PatientOrientation") or []
     for keyword in ("LossyImageCompression", "LossyImageCompressionRatio", "LossyImageCompressionMethod"):
         if source.header.get("LossyImageCompression") == "01" and source.header.get(keyword):
             result[keyword] = source.header[keyword]

@@ -1,27 +1,31 @@
 """A result as a DICOM Structured Report, by template TID 1500."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
+import numpy as np
 from highdicom import sr
 from pydicom import Dataset, uid
 from pydicom.sr.codedict import codes
 
 from whyserve.imaging.dicom.derived import Source, code, new_series, new_uid, text
 from whyserve.imaging.dicom.messages import MANUFACTURER, Findings
+from whyserve.schema.arrays import Floats, Pixels
 from whyserve.schema.results import NOTICE
 
 _LONGEST_TEXT = 4096
 
 
-def structured_report(source: Source, findings: Findings, evidence: Dataset | None) -> Dataset:
-    """One group for the answer, and one for each segment of the evidence."""
+def structured_report(source: Source, findings: Findings, evidence: Dataset | None, masks: list[Pixels]) -> Dataset:
+    """One group for the answer, and two for each segment of the evidence."""
     device = sr.DeviceObserverIdentifyingAttributes(
         uid.generate_uid(entropy_srcs=[findings.model, findings.version]), MANUFACTURER, MANUFACTURER, findings.model
     )
+    groups = [_answer(source, findings, masks), *(_regions(source, findings, evidence, masks) if evidence else ())]
     report = sr.MeasurementReport(
         observation_context=sr.ObservationContext(observer_device_context=sr.ObserverContext(codes.DCM.Device, device)),
         procedure_reported=sr.CodedConcept("363679005", "SCT", "Imaging procedure"),
-        imaging_measurements=[_answer(source, findings), *(_regions(source, findings, evidence) if evidence else ())],
+        imaging_measurements=groups,
         title=codes.DCM.ImagingMeasurementReport,
     )
     result = sr.ComprehensiveSR(
@@ -34,16 +38,17 @@ def structured_report(source: Source, findings: Findings, evidence: Dataset | No
     return result
 
 
-def _answer(source: Source, findings: Findings) -> sr.MeasurementsAndQualitativeEvaluations:
+def _answer(source: Source, findings: Findings, masks: list[Pixels]) -> sr.MeasurementsAndQualitativeEvaluations:
     header = source.header
     numbers = [
         *((f"Probability of {label}", value) for label, value in findings.probabilities.items()),
         *((f"Contribution of {name}", value) for name, value in findings.concepts),
     ]
+    around_all = [sr.CoordinatesForMeasurement(*_box(source, np.max(masks, 0)))] if masks else []
     group = sr.MeasurementsAndQualitativeEvaluations(
         tracking_identifier=sr.TrackingIdentifier(new_uid(), "Answer"),
         algorithm_id=sr.AlgorithmIdentification(findings.model, findings.version),
-        measurements=[_measurement(*each) for each in numbers] or None,
+        measurements=[_measurement(*each, () if at else around_all) for at, each in enumerate(numbers)] or None,
         qualitative_evaluations=[
             *(sr.QualitativeEvaluation(code("Classification"), code(label)) for label in findings.labels),
             sr.QualitativeEvaluation(code("Status"), code("Assessed" if findings.labels else "Not assessed")),
@@ -65,23 +70,37 @@ def _answer(source: Source, findings: Findings) -> sr.MeasurementsAndQualitative
     return group
 
 
-def _regions(
-    source: Source, findings: Findings, evidence: Dataset
-) -> Iterator[sr.PlanarROIMeasurementsAndQualitativeEvaluations]:
-    for number, segment in enumerate(findings.segments, 1):
-        image = sr.SourceImageForSegmentation(
-            source.header.SOPClassUID, source.header.SOPInstanceUID, source.frame_numbers
-        )
-        share = segment.contribution
-        yield sr.PlanarROIMeasurementsAndQualitativeEvaluations(
-            tracking_identifier=sr.TrackingIdentifier(new_uid(), text(segment.label, _LONGEST_TEXT)),
-            referenced_segment=sr.ReferencedSegmentationFrame(
-                evidence.SOPClassUID, evidence.SOPInstanceUID, number, number, image
+def _regions(source: Source, findings: Findings, evidence: Dataset, masks: list[Pixels]) -> Iterator[Any]:
+    """Two groups that track each region: its segment, and a box around it.
+
+    The first is volumetric, since a planar one must name a frame beside the segment, which dciodvfy calls an error.
+    """
+    header = source.header
+    for number, (segment, mask) in enumerate(zip(findings.segments, masks, strict=True), 1):
+        image = sr.SourceImageForSegmentation(header.SOPClassUID, header.SOPInstanceUID, source.frame_numbers)
+        tracking, share = sr.TrackingIdentifier(new_uid(), text(segment.label, _LONGEST_TEXT)), segment.contribution
+        yield sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
+            tracking_identifier=tracking,
+            referenced_segment=sr.ReferencedSegment(
+                evidence.SOPClassUID, evidence.SOPInstanceUID, number, source_images=[image]
             ),
             finding_type=code(segment.label),
             measurements=None if share is None else [_measurement(f"Contribution to {findings.target}", share)],
         )
+        yield sr.PlanarROIMeasurementsAndQualitativeEvaluations(tracking, sr.ImageRegion(*_box(source, mask)))
 
 
-def _measurement(name: str, value: float) -> sr.Measurement:
-    return sr.Measurement(code(name), round(value, 6), codes.UCUM.NoUnits)
+def _box(source: Source, mask: Pixels) -> tuple[str, Floats, sr.SourceImageForRegion]:
+    """OHIF shows nothing of a report unless all that it tracks has coordinates. An empty mask gives the whole frame."""
+    (left, right), (top, bottom) = (np.flatnonzero(mask.any(axis) | ~mask.any())[[0, -1]] + [0, 1] for axis in (0, 1))
+    corners = np.array([[left, top], [right, top], [right, bottom], [left, bottom], [left, top]], float)
+    # highdicom knows no retired class. `adopt` puts the real one in.
+    kind = uid.SecondaryCaptureImageStorage
+    if source.frame_numbers:
+        kind = uid.MultiFrameTrueColorSecondaryCaptureImageStorage
+    image = sr.SourceImageForRegion(kind, source.header.SOPInstanceUID, source.frame_numbers)
+    return "POLYLINE", corners, image
+
+
+def _measurement(name: str, value: float, boxes: Sequence[sr.CoordinatesForMeasurement] = ()) -> sr.Measurement:
+    return sr.Measurement(code(name), round(value, 6), codes.UCUM.NoUnits, referenced_coordinates=boxes or None)

@@ -26,7 +26,7 @@ def write_results(
         packed = (np.frombuffer(mask, np.uint8).reshape(len(pixels), -1)[:rows] for mask in masks)
         regions = [np.unpackbits(each, axis=1, count=columns) for each in packed]
         evidence = segmentation(regions, source, findings) if regions else None
-        objects += [structured_report(source, findings, evidence), *([evidence] if evidence else [])]
+        objects += [structured_report(source, findings, evidence, regions), *([evidence] if evidence else [])]
     return [_file(each) for each in objects]
 
 

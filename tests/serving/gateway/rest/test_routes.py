@@ -77,7 +77,7 @@ BAD_REQUESTS = {
     "empty": ({"content": b""}, 400, "malformed_input", "empty"),
     "truncated png": ({"content": PNG[:120]}, 400, "malformed_input", "truncated"),
     "truncated jpeg": ({"content": JPEG[:400]}, 400, "malformed_input", "truncated"),
-    "not an image": ({"content": b"Jane Doe"}, 415, "not_an_image", "DICOM, PNG"),
+    "not an image": ({"content": b"Jane Doe"}, 415, "not_an_image", "DICOM, NIfTI, PNG"),
     "too large": ({"content": PNG + bytes(2**20)}, 413, "too_large", "1,048,576 bytes"),
     "bad json": ({"content": b'{"image": ', "headers": JSON}, 400, "malformed_input", "JSON"),
     "deep json": ({"content": b"[" * 100_000, "headers": JSON}, 400, "malformed_input", "JSON"),
@@ -158,7 +158,7 @@ def test_the_front_page_and_the_openapi_document_are_our_own(server):
     assert "not a medical device" in server.http.get("/").text
     operation = server.http.get("/openapi.json").json()["paths"]["/explain"]["post"]
     assert {"application/dicom", "multipart/form-data", "application/json"} < operation["requestBody"]["content"].keys()
-    assert len(operation["responses"]["200"]["content"]) == 5
+    assert len(operation["responses"]["200"]["content"]) == 6
     assert "occlusion_window" in {parameter["name"] for parameter in operation["parameters"]}
     assert server.http.get("/predict").status_code == 405
     assert server.http.get("/livez").status_code == 200

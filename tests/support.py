@@ -1,11 +1,15 @@
 """Images, recipes and checks that the tests share."""
 
 import io
+import json
+import os
+import shutil
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from whyserve.bundle.reading import open_bundle
 from whyserve.data.dataset import Dataset
 from whyserve.training.recipe import Recipe
 
@@ -136,3 +140,13 @@ def spotted_volume(labels, seed=5):
     data = spotted(6 * len(labels), seed)
     pools = [iter(data.images[data.labels == label, 0]) for label in range(3)]
     return np.stack([next(pools[label]) for label in labels])
+
+
+def variant(folder, out, number):
+    """A copy of a bundle with another version, whose labels end in this number: so any mixing of two shows."""
+    shutil.copytree(folder, out, copy_function=shutil.copyfile)
+    manifest = json.loads((out / "manifest.json").read_text())
+    manifest["labels"] = [f"{label}-{number}" for label in manifest["labels"]]
+    (out / "manifest.json").write_text(json.dumps(manifest))
+    os.utime(out / "manifest.json", (number, number))
+    return open_bundle(out).version

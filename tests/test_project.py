@@ -1,5 +1,7 @@
 import re
 import tomllib
+from functools import cache
+from importlib import metadata
 
 import yaml
 from packaging.requirements import Requirement
@@ -13,13 +15,36 @@ from whyserve.settings import Settings
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
 
-def test_the_bento_installs_the_packages_dependencies():
-    assert yaml.safe_load((ROOT / "bentofile.yaml").read_text())["python"]["packages"] == PROJECT["dependencies"]
+def pins(filename):
+    found = re.findall(r"^(\S+)==([^\s;]+)", (ROOT / filename).read_text(), re.MULTILINE)
+    return {canonicalize_name(name): version for name, version in found}
+
+
+def installed_with(requirements, extras=("",)):
+    names = set()
+    for each in map(Requirement, requirements):
+        if not each.marker or any(each.marker.evaluate({"extra": extra}) for extra in extras):
+            names |= {canonicalize_name(each.name)} | needs(each.name, frozenset(each.extras))
+    return names
+
+
+@cache
+def needs(name, extras):
+    return installed_with(metadata.requires(name) or (), ("", *extras))
+
+
+def test_the_image_installs_the_tested_version_of_all_that_the_package_needs():
+    """PyTorch pins its CUDA libraries itself, and so they are in neither file."""
+    tested, image = pins("constraints.txt"), pins("requirements-image.txt")
+    assert (
+        yaml.safe_load((ROOT / "bentofile.yaml").read_text())["python"]["requirements_txt"] == "requirements-image.txt"
+    )
+    assert image.items() <= tested.items()
+    assert installed_with(PROJECT["dependencies"]) & tested.keys() <= image.keys()
 
 
 def test_every_dependency_has_a_tested_version_within_its_range():
-    pins = re.findall(r"^(\S+)==(\S+)$", (ROOT / "constraints.txt").read_text(), re.MULTILINE)
-    versions = {canonicalize_name(name): version for name, version in pins}
+    versions = pins("constraints.txt")
     for requirement in map(Requirement, PROJECT["dependencies"] + PROJECT["optional-dependencies"]["dev"]):
         if requirement.name != "onnxruntime":  # It stands in only on platforms that CI does not run.
             assert versions[canonicalize_name(requirement.name)] in requirement.specifier

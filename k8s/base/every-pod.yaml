@@ -11,6 +11,8 @@ spec:
       automountServiceAccountToken: false
       # Kubernetes would add WHYSERVE_* variables of its own, one set for each Service.
       enableServiceLinks: false
+      # Python is then not process 1, which would lose a SIGTERM in its first moments.
+      shareProcessNamespace: true
       # The pause before SIGTERM, plus WHYSERVE_TIMEOUT. A pod leaves as soon as its last request has ended.
       terminationGracePeriodSeconds: 620
       securityContext:

@@ -61,6 +61,10 @@ spec:
       pods:
         metric: {name: whyserve_work} # from monitoring/adapter-values.yaml
         target: {type: AverageValue, averageValue: 1500m} # one running, and another waiting half the time
+    - type: Pods
+      pods:
+        metric: {name: whyserve_work_seconds} # their estimated time, so that a few long ones count too
+        target: {type: AverageValue, averageValue: "20"}
   behavior:
     scaleUp:
       policies:

@@ -29,6 +29,9 @@ spec:
             - name: WHYSERVE_API_KEYS
               valueFrom:
                 secretKeyRef: {name: whyserve-keys, key: keys}
+            - name: WHYSERVE_MEMORY_BYTES
+              valueFrom:
+                resourceFieldRef: {resource: limits.memory}
             - {name: OMP_NUM_THREADS, value: "1"} # The libraries would count the node's cores.
           resources:
             requests: {cpu: "1", memory: 1Gi}

@@ -14,6 +14,7 @@ spec:
         - name: whyserve
           env:
             - {name: WHYSERVE_DEVICE, value: cuda}
+            - {name: LD_LIBRARY_PATH, value: /usr/local/nvidia/lib64} # where GKE mounts the driver
           resources:
             limits:
               nvidia.com/gpu: 1

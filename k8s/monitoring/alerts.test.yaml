@@ -7,6 +7,10 @@ tests:
       - {series: 'whyserve_model_info{role="gateway",model="m",version="a"}', values: 1x90}
       - {series: 'whyserve_model_info{role="predictor",model="m",version="a"}', values: 1x90}
       - {series: 'whyserve_model_info{role="explainer",model="m",version="a"}', values: 1x90}
+      - {series: 'whyserve_model_info{role="gateway",model="m",version="b"}', values: 1x90}
+      - {series: 'whyserve_model_info{role="predictor",model="m",version="b"}', values: 1x90}
+      - {series: 'whyserve_model_info{role="explainer",model="m",version="b"}', values: 1x90}
+      - {series: 'whyserve_broken_bundles{role="gateway"}', values: 0x90}
       - {series: 'whyserve_requests_total{role="gateway",route="/predict",status="200"}', values: 0+1000x90}
       - {series: 'whyserve_requests_total{role="gateway",route="/predict",status="429"}', values: 0+10x90}
       - {series: 'whyserve_errors_total{role="gateway",code="unavailable"}', values: 0+1x90}
@@ -37,6 +41,7 @@ tests:
       - {series: 'whyserve_predictions_total{model="m"}', values: 0+1000x90}
       - {series: 'whyserve_out_of_distribution_total{model="m"}', values: 0+300x90}
       - {series: 'whyserve_gpu_memory_bytes{pod="p",kind="used"}', values: 99x90}
+      - {series: 'whyserve_broken_bundles{role="gateway"}', values: 1x90}
       - {series: 'whyserve_gpu_memory_bytes{pod="p",kind="total"}', values: 100x90}
     promql_expr_test:
       - expr: count by (alertname, role, route, model, pod) (ALERTS{alertstate="firing"})
@@ -48,4 +53,5 @@ tests:
           - {labels: '{alertname="WhyserveSlowPredictions"}', value: 1}
           - {labels: '{alertname="WhyserveUnfamiliarImages",model="m"}', value: 1}
           - {labels: '{alertname="WhyserveMixedVersions",model="m"}', value: 1}
+          - {labels: '{alertname="WhyserveBrokenBundle"}', value: 1}
           - {labels: '{alertname="WhyserveGpuMemoryFull",pod="p"}', value: 1}

@@ -13,8 +13,8 @@ groups:
       - alert: WhyserveErrors
         # By code, since an error that ends a stream comes after the status 200.
         expr: |
-          sum(rate(whyserve_errors_total{role="gateway",code=~"internal_error|unavailable|timed_out"}[5m]))
-          / sum(rate(whyserve_requests_total{role="gateway",route=~"/predict|/explain"}[5m])) > 0.01
+          sum(rate(whyserve_errors_total{role="gateway",code=~"internal_error|unavailable|version_unavailable|timed_out"}[5m]))
+          / sum(rate(whyserve_requests_total{role="gateway",route=~"/predict|/explain|/v2/.*/infer"}[5m])) > 0.01
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -44,11 +44,20 @@ groups:
         annotations:
           summary: Over 20% of the images sent to {{ $labels.model }} are unlike its training data.
       - alert: WhyserveMixedVersions
-        expr: count by (model) (count by (model, version) (whyserve_model_info)) > 1
+        expr: |
+          count by (model) (
+            count by (model, version) (whyserve_model_info)
+            < on (model) group_left count by (model) (count by (model, role, instance) (whyserve_model_info)))
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: The pods hold different versions of {{ $labels.model }}. A rollout may be stuck.
+      - alert: WhyserveBrokenBundle
+        expr: sum(whyserve_broken_bundles) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A bundle on disk cannot be served. The pods' logs say why.
       - alert: WhyserveGpuMemoryFull
         expr: whyserve_gpu_memory_bytes{kind="used"} / ignoring (kind) whyserve_gpu_memory_bytes{kind="total"} > 0.95
         for: 15m

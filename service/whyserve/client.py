@@ -7,10 +7,10 @@ import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlencode, urlsplit
 
-from whyserve.bundle.registry import choose
+from whyserve.bundle.registry import choose, with_prefix
 from whyserve.errors import BadOptionError, ConfigurationError, UnavailableError, UnfitOptionError
 from whyserve.imaging.dicom import multipart
 from whyserve.imaging.volumes.members import zipped
@@ -22,6 +22,8 @@ from whyserve.schema.progress import Progress, silent
 from whyserve.schema.results import ExplainResult, PredictResult
 from whyserve.settings import read_settings
 
+Described = TypeVar("Described", ModelList, ModelDescription)
+
 _LONGEST_SILENCE_SECONDS = 3600
 
 
@@ -31,13 +33,21 @@ class RemoteModel:
             raise ConfigurationError("The URL must start with http:// or https://.")
         self._url = url.rstrip("/")
         self._key = read_settings().api_key
-        try:
-            with self._open("/models", None) as response:
-                listing = ModelList.model_validate_json(response.read())
-        except ValueError:
-            raise UnavailableError(f"{self._url} is not a whyserve gateway. Check the URL.") from None
+        listing = self._get("/models", ModelList)
         served = {description.name: description for description in listing.models}
-        self.description: ModelDescription = served[choose(model, served, listing.default)]
+        name, prefix = choose(model, served, listing.default)
+        self.description: ModelDescription = served[name]
+        self._asked = name
+        if prefix is not None:
+            version = with_prefix(name, prefix, self.description.versions or [self.description.version])
+            if version != self.description.version:
+                self.description = self._get(f"/models/{name}@{version}", ModelDescription)
+            self.pin()
+
+    def pin(self) -> None:
+        """Keep to the version in `description`, whatever the server is given later. The first release cannot."""
+        if self.description.versions:
+            self._asked = f"{self.description.name}@{self.description.version}"
 
     def predict(self, image: bytes | Path, **options: Any) -> PredictResult:
         PredictOptions.parse(options)
@@ -64,8 +74,15 @@ class RemoteModel:
         with self._open(f"/explain?{self._query(options)}", image, multipart.MEDIA_TYPE) as response:
             return multipart.split(response.read())
 
+    def _get(self, path: str, kind: type[Described]) -> Described:
+        try:
+            with self._open(path, None) as response:
+                return kind.model_validate_json(response.read())
+        except ValueError:
+            raise UnavailableError(f"{self._url} is not a whyserve gateway. Check the URL.") from None
+
     def _query(self, options: dict[str, Any]) -> str:
-        return urlencode({"model": self.description.name, **options})
+        return urlencode({"model": self._asked, **options})
 
     @contextmanager
     def _open(self, path: str, body: bytes | Path | None, accept: str = "*/*") -> Iterator[http.client.HTTPResponse]:

@@ -26,10 +26,16 @@ class TooLargeError(WhyserveError):
 
     code = "too_large"
 
-    def __init__(self, message: str, pixels: int = 0) -> None:
-        """`pixels` is the size that the header states, where that is what is over the limit."""
-        super().__init__(message)
-        self.pixels = pixels
+
+class NeedsMemoryError(TooLargeError):
+    """The work has not started, because it needs more memory than has been set aside for it."""
+
+    def __init__(self, needed: int) -> None:
+        super().__init__(
+            f"This request needs about {needed / 2**20:,.0f} MiB of memory, which is more than the server has for one. "
+            "Send a smaller image, ask for less, or raise WHYSERVE_MEMORY_BYTES."
+        )
+        self.needed = needed
 
 
 class TooCostlyError(WhyserveError):
@@ -42,6 +48,12 @@ class UnauthorisedError(WhyserveError):
     """The server wants a key, and got none that it knows."""
 
     code = "unauthorized"
+
+
+class UnsupportedEncodingError(WhyserveError):
+    """The request's body is compressed in a way that is not read."""
+
+    code = "unsupported_encoding"
 
 
 class NotAcceptableError(WhyserveError):
@@ -78,6 +90,12 @@ class UnavailableError(WhyserveError):
     code = "unavailable"
 
 
+class VersionMissingError(UnavailableError):
+    """A runner does not hold the version of a model that it was asked for."""
+
+    code = "version_unavailable"
+
+
 class TimedOutError(WhyserveError):
     """The work took longer than the server allows."""
 
@@ -100,6 +118,11 @@ class DataError(WhyserveError):
     """A data set cannot be read or trained on."""
 
     code = "bad_data"
+
+
+def require_memory(needed: float, room: float) -> None:
+    if needed > room:
+        raise NeedsMemoryError(int(needed) + 1)
 
 
 def quoted(text: object, limit: int = 60) -> str:

@@ -161,8 +161,11 @@ class Model:
         return load_backend(self._classifier, self._settings.device)
 
     def _check_name(self, options: PredictOptions | ExplainOptions) -> None:
-        if options.model not in (None, self.name):
-            raise UnknownModelError(f"This model is {self.name}, not {quoted(options.model)}. Load the other one.")
+        name, _, prefix = (self.name if options.model is None else options.model).partition("@")
+        if name != self.name or not self.version.startswith(prefix):
+            raise UnknownModelError(
+                f"This model is {self.name}@{self.version}, not {quoted(options.model)}. Load the other one."
+            )
 
     def _each(
         self,

@@ -1,11 +1,10 @@
 """The Python interface: `whyserve.from_torch`."""
 
 import os
-import shutil
 import sys
-import tempfile
 import weakref
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -22,6 +21,7 @@ from whyserve.importing.settings import ImportSettings
 from whyserve.model import Model
 from whyserve.schema.names import TaskName
 from whyserve.settings import read_settings
+from whyserve.storage.scratch import scratch
 
 if TYPE_CHECKING:
     from torch import nn
@@ -83,15 +83,10 @@ def from_torch(
         for note in images.notes:
             say(note)
     contents = bundling.package(imported, type(module).__name__, name, settings, images, say)
-    folder = Path(out or tempfile.mkdtemp(prefix="whyserve-"))
-    bundle = write_bundle(folder, *contents, overwrite)
+    with ExitStack() as stack:
+        folder = Path(out or stack.enter_context(scratch("whyserve-")) / "bundle")
+        bundle = write_bundle(folder, *contents, overwrite)
+        weakref.finalize(bundle, stack.pop_all().close)
     if bundle.manifest.concepts:
         say(bundle.manifest.concepts.verdict())
-    if not out:
-        weakref.finalize(bundle, _remove, folder, os.getpid())
     return Model(bundle, read_settings())
-
-
-def _remove(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:  # A forked worker must not take the bundle from its parent.
-        shutil.rmtree(folder, ignore_errors=True)

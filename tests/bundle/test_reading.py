@@ -70,18 +70,12 @@ def test_a_users_own_folder_wins_over_a_shipped_name(copy, monkeypatch):
     monkeypatch.chdir(copy.parent)
     copy.rename("digits")
     assert whyserve.load("digits").name == "tiny"
-    assert "digits" in open_all(Settings())
+    assert "digits" in [each.manifest.name for each in open_all(Settings())]
 
 
 def test_an_unknown_name_lists_the_shipped_models():
     with pytest.raises(UnknownModelError, match="digits"):
         whyserve.load("digitz")
-
-
-def test_two_bundles_may_not_share_a_name(copy, tiny_folder):
-    edit(copy, description="another")
-    with pytest.raises(ConfigurationError, match="both named tiny"):
-        open_all(Settings(models=[str(copy), str(tiny_folder)]))
 
 
 def test_the_default_model_must_be_served():

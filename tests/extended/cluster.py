@@ -29,19 +29,31 @@ def objects(folder, kind):
     return {each["metadata"]["name"].removeprefix("whyserve-"): each for each in found}
 
 
+def memory_limit(role):
+    (container,) = objects("k8s/overlays/cpu", "Deployment")[role]["spec"]["template"]["spec"]["containers"]
+    return int(container["resources"]["limits"]["memory"].removesuffix("Gi")) * 2**30
+
+
 def pod(role, bento, folder, addresses=None, **changes):
     """The CPU overlay's own command and variables. Only the image's paths and the cluster's addresses are mapped."""
     (container,) = objects("k8s/overlays/cpu", "Deployment")[role]["spec"]["template"]["spec"]["containers"]
     (shared,) = objects("k8s/overlays/cpu", "ConfigMap").values()
     variables = {name: value.replace("/tmp", str(folder)) for name, value in shared["data"].items()}
     for each in container["env"]:
-        value = each.get("value", f"first-key,{KEY}")  # The one without a value comes from the Secret.
+        value = each.get("value", f"first-key,{KEY}")  # One without a value comes from the Secret, or is the limit.
+        if each.get("valueFrom", {}).get("resourceFieldRef") == {"resource": "limits.memory"}:
+            value = str(memory_limit(role))
         variables[each["name"]] = (addresses or {}).get(value, value)
     assert container["args"] == ["--host", "0.0.0.0", "--port", "3000"]  # Server gives loopback ones instead.
     command = [Path(sys.executable).with_name(container["command"][0]), *container["command"][1:]]
     cwd = container["workingDir"].replace(IMAGE_FOLDER, str(bento))
     # The manifests' thread counts are for their own CPU requests.
-    server = Server(command, folder, cwd, **{**variables, "TMPDIR": folder, "OMP_NUM_THREADS": 1, **changes})
+    server = Server(
+        command,
+        folder,
+        cwd,
+        **{**variables, "TMPDIR": folder, "OMP_NUM_THREADS": 1, "BENTOML_CONTAINERIZED": "true", **changes},
+    )
     server.http.headers["authorization"] = f"Bearer {KEY}"
     return server
 

@@ -4,7 +4,7 @@ from tests.explain.toys import watch_passes
 from tests.support import EXAMPLES
 from whyserve.errors import TooCostlyError
 from whyserve.explain.methods import METHODS
-from whyserve.planning.cost import check_cost, passes
+from whyserve.planning.cost import check_cost, passes, result_bytes
 from whyserve.planning.resolve import resolve
 from whyserve.schema.options import ExplainOptions
 
@@ -53,3 +53,19 @@ def test_a_whole_estimate_is_near_the_passes_that_are_made(digits, monkeypatch, 
 def test_a_refusal_names_the_options_to_change(tiny, options, remedy):
     with pytest.raises(TooCostlyError, match=f"over the limit of 500. Of those, [^.]*{remedy}"):
         check_cost(plan_of(tiny, fusion="none", include="none", **options), 33, 500)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"include": "input,sources,traversals", "traversal_steps": 30, "concepts": 4},
+        {"fusion": "mean,rbm", "fuse_paths": "image_to_prediction,image_to_latent", "include": "sources"},
+        {"methods": "none", "fusion": "none", "include": "none", "concepts": 0},
+    ],
+)
+def test_a_result_is_within_its_estimated_size(tiny, bar, options):
+    manifest = tiny._bundle.manifest
+    estimate = result_bytes(resolve(ExplainOptions.parse(options), manifest), manifest)
+    size = len(tiny.explain(bar, **options).model_dump_json())
+    assert size <= estimate <= 1.5 * size + 2**14

@@ -21,6 +21,7 @@ patches:
               - name: whyserve
                 env:
                   - {name: WHYSERVE_DEVICE, value: cpu}
+                  - {name: LD_LIBRARY_PATH, $patch: delete}
                 resources:
                   limits:
                     nvidia.com/gpu: null

@@ -1,4 +1,4 @@
-# Bundles from a volume. Name your own folders in WHYSERVE_MODELS.
+# Bundles from a volume. One that is added or changed there is picked up with no restart.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
@@ -10,4 +10,4 @@ configMapGenerator:
     namespace: whyserve
     behavior: merge
     literals:
-      - WHYSERVE_MODELS=/models/mine
+      - WHYSERVE_MODELS=/models

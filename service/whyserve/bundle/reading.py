@@ -58,7 +58,7 @@ class Draft(Bundle):
 
 def open_bundle(name_or_folder: str | os.PathLike[str]) -> Bundle:
     """Open a bundle by folder, or else a shipped one by name."""
-    folder = _locate(name_or_folder)
+    folder = locate(name_or_folder).resolve()
     try:
         raw = json.loads(_read(folder, MANIFEST))
     except ValueError:
@@ -90,7 +90,7 @@ def damaged(folder: Path, filename: str, cause: str) -> BundleError:
     return BundleError(f"The bundle is damaged: {folder / filename} {cause}. Restore it from a good copy.")
 
 
-def _locate(name_or_folder: str | os.PathLike[str]) -> Path:
+def locate(name_or_folder: str | os.PathLike[str]) -> Path:
     bundles = shipped(MANIFEST)
     # The folder wins, so that shipping a new model never takes over a user's own of that name.
     if isinstance(name_or_folder, str) and name_or_folder in bundles and not Path(name_or_folder, MANIFEST).exists():
@@ -99,7 +99,7 @@ def _locate(name_or_folder: str | os.PathLike[str]) -> Path:
         raise UnknownModelError(
             f"There is no model {os.fspath(name_or_folder)}. Give a bundle's folder, or one of: {', '.join(bundles)}."
         )
-    return Path(name_or_folder).resolve()
+    return Path(name_or_folder).absolute()
 
 
 def _read(folder: Path, filename: str) -> bytes:

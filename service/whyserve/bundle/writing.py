@@ -4,6 +4,8 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -36,6 +38,7 @@ def check_destination(folder: Path, overwrite: bool) -> None:
     if folder.exists() and (not folder.is_dir() or folder.is_mount()):
         raise BundleError(f"{folder} is a file or a mount point. Choose a new folder for the bundle.")
     present = {entry.name for entry in folder.iterdir()} - {RECIPE_FILE} if folder.exists() else set()
+    present = {name for name in present if not name.startswith(f".{MANIFEST}.partial-")}
     if foreign := sorted(present - {MANIFEST, *FILES}):
         raise BundleError(f"{folder} holds other files, such as {foreign[0]}. Choose a new or empty folder.")
     if present and not overwrite:
@@ -53,15 +56,21 @@ def write_bundle(folder: Path, manifest: Manifest, files: dict[str, bytes], over
     contents = {**files, MANIFEST: _serialise(manifest.model_copy(update={"files": hashes}))}
     if (folder / RECIPE_FILE).exists():
         contents[RECIPE_FILE] = (folder / RECIPE_FILE).read_bytes()
-    try:
-        with replacing(folder) as new:
-            new.mkdir()
-            for name, data in contents.items():
-                (new / name).write_bytes(data)
-            open_bundle(new)
-    except OSError as error:
-        raise BundleError(f"The bundle could not be written to {folder}: {error.strerror}.") from None
+    with _writing(folder), replacing(folder) as new:
+        new.mkdir()
+        for name, data in contents.items():
+            (new / name).write_bytes(data)
+        open_bundle(new)
     return open_bundle(folder)
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        kept = " The one that was there is unchanged." * (folder / MANIFEST).exists()
+        raise BundleError(f"The bundle could not be written to {folder}: {error.strerror}.{kept}") from None
 
 
 def rename_latents(bundle: Bundle, names: dict[int, str | None]) -> Bundle:
@@ -89,7 +98,7 @@ def _changed(bundle: Bundle, noun: str, items: tuple[Named, ...], changes: dict[
 def _amend(bundle: Bundle, **fields: Any) -> Bundle:
     """Replace the manifest in one step. Its format version stays, so the release that wrote it can still read it."""
     stored = json.loads((bundle.folder / MANIFEST).read_bytes()) | fields
-    with replacing(bundle.folder / MANIFEST) as partial:
+    with _writing(bundle.folder), replacing(bundle.folder / MANIFEST) as partial:
         partial.write_bytes(to_json(stored, indent=2) + b"\n")
     return open_bundle(bundle.folder)
 

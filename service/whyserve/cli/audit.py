@@ -30,11 +30,14 @@ def audit(
 ) -> None:
     """Look for shortcuts in a model. Repeat the command to resume an audit that was stopped."""
     from whyserve.audit import run
+    from whyserve.client import RemoteModel
     from whyserve.data.reading import Source
     from whyserve.data.stack import ImageStack
     from whyserve.figures.pictures import concept_title, latent_title
 
     chosen = open_model(model, url)
+    if isinstance(chosen, RemoteModel):
+        chosen.pin()
     described = chosen.description
     source = Source(
         data, skip_unreadable, csv, label_column, group_column, every_name_has_group=False, task=described.task

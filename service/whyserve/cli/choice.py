@@ -16,14 +16,12 @@ UrlOption = Annotated[str | None, typer.Option(help="Have this whyserve server d
 def open_local(model: str | None) -> "Bundle":
     """As on a server, the model may go unnamed if there is a default or only one."""
     from whyserve.bundle.reading import open_bundle
-    from whyserve.bundle.registry import choose, open_all
+    from whyserve.bundle.registry import Registry
     from whyserve.settings import read_settings
 
     if model is not None:
         return open_bundle(model)
-    settings = read_settings()
-    bundles = open_all(settings)
-    return bundles[choose(None, bundles, settings.default_model)]
+    return Registry(read_settings(), lambda bundle: None).choose(None).bundle
 
 
 def open_model(model: str | None, url: str | None) -> "Model | RemoteModel":

@@ -18,21 +18,18 @@ class Readout(nn.Module):
         classes: list[int],
         latents: list[int],
         activation: Activation | None,
-        batched: bool = False,
     ) -> None:
-        """With `batched`, the outputs' backward passes run as one, which suits a GPU."""
         super().__init__()
         self.encoder = encoder
         self.head = head
         self.classes = classes
         self.latents = latents
         self.activation = activation
-        self.batched = batched
 
     @property
     def passes_at_once(self) -> int:
         """At most this many backward passes of one input are in memory together."""
-        return max(1, len(self.latents) + len(self.classes)) if self.batched else 1
+        return 1
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.from_latents(self.encoder(inputs))
@@ -51,13 +48,11 @@ class Readout(nn.Module):
             inputs = points.flatten(0, 1).detach().requires_grad_()
             z = self.encoder(inputs)
             seeds, mix = self.basis(z)
-            if self.batched:
-                (rows,) = torch.autograd.grad(z, inputs, seeds.transpose(0, 1), is_grads_batched=True)
-            else:
-                rows = inputs.new_empty(seeds.shape[1], *inputs.shape)
-                for row, seed in enumerate(seeds.unbind(1)):
-                    pulse()
-                    rows[row] = gradient_of(z, inputs, seed)
+            rows = inputs.new_empty(seeds.shape[1], *inputs.shape)
+            # `is_grads_batched` would loop over the convolutions too, and hold every pass's memory at once.
+            for row, seed in enumerate(seeds.unbind(1)):
+                pulse()
+                rows[row] = gradient_of(z, inputs, seed)
         mix = mix.unflatten(0, shares.shape) * shares[..., None, None]
         return torch.einsum("gmkr,rgm...->kg...", mix, rows.unflatten(1, shares.shape))
 

@@ -12,6 +12,7 @@ from whyserve.schema.results import NOTICE, Attribution, ExplainResult, pixel_ma
 
 NARROWEST = 480
 _WIDEST_NOTES = 4096
+_TALLEST_NOTES = 2  # as a multiple of their width
 _MOST_UNEVEN, _MOST_ROWS = 8, 65_535
 _INSET_LINES = 18  # the height of a map below the concepts, in lines of text
 
@@ -35,7 +36,7 @@ def annotated(result: ExplainResult, scan: Image.Image, pixel_aspect: float = 1)
     """
     crop, aspect = result.geometry.crop, min(max(pixel_aspect, 1 / _MOST_UNEVEN), _MOST_UNEVEN)
     across = max(scan.width, round(NARROWEST * max(1, aspect)))
-    width = min(across, _WIDEST_NOTES)
+    width = min(across, _notes_width(scan.height, aspect))
     size = max(13, width // 44)
     notes, inner = Canvas(width), width - 2 * size
     top = notes.text(headline(result), size, size // 2, inner, size * 5 // 4, bold=True, most_lines=4)
@@ -69,6 +70,17 @@ def annotated(result: ExplainResult, scan: Image.Image, pixel_aspect: float = 1)
     image.paste(lead or scan)
     image.paste(footer, (0, scan.height))
     return image
+
+
+def most_pixels(width: int, height: int) -> int:
+    """A bound on the area of `annotated`, for square pixels."""
+    across = max(width, NARROWEST)
+    return across * (height + _TALLEST_NOTES * min(across, _notes_width(height, 1)))
+
+
+def _notes_width(height: int, aspect: float) -> int:
+    """Notes are about as high as they are wide, so wide ones below a low strip would make a huge, empty picture."""
+    return min(max(round(NARROWEST * max(1, aspect)), round(4 * height * aspect)), _WIDEST_NOTES)
 
 
 def not_assessed(reason: str, model: str) -> Image.Image:

@@ -1,12 +1,14 @@
 """What the DICOM formats share: the findings, and the three objects that state them."""
 
+from itertools import permutations
+
 from PIL import Image
 
 from whyserve.errors import BadOptionError, TooLargeError
 from whyserve.figures import captions
-from whyserve.figures.annotated import annotated, describe_map, main_map
+from whyserve.figures.annotated import annotated, describe_map, main_map, most_pixels
 from whyserve.figures.regions import regions
-from whyserve.formats.spec import Explained
+from whyserve.formats.spec import Explained, Sizes
 from whyserve.imaging.dicom.calls import is_dicom, results
 from whyserve.imaging.dicom.messages import Findings, Segment
 from whyserve.schema.names import NO_FINDING
@@ -39,6 +41,12 @@ def check(plan: Plan, original: Size) -> None:
         raise BadOptionError("A DICOM answer shows a map, and these options give none. Ask for a method on pixels.")
     if max(original.width, original.height) > (longest := _LONGEST_WITH_CONCEPTS if plan.concepts else _LONGEST_SIDE):
         raise TooLargeError(f"A DICOM answer takes sides of up to {longest:,} pixels. Scale it down.")
+
+
+def size(original: Size, result: int) -> Sizes:
+    """The capture has three bytes a pixel. It is copied on its way to the helper, in there, and on its way back."""
+    drawn = max(most_pixels(*sides) for sides in permutations((original.width, original.height)))  # It may be turned.
+    return Sizes(3 * drawn + original.width * original.height + 2**20, 3 * result + 16 * drawn)
 
 
 def is_saved(explained: Explained) -> bool:

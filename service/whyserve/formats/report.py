@@ -2,11 +2,18 @@
 
 from whyserve.figures.pictures import png
 from whyserve.figures.report import report
-from whyserve.formats.spec import Explained, FormatSpec
+from whyserve.formats.spec import Explained, FormatSpec, Sizes
+from whyserve.schema.results import Size
 
 
 def write(explained: Explained) -> bytes:
     return png(report(explained.result, explained.upright))
 
 
-SPEC = FormatSpec("image/png", "report.png", "the report figure", write, needs=("traversals",))
+def size(original: Size, result: int) -> Sizes:
+    """A part for the scan, and panels that grow with the result. Those of a tiny model's maps are enlarged."""
+    drawn = 3 * min(original.width * original.height, 1600**2) + 2**21 + 4 * result
+    return Sizes(drawn // 2, 3 * result + 2**24 + 6 * drawn + 4 * original.width * original.height)
+
+
+SPEC = FormatSpec("image/png", "report.png", "the report figure", write, needs=("traversals",), size=size)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from PIL import Image
 
@@ -45,6 +46,17 @@ class Explained:
         return to_upright(self.stored, self.picture.orientation)
 
 
+class Sizes(NamedTuple):
+    """Upper bounds, in bytes."""
+
+    answer: int
+    working: int  # while it is written, beside the decoded image
+
+
+def like_the_json(original: Size, result: int) -> Sizes:
+    return Sizes(result, 3 * result)
+
+
 @dataclass(frozen=True)
 class FormatSpec:
     media_type: str | None  # for Accept; None: HTTP does not offer it
@@ -53,6 +65,7 @@ class FormatSpec:
     write: Callable[[Explained], bytes]
     needs: tuple[Extra, ...] = ()  # added to `include`, unless the caller has set that
     check: Callable[[Plan, Size], None] = lambda plan, original: None  # refuses, before the work, what it cannot write
+    size: Callable[[Size, int], Sizes] = like_the_json  # from the original's, and that of the result as JSON
     is_saved: Callable[[Explained], bool] = lambda explained: True  # by the command line, which is not told a format
     content_type: Callable[[bytes], str] | None = None  # of what was written, where it has parameters
 

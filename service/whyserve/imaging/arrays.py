@@ -32,6 +32,7 @@ def from_array(array: Values, reading: Reading) -> Picture:
             f"An image array is [H, W], [H, W, C] or [C, H, W], not {list(array.shape)}. A batch has four axes."
         )
     reading.check_size(array.shape[1], array.shape[0])
+    reading.check_memory(array.size, 8 + 3 * array.itemsize)
     reading.check_frame(1)
     if array.dtype.kind == "f" and reading.window is None and not np.isfinite(array).all():
         raise _ambiguous(array)

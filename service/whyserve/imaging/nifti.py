@@ -81,6 +81,7 @@ class _File:
         self._slice_bytes = math.prod(self._shape[:2]) * self._type.itemsize
         reading.check_size(*self._shape[:2])
         reading.check_size(self.count, 1)
+        reading.check_memory(math.prod(self._shape[:2]), 28 + 2 * self._type.itemsize)
         reading.check_volume(self.count, header.get_data_offset() + self.count * self._slice_bytes)
         axes, signs = nibabel.io_orientation(header.get_best_affine()).astype(int).T.tolist()
         (down, down_sign), (across, across_sign), (_, onward) = _VIEWS[axes[2]]

@@ -1,11 +1,12 @@
 """A decoded image, and what a caller may ask of the decoding."""
 
+import math
 from collections.abc import Generator
 from dataclasses import dataclass, replace
 
 from PIL import Image
 
-from whyserve.errors import MalformedInputError, TooLargeError, UnfitOptionError
+from whyserve.errors import MalformedInputError, TooLargeError, UnfitOptionError, require_memory
 from whyserve.schema.options import Window
 from whyserve.schema.results import ResultWarning
 
@@ -63,6 +64,7 @@ class Reading:
     max_pixels: int = MAX_PIXELS
     max_frames: int = MAX_FRAMES
     max_volume_bytes: int = MAX_VOLUME_BYTES
+    memory: float = math.inf  # bytes that have been set aside for one frame
 
     def check_size(self, width: int, height: int, frames: int = 1) -> None:
         """`frames` counts those that the format forces a reader to decode."""
@@ -72,9 +74,12 @@ class Reading:
             several = f" in each of {frames} frames that must be decoded" if frames > 1 else ""
             raise TooLargeError(
                 f"The image has {width} x {height} pixels{several}, over the limit of {self.max_pixels:,}. "
-                f"{'Send the one frame alone' if frames > 1 else 'Scale it down first'}.",
-                width * height * frames,
+                f"{'Send the one frame alone' if frames > 1 else 'Scale it down first'}."
             )
+
+    def check_memory(self, pixels: int, bytes_per_pixel: float) -> None:
+        """`bytes_per_pixel` is the peak of decoding a frame and preparing it for a model."""
+        require_memory(pixels * bytes_per_pixel, self.memory)
 
     def check_volume(self, frames: int, size: int) -> None:
         """`size` is in bytes, once inflated. A decoded pixel counts as one."""

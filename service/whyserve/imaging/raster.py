@@ -48,6 +48,7 @@ def pictures(data: bytes, numbers: Sequence[int], reading: Reading) -> Pictures:
         for number in numbers:
             # Each frame of an animation is painted on the ones before it.
             reading.check_size(*image.size, max(1, number + 1 - image.tell() - (number != numbers[0])))
+            reading.check_memory(image.width * image.height, _peak_bytes(image, reading))
             image.seek(number)
             yield reading.one_of(frames, _picture(image, reading, data))
     except Exception as error:
@@ -90,6 +91,7 @@ def explained(error: Exception, kind: str | None) -> WhyserveError:
 
 def _picture(image: Image.Image, reading: Reading, data: bytes | None) -> Picture:
     reading.check_size(*image.size)
+    reading.check_memory(image.width * image.height, _peak_bytes(image, reading))
     layout = image.tile[0].args if isinstance(image, PngImagePlugin.PngImageFile) and image.tile else None
     # Pillow turns a TIFF upright as it loads, and drops the tag.
     turned = _orientation(image) if image.format == "TIFF" else 1
@@ -102,6 +104,14 @@ def _picture(image: Image.Image, reading: Reading, data: bytes | None) -> Pictur
         picture = _shallow(image, layout, reading.window)
     orientation = turned if image.format == "TIFF" else _orientation(image)
     return Picture(to_stored(picture.image, turned), orientation, picture.warnings)
+
+
+def _peak_bytes(image: Image.Image, reading: Reading) -> int:
+    """For each pixel. Pillow keeps any colour pixel in four bytes."""
+    if isinstance(image, PngImagePlugin.PngImageFile) and image.tile and "16" in str(image.tile[0].args):
+        return 24 if image.mode == "I;16" else 52
+    is_plain = image.format in ("PNG", "JPEG", "BMP") and not (image.has_transparency_data or reading.window)
+    return {"L": 5, "RGB": 14}.get(image.mode, 30) if is_plain and not getattr(image, "is_animated", False) else 30
 
 
 def _orientation(image: Image.Image) -> int:

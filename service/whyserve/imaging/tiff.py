@@ -94,6 +94,7 @@ def _picture(file: TiffFile, data: bytes, number: int, reading: Reading) -> Pict
             f"This TIFF file is compressed by {name}, which is not read. Save it with LZW or Deflate."
         )
     if page.compression in _PILLOWS_COMPRESSIONS or page.photometric not in _CHANNELS:
+        reading.check_memory(page.tilewidth * page.tilelength + page.imagewidth * page.imagelength, 30)
         image = TiffImagePlugin.TiffImageFile(io.BytesIO(data))
         image.seek(number)
         return raster.from_pillow(image, replace(reading, frame=None))
@@ -104,6 +105,11 @@ def _picture(file: TiffFile, data: bytes, number: int, reading: Reading) -> Pict
         or (has_pages and page.is_volumetric)
     ):
         raise _unreadable_samples()
+    is_plain = page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB) and page.dtype == np.uint8
+    is_plain &= page.bitspersample == 8 and not (page.extrasamples or reading.window)
+    pixels = page.imagewidth * page.imagelength * page.imagedepth
+    pixels = max(pixels, page.tilewidth * page.tilelength * page.tiledepth)
+    reading.check_memory(pixels, (2 if is_plain else 20) + 4 * page.samplesperpixel * page.dtype.itemsize)
     picture = _from_samples(page, _samples(file, page, data, 0 if has_pages else number), reading.window)
     orientation = page.tags.valueof("Orientation", 1)
     return replace(picture, orientation=int(orientation) if orientation in range(1, 9) else 1)

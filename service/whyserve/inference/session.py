@@ -1,5 +1,9 @@
 """ONNX Runtime sessions."""
 
+import contextlib
+import sys
+from functools import cache
+
 import numpy as np
 import onnxruntime
 
@@ -11,6 +15,8 @@ from whyserve.settings import Device, cpu_threads
 onnxruntime.disable_telemetry_events()
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+# The default search times every convolution algorithm, for each new batch size.
+_CUDA_OPTIONS = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
 
 
 class Graph:
@@ -22,7 +28,7 @@ class Graph:
         # Idle threads that spin would take the cores from PyTorch and from the other services.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.log_severity_level = 4
-        cuda = [(_CUDA, {"use_tf32": "0"})] if device != "cpu" and _gpu_is_present() else []
+        cuda = [(_CUDA, _CUDA_OPTIONS)] if device != "cpu" and _gpu_is_present() else []
         self._session = onnxruntime.InferenceSession(model, options, providers=[*cuda, _CPU])
         self._session.disable_fallback()
         # ONNX Runtime falls back to the CPU with only a log line, so ask what it really uses.
@@ -42,11 +48,15 @@ class Graph:
 
     def outputs(self, batch: Floats) -> list[Floats]:
         """All of them, for a batch of any size."""
-        if not (size := self._fixed_batch):
+        if (size := self._fixed_batch or self.padded(len(batch))) == len(batch):
             return self.run_all(batch)
         # An imported graph may take one batch size only. The last piece is filled up with repeats.
         pieces = (np.resize(batch[at : at + size], (size, *batch.shape[1:])) for at in range(0, len(batch), size))
         return [np.concatenate(parts)[: len(batch)] for parts in zip(*map(self.run_all, pieces), strict=True)]
+
+    def padded(self, count: int) -> int:
+        """On CUDA, convolutions are planned anew for each batch size. So batches are filled up to a few sizes."""
+        return 1 << (count - 1).bit_length() if self.device == "cuda" else count
 
     def run(self, batch: Floats) -> Floats:
         """One batch of a size that the graph takes."""
@@ -67,6 +77,7 @@ class Graph:
         return binding.copy_outputs_to_cpu()[0]
 
 
+@cache
 def _gpu_is_present() -> bool:
     """The GPU wheel lists CUDA as available even with no GPU, so ask the driver as well."""
     import pynvml
@@ -80,5 +91,6 @@ def _gpu_is_present() -> bool:
     except pynvml.NVMLError:
         return False
     if count:
-        onnxruntime.preload_dlls()  # finds the CUDA libraries that pip installed with PyTorch
+        with contextlib.redirect_stdout(sys.stderr):  # What it prints would spoil a command's JSON.
+            onnxruntime.preload_dlls()  # finds the CUDA libraries that pip installed with PyTorch
     return bool(count)

@@ -1,7 +1,7 @@
 """Assessing a volume: every frame is classified, a few at a time, and one is chosen to be explained."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
@@ -15,6 +15,7 @@ from whyserve.inference.volume_rule import decide
 from whyserve.schema.progress import Progress, silent
 from whyserve.schema.results import FrameResult, PredictResult, ResultWarning
 
+Item = TypeVar("Item")
 Result = TypeVar("Result", bound=PredictResult)
 # Starts on a batch, which it classifies while the next is being decoded.
 Submit = Callable[[list[Scan]], Future[list[PredictResult]]]
@@ -40,8 +41,8 @@ def assess(
     volume: Volume, spec: InputSpec, submit: Submit, normal: str | None, progress: Progress = silent
 ) -> Assessment:
     found: dict[int, PredictResult] = {}
-    with closing(volume.pictures()) as pictures:
-        scans = ((index, prepare(picture, spec)) for index, picture in pictures)
+    with closing(volume.pictures()) as pictures, ThreadPoolExecutor(1) as decoder:
+        scans = ((index, prepare(picture, spec)) for index, picture in _one_ahead(pictures, decoder))
         batch = dict(islice(scans, _BATCH))
         while batch:
             progress("frames", len(found), len(volume.frames))
@@ -64,6 +65,13 @@ def assess(
         frames=[_summary(volume, index, found[index]) for index in indices],
     )
     return Assessment(result, Chosen.of(volume, indices[verdict.key]))
+
+
+def _one_ahead(items: Iterator[Item], thread: ThreadPoolExecutor) -> Iterator[Item]:
+    coming = thread.submit(next, items, None)
+    while (item := coming.result()) is not None:
+        coming = thread.submit(next, items, None)
+        yield item
 
 
 def _summary(volume: Volume, index: int, result: PredictResult) -> FrameResult:

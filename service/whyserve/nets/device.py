@@ -24,6 +24,7 @@ def torch_device(wanted: Device) -> torch.device:
     # TF32 keeps 10 bits of mantissa: too few for the graphs and the weights to agree.
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.deterministic = True  # One seed gives one answer.
     return torch.device("cuda")
 
 

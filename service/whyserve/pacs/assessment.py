@@ -22,6 +22,7 @@ _NO_BASIS = ("out_of_distribution", "blank_image")
 def results_of(job: Job, rule: Rule, url: str) -> list[bytes]:
     """Raises what a later attempt may get past: a gateway that is down, busy, or has not got the model yet."""
     model = RemoteModel(url, rule.model)
+    model.pin()
     files = job.files
     scan = files[0].read_bytes() if len(files) == 1 else zipped(job.folder, files)
     options = {name: _as_text(value) for name, value in rule.options.items()} | {"frame": "all"}

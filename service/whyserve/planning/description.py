@@ -27,6 +27,7 @@ class ListedInput(BaseModel):
 class ModelDescription(BaseModel):
     name: str
     version: str
+    versions: list[str] = Field(default=[], description="All that a server offers under this name, newest first.")
     description: str
     labels: list[str]
     input: ListedInput
@@ -48,9 +49,19 @@ class ModelDescription(BaseModel):
     training_images: BloomFilter | None = Field(default=None, description="Lets an audit know a training set.")
 
 
+class BundleProblem(BaseModel):
+    """A bundle on disk that is not served."""
+
+    model: str | None
+    version: str | None
+    code: str
+    detail: str
+
+
 class ModelList(BaseModel):
-    models: list[ModelDescription]
+    models: list[ModelDescription] = Field(description="The newest version of each.")
     default: str | None
+    problems: list[BundleProblem] = []
 
 
 def describe_model(bundle: Bundle) -> ModelDescription:

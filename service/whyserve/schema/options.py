@@ -76,7 +76,9 @@ MethodName = Annotated[str, AfterValidator(_method)]
 class _Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    model: str | None = Field(default=None, description="The bundle's name. Needed when several are served.")
+    model: str | None = Field(
+        default=None, description="The bundle's name, or NAME@VERSION. Needed when several are served."
+    )
     frame: Annotated[NonNegativeInt | Literal["all"], WrapValidator(_frame)] | None = Field(
         default=None, description="The frame or page, from 0; or all, to assess a whole volume."
     )

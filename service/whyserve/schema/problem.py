@@ -17,10 +17,12 @@ STATUSES: dict[type[errors.WhyserveError], int] = {
     errors.TooLargeError: 413,
     errors.TooCostlyError: 413,
     errors.NotAnImageError: 415,
+    errors.UnsupportedEncodingError: 415,
     errors.BadOptionError: 422,
     errors.BusyError: 429,
     errors.WhyserveError: 500,
     errors.UnavailableError: 503,
+    errors.VersionMissingError: 503,
     errors.TimedOutError: 504,
 }
 

@@ -7,51 +7,54 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Callable
-from pathlib import Path
 
 import psutil
 
 from whyserve.bundle.registry import open_all
+from whyserve.bundle.sources import Sources
 from whyserve.errors import ConfigurationError, UnavailableError
 from whyserve.serving import LAUNCHER_VARIABLE
 from whyserve.serving.processes import is_alive
 from whyserve.settings import Settings
+from whyserve.storage.scratch import scratch
 
 _DRAIN_SECONDS = 5
 _POLL_SECONDS = 0.2
+_LONGEST_HOME = 50
 
 
 def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str, list[str]], None]) -> None:
     """Serve until a signal arrives. `on_ready` gets the URL and the models' names."""
-    bundles = open_all(settings)
+    names, folders = [each.manifest.name for each in open_all(settings)], Sources(settings.models).folders
     address, port = _claim(host, port)
     stopping = threading.Event()
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and (name != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):
             signal.signal(getattr(signal, name), lambda *_: stopping.set())
     # BentoML wipes its home's metrics at start-up, so each server needs a home of its own.
-    with tempfile.TemporaryDirectory(prefix="whyserve-") as home:
+    with scratch("whyserve-") as home:
         # Links stand in for the folders, whose names may hold the commas that separate this list.
-        links = [Path(home, f"model-{number}") for number in range(len(bundles))]
-        for link, bundle in zip(links, bundles.values(), strict=True):
-            link.symlink_to(bundle.folder, target_is_directory=True)
+        links = [home / f"model-{number}" for number in range(len(folders))]
+        for link, folder in zip(links, folders, strict=True):
+            link.symlink_to(folder, target_is_directory=True)
         environment = {
             # On a terminal, a line for every request would bury the messages that matter.
             "WHYSERVE_LOG_LEVEL": "warning" if sys.stderr.isatty() else "info",
             **os.environ,
-            "BENTOML_HOME": home,
+            "BENTOML_HOME": str(home),
+            # BentoML's own temporary folder holds sockets, whose paths may have about a hundred letters.
+            **({"TMPDIR": str(home)} if len(str(home)) <= _LONGEST_HOME else {}),
             "WHYSERVE_MODELS": ",".join(map(str, links)),
             LAUNCHER_VARIABLE: str(os.getpid()),
         }
         command = [sys.executable, "-m", "bentoml", "serve", "whyserve.serving.gateway:Gateway"]
-        command += ["--host", address, "--port", str(port), "--working-dir", home, "--quiet"]
+        command += ["--host", address, "--port", str(port), "--working-dir", str(home), "--quiet"]
         supervisor = psutil.Popen(command, env=environment, stdin=subprocess.DEVNULL, start_new_session=True)
         try:
             if _await_ready(supervisor, address, port, stopping):
-                on_ready(f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}", list(bundles))
+                on_ready(f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}", names)
             while not stopping.wait(_POLL_SECONDS):
                 if supervisor.poll() is not None:
                     raise UnavailableError("The server stopped unasked. The lines above say why.")

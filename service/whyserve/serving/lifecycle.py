@@ -1,8 +1,10 @@
 """Starting and ending a BentoML service."""
 
+import atexit
 import contextlib
 import multiprocessing
 import os
+import shutil
 import signal
 import socket
 import sys
@@ -23,6 +25,9 @@ from whyserve.serving.observability import logs
 from whyserve.settings import Settings, read_settings
 
 _SERVER_TICK_SECONDS = 0.3  # Uvicorn has stopped accepting by then.
+# A balancer must be the one to close an idle connection. Google's wait longest, at 600 s.
+_IDLE_SECONDS = 620
+_UNSENT_BYTES, _UNREAD_SECONDS = 2**17, 60
 
 
 class _LeanService(bentoml.Service[Any]):  # type: ignore[misc]
@@ -49,6 +54,8 @@ def service_options() -> dict[str, Any]:
 
 def preflight(check_gpu: Callable[[], None] | None = None) -> None:
     """End the server before its workers start. BentoML would restart a failing worker for ever."""
+    # With this variable, which a built image sets, BentoML would not restart a dead one. It has no other effect.
+    os.environ.pop("BENTOML_CONTAINERIZED", None)
     try:
         settings = read_settings()
         open_all(settings)
@@ -65,19 +72,32 @@ def start_worker(role: str) -> Settings:
     settings = read_settings()
     logs.configure(role, settings.log_level)
     _end_with_supervisors()
-    _refuse_connections_while_draining()
+    if "--fd" in sys.argv and callable(drain := signal.getsignal(signal.SIGTERM)):
+        if "--timeout-keep-alive" not in sys.argv and (server := getattr(drain, "__self__", None)):
+            server.config.timeout_keep_alive = _IDLE_SECONDS  # Uvicorn's, which BentoML has no setting for
+        if sys.platform == "linux":
+            _tune_listener(drain)
     return settings
 
 
-def _refuse_connections_while_draining() -> None:
-    """The supervisor holds the listening socket too, so new callers would hang until the last request has ended."""
-    drain = signal.getsignal(signal.SIGTERM)
-    if "--fd" not in sys.argv or not callable(drain) or sys.platform != "linux":
-        return
+def _tune_listener(drain: Callable[[int, FrameType | None], Any]) -> None:
     listener = socket.socket(fileno=os.dup(int(sys.argv[sys.argv.index("--fd") + 1])))
     if listener.family == socket.AF_UNIX:  # A worker that took this one's place could not listen on it again.
         listener.close()
         return
+    import resource
+
+    # Each stalled client holds a descriptor, and 1,024 is a common default.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    # Connections inherit these. The kernel then keeps little of an unread answer, and drops it in the end.
+    with contextlib.suppress(OSError):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * _UNREAD_SECONDS)
+    _refuse_connections_while_draining(listener, drain)
+
+
+def _refuse_connections_while_draining(listener: socket.socket, drain: Callable[[int, FrameType | None], Any]) -> None:
+    """The supervisor holds the listening socket too, so new callers would hang until the last request has ended."""
 
     def stop_listening() -> None:
         time.sleep(_SERVER_TICK_SECONDS)
@@ -99,6 +119,7 @@ def _end_with_supervisors() -> None:
     def watch() -> None:
         while os.getppid() == supervisor.pid:
             if launcher and str(supervisor.ppid()) != launcher:
+                atexit.register(shutil.rmtree, os.environ["BENTOML_HOME"], ignore_errors=True)  # the launcher's own
                 supervisor.terminate()
                 return
             time.sleep(1)

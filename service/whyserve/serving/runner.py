@@ -1,16 +1,17 @@
-"""What the two runners share: their start, and their one route."""
+"""What the two runners share: their start, and their routes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from typing import Any
 
 import bentoml
 from fastapi import Request, Response
 from starlette.types import ASGIApp
 
 from whyserve.bundle.manifest import HEAD
-from whyserve.bundle.reading import Bundle
-from whyserve.bundle.registry import open_all
+from whyserve.bundle.registry import Registry, open_all
 from whyserve.serving.observability import gpu, metrics
 from whyserve.serving.observability.context import current_request
+from whyserve.serving.reloading import Reloader
 from whyserve.serving.transport import wire
 from whyserve.serving.transport.body import read_body
 from whyserve.serving.transport.lines import Lines
@@ -29,21 +30,32 @@ def runner_app(role: str) -> ASGIApp:
     async def run(request: Request) -> Response:
         connection = Connection(request)
         jobs = wire.unpack(await read_body(connection.body(), wire.LARGEST_CALL))
-        current_request.get().ids = [job.request_id for job in jobs]
+        current_request.get().ids = [job.header.request_id for job in jobs]
         answers: Callable[[list[wire.Job]], Lines] = bentoml.get_current_service().answers
         return await stream(connection, answers(jobs))
+
+    @app.get("/versions")
+    async def versions(keep: str = "") -> wire.Holdings:
+        """`keep` lists those that the gateway still serves."""
+        registry: Registry[Any] = bentoml.get_current_service().registry
+        for version in keep.split(","):
+            registry.find(version)
+        return wire.Holdings(
+            loaded=list(registry.loaded), broken=[each.version for each in registry.faults if each.version]
+        )
 
     return Observed(app, role)
 
 
-def announce(role: str, bundles: Mapping[str, Bundle], device: str) -> None:
+def announce(role: str, registry: Registry[Any], device: str) -> Reloader:
     """Start a loaded runner's metrics."""
-    metrics.announce(role, bundles, device)
+    metrics.announce(role)
     if device == "cuda":
         gpu.watch_memory(role)
+    return Reloader(role, registry, device)
 
 
 def check_runtime_on_gpu() -> None:
     from whyserve.inference.session import Graph
 
-    Graph(next(iter(open_all(read_settings()).values())).read(HEAD), "cuda")
+    Graph(open_all(read_settings())[0].read(HEAD), "cuda")

@@ -1,11 +1,11 @@
 """Writing a file or a folder so that a reader, or a crash, finds the old one or the whole new one."""
 
 import os
-import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from whyserve.storage.scratch import scratch
 
 
 @contextmanager
@@ -14,18 +14,16 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
 
     With `durable`, the contents reach the disk first, so that a power failure cannot leave them cut short.
     """
-    work = path.with_name(f".{path.name}.partial-{uuid.uuid4().hex[:8]}")
-    new, old = work / f"new{path.suffix}", work / "old"
-    work.mkdir(parents=True)
-    try:
-        yield new
+
+    def restore(work: Path) -> None:
+        if (work / "old").exists() and not path.exists():
+            (work / "old").rename(path)
+
+    with scratch(f".{path.name}.partial-", path.parent, restore) as work:
+        yield (new := work / f"new{path.suffix}")
         for file in (new.iterdir() if new.is_dir() else [new]) if durable else ():
             with file.open("ab") as stream:
                 os.fsync(stream.fileno())
         if new.is_dir() and path.is_dir():  # A rename replaces a file, but not a folder that has contents.
-            path.rename(old)
+            path.rename(work / "old")
         new.replace(path)
-    finally:
-        if old.exists() and not path.exists():
-            old.rename(path)
-        shutil.rmtree(work, ignore_errors=True)

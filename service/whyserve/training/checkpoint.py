@@ -1,12 +1,13 @@
 """The saved state from which a killed run resumes."""
 
+import io
 import shutil
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from whyserve.errors import ConfigurationError
+from whyserve.errors import BundleError, ConfigurationError
 from whyserve.storage.atomic import replacing
 
 
@@ -35,8 +36,17 @@ class Checkpoint:
 
     def save(self, state: dict[str, Any]) -> None:
         """Replace the state in one step, so that a kill leaves the old one or the new one."""
-        with replacing(self.file) as partial, partial.open("wb") as stream:
-            torch.save({**state, "fingerprint": self.fingerprint}, stream)
+        torch.save(
+            {**state, "fingerprint": self.fingerprint}, stream := io.BytesIO()
+        )  # Its own errors hide a full disk.
+        try:
+            with replacing(self.file) as partial:
+                partial.write_bytes(stream.getbuffer())
+        except OSError as error:
+            raise BundleError(
+                f"The checkpoint could not be written to {self.folder}: {error.strerror}. "
+                "Repeat the command to go on from the last one."
+            ) from None
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -61,12 +61,11 @@ def test_smoothgrad_converges_to_captums(monkeypatch):
 
 @pytest.mark.parametrize("latents", [(0, 1, 2), (2, 0, 1), (1,), ()])
 @pytest.mark.parametrize("probability", [False, True])
-@pytest.mark.parametrize("batched", [False, True])
-def test_shared_passes_give_each_outputs_own_gradient(latents, probability, batched):
+def test_shared_passes_give_each_outputs_own_gradient(latents, probability):
     toy = toys.subject(SHAPE, latents=latents, probability=probability)
     readout, points = toy.network.readout, toy.network.references
     plain = torch.stack([torch.autograd.functional.jacobian(readout, point[None])[0, :, 0] for point in points], 1)
-    readout.batched, shares = batched, torch.linspace(-1, 2, len(points)).double()
+    shares = torch.linspace(-1, 2, len(points)).double()
     assert_same_map(readout.gradients(points[:, None], shares[:, None] ** 0).numpy(), plain.numpy(), 1e-9)
     summed = torch.einsum("n,kn...->k...", shares, plain)
     assert_same_map(readout.gradients(points[None], shares[None])[:, 0].numpy(), summed.numpy(), 1e-9)

@@ -3,23 +3,29 @@
 import asyncio
 import sys
 
+import numpy as np
 import pytest
 
 from tests.processes import run
-from tests.support import EXAMPLES
-from whyserve.bundle.registry import open_all
-from whyserve.errors import BusyError
-from whyserve.serving.gateway.dataplane import DataPlane, Upload
+from tests.support import EXAMPLES, encode
+from whyserve.errors import BusyError, TooLargeError
+from whyserve.formats import BY_MEDIA_TYPE
+from whyserve.serving.gateway.accounts import Account, Ledger
+from whyserve.serving.gateway.admission import Budget
+from whyserve.serving.gateway.dataplane import DataPlane
+from whyserve.serving.gateway.request import Upload
+from whyserve.serving.gateway.rollout import Rollout
 from whyserve.serving.transport import wire
 from whyserve.serving.transport.body import Body
 from whyserve.settings import Settings
 
 
-def upload(model):
+def upload(model, image=None, ledger=None, **options):
     async def pieces():
-        yield EXAMPLES[0].read_bytes()
+        yield image or EXAMPLES[0].read_bytes()
 
-    return Upload("0" * 32, Body(pieces()), lambda body: (body, {"model": model}))
+    account = Account(ledger or Ledger(2**30, 1), "caller")
+    return Upload("0" * 32, account, Body(pieces()), lambda body, memory: (body, {"model": model, **options}))
 
 
 def with_a_stuck_retina(work, **settings):
@@ -29,7 +35,7 @@ def with_a_stuck_retina(work, **settings):
         released = asyncio.Event()
 
         async def predictor(body):
-            models = [job.model for job in wire.unpack(body)]
+            models = [job.header.model for job in wire.unpack(body)]
             yield b""
             if "retina" in models:
                 await released.wait()
@@ -38,7 +44,7 @@ def with_a_stuck_retina(work, **settings):
 
         chosen = Settings(models=["digits", "retina"], **settings)
         async with asyncio.timeout(60):
-            await work(DataPlane(chosen, open_all(chosen), predictor, None), released)
+            await work(DataPlane(chosen, Budget(chosen), Rollout(chosen), predictor, None), released)
 
     asyncio.run(main())
 
@@ -65,6 +71,24 @@ def test_a_cancelled_call_gives_its_place_back():
         assert await plane.predict(upload("digits")) == b"digits"
 
     with_a_stuck_retina(work, gateway_queue=1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "media_type", "options"),
+    [
+        ((6000, 6000), "application/json", {"window": "auto"}),
+        ((4000, 4000), "application/dicom", {}),
+        ((1, 50_000), "multipart/related", {}),
+        ((28, 28), "application/x-npz", {"include": "traversals", "traversal_steps": 64}),
+    ],
+)
+def test_what_cannot_fit_is_refused_before_the_explainer_hears_of_it(shape, media_type, options):
+    async def work(plane, released):
+        request = upload("retina", encode(np.zeros(shape, np.uint8)), Ledger(2**27, 1), **options)
+        with pytest.raises(TooLargeError, match="MiB of memory"):
+            await plane.explain(request, BY_MEDIA_TYPE[media_type])
+
+    with_a_stuck_retina(work, memory_bytes=2**31 - 2**28)
 
 
 def test_it_knows_every_spec_and_loads_no_heavy_library_or_web_framework():

@@ -101,6 +101,8 @@ def _run(graph: Graph, images: Tensor) -> Floats:
     images = images.float().contiguous()
     if not graph.binds(images.device.type):
         return graph(images.cpu().numpy())
+    if (count := len(images)) < (size := graph.padded(count)):
+        images = torch.cat([images, images[: size - count]])
     if images.is_cuda:  # The two libraries queue their work on different streams.
         torch.cuda.current_stream().synchronize()
-    return graph.run_bound(images.data_ptr(), tuple(images.shape))
+    return graph.run_bound(images.data_ptr(), tuple(images.shape))[:count]

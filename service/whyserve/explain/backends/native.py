@@ -40,9 +40,9 @@ class NativeBackend(Backend):
 
     def differentiable(self, classes: list[int], latents: list[int], plan: Plan) -> Differentiable:
         network, is_gpu = self._network, self.device.type == "cuda"
-        readout = Readout(network.encoder, network.head, classes, latents, self.activation(plan), is_gpu)
+        readout = Readout(network.encoder, network.head, classes, latents, self.activation(plan))
         if self._chain:
-            readout = ChainReadout(readout, self._chain, self._kernels)
+            readout = ChainReadout(readout, self._chain, self._kernels, is_gpu)
         outputs = readout.from_latents(self._reference_latents).cpu().numpy()
         return Differentiable(readout, self._references, outputs, self.chunk, self._chain, self._tap)
 

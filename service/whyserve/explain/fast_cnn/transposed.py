@@ -40,10 +40,16 @@ def _transposed(link: Link, weight: Tensor) -> Tensor:
 
 
 class ChainReadout(Readout):
-    def __init__(self, plain: Readout, chain: Chain, kernels: list[Tensor]) -> None:
-        super().__init__(plain.encoder, plain.head, plain.classes, plain.latents, plain.activation, plain.batched)
+    def __init__(self, plain: Readout, chain: Chain, kernels: list[Tensor], batched: bool = False) -> None:
+        """With `batched`, a batch is never split on the way down, which suits a GPU."""
+        super().__init__(plain.encoder, plain.head, plain.classes, plain.latents, plain.activation)
+        self.batched = batched
         self._chain = chain
         self._kernels = kernels
+
+    @property
+    def passes_at_once(self) -> int:
+        return max(1, len(self.latents) + len(self.classes)) if self.batched else 1
 
     def gradients(self, points: Tensor, shares: Tensor, pulse: Callable[[], None] = lambda: None) -> Tensor:
         """A batch takes a moment, so `pulse` is not called."""

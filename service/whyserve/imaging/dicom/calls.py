@@ -7,7 +7,7 @@ from typing import Any
 
 from PIL import Image
 
-from whyserve.errors import TooLargeError, UnfitOptionError
+from whyserve.errors import NeedsMemoryError, UnfitOptionError
 from whyserve.imaging.dicom import helpers
 from whyserve.imaging.dicom.messages import Findings, Layout, Message
 from whyserve.imaging.picture import Picture, Pictures, Reading
@@ -65,8 +65,8 @@ def _checked(answer: Message) -> Message:
     fields = answer.fields
     if fields.get("error") == UnfitOptionError.code:
         raise UnfitOptionError(fields["detail"])
-    if fields.get("error") == TooLargeError.code:
-        raise TooLargeError(fields["detail"], fields["pixels"])
+    if fields.get("error") and fields["needed"]:
+        raise NeedsMemoryError(fields["needed"])
     if "error" in fields:
         raise error_with_code(fields["error"], fields["detail"])
     return answer

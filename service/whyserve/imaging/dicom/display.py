@@ -34,12 +34,13 @@ def render(dataset: Dataset, frame: int, reading: Reading) -> Picture:
     if values.shape != (dataset.Rows, dataset.Columns, 3)[: 3 if model in _COLOUR else 2]:
         raise corrupt("DICOM")
     if model in _GREY:
-        levels = _grey(values, dataset, frame, reading.window)
+        image = _grey_image(values, dataset, frame, reading.window)
     else:
         values, top = _palette(values, dataset) if model == _PALETTE else (values, 2**dataset.BitsStored - 1)
         window = reading.window
         levels = between(values, 0, top) if window is None else windowed(grey_for_window(values), window)
-    picture = Picture(Image.fromarray(eight_bit(levels)), pixel_aspect=pixel_aspect(dataset, frame))
+        image = Image.fromarray(eight_bit(levels))
+    picture = Picture(image, pixel_aspect=pixel_aspect(dataset, frame))
     return reading.one_of(frame_count(dataset), picture)
 
 
@@ -53,6 +54,21 @@ def _palette(indices: Values, dataset: Dataset) -> tuple[Values, int]:
     whole_table = apply_color_lut(np.arange(2 ** min(dataset.BitsAllocated, 16))[None], dataset)[0, :, :3]
     # Some devices put 8-bit entries in a table that they declare as 16-bit.
     return whole_table[indices], 0xFFFF if whole_table.max() > 0xFF else 0xFF
+
+
+def _grey_image(stored: Values, dataset: Dataset, frame: int, window: Window | None) -> Image.Image:
+    """A level depends only on the pixel's value and on which values occur. So each of those is worked out once."""
+    if stored.itemsize > 2:
+        return Image.fromarray(eight_bit(_grey(stored, dataset, frame, window)))
+    codes = stored.astype(stored.dtype.newbyteorder("="), copy=False).view(f"u{stored.itemsize}")
+    table = np.zeros(256**stored.itemsize, np.uint8)
+    if stored.itemsize == 1:
+        table[:] = np.array((image := Image.fromarray(codes)).histogram()) > 0
+    else:
+        table[codes] = 1
+    present = np.flatnonzero(table).astype(codes.dtype)
+    table[present] = eight_bit(_grey(present.view(stored.dtype.newbyteorder("=")), dataset, frame, window))
+    return image.point(table.tolist()) if stored.itemsize == 1 else Image.fromarray(table[codes])
 
 
 def _grey(stored: Values, dataset: Dataset, frame: int, window: Window | None) -> Floats:
@@ -93,7 +109,7 @@ def _modality_attributes(dataset: Dataset, frame: int) -> Dataset:
 
 
 def _padding(stored: Values, dataset: Dataset) -> Values | None:
-    """[H, W]: the pixels outside the image proper (PS3.3, C.7.5.1.1.2)."""
+    """The pixels outside the image proper (PS3.3, C.7.5.1.1.2)."""
     prefix = {4: "Float", 8: "DoubleFloat"}[stored.itemsize] if stored.dtype.kind == "f" else ""
     stated = [dataset.get(f"{prefix}PixelPadding{part}") for part in ("Value", "RangeLimit")]
     if stated[0] is None:

@@ -57,16 +57,34 @@ def read_image(data: bytes, reading: Reading) -> Dataset:
         dataset = _inflated(data[start:], reading)
         dataset.file_meta = meta
     else:
-        dataset = pydicom.dcmread(io.BytesIO(data), force=True)
+        dataset = _without_copying_pixels(data)
     if not dataset.file_meta.get("TransferSyntaxUID"):
         implicit, little_endian = dataset.original_encoding
         dataset.file_meta.TransferSyntaxUID = _SYNTAXES[bool(implicit), bool(little_endian)]
     if "Rows" in dataset:
         reading.check_size(dataset.Columns, dataset.Rows)
+        reading.check_memory(dataset.Columns * dataset.Rows, _peak_bytes(dataset))
     if not any(keyword in dataset for keyword in _PIXEL_KEYWORDS):
         raise _no_pixels(dataset)
     reading.check_frame(frame_count(dataset))
     return dataset
+
+
+def _without_copying_pixels(data: bytes) -> Dataset:
+    """Uncompressed pixels are a view of the file."""
+    dataset = pydicom.dcmread(io.BytesIO(data), force=True, defer_size=2**20)
+    raw = dataset.get_item("PixelData", keep_deferred=True)
+    if isinstance(raw, RawDataElement) and raw.value is None and raw.value_tell + raw.length <= len(data):
+        view: Any = memoryview(data)[raw.value_tell : raw.value_tell + raw.length]
+        dataset[raw.tag] = raw._replace(value=view)
+    return dataset
+
+
+def _peak_bytes(header: Dataset) -> int:
+    """For each pixel of a frame. JPEG 2000 decodes any sample to four bytes."""
+    if str(header.get("PhotometricInterpretation")).startswith("MONO") and header.get("SamplesPerPixel") == 1:
+        return 16 if (header.get("BitsAllocated") or 0) <= 16 else 48
+    return 48 if (header.get("BitsAllocated") or 0) <= 16 else 80
 
 
 def _open(data: bytes) -> tuple[bytes, FileMetaDataset, int]:
@@ -102,6 +120,7 @@ def _inflated(deflated: bytes, reading: Reading) -> Dataset:
         return header
     reading.check_size(header.Columns, header.Rows, frame_count(header))
     bits = min(header.get("SamplesPerPixel", 1) * header.BitsAllocated, 64)
+    reading.check_memory(header.Rows * header.Columns, _peak_bytes(header) + frame_count(header) * bits / 2)
     expected = header.Rows * header.Columns * frame_count(header) * bits // 8
     stream = _inflate(deflated, _LARGEST_DEFLATED_HEADER + expected)
     return read_dataset(stream, False, True, stop_when=lambda tag, vr, length: not 0 < tag <= 0x7FE00010)

@@ -62,7 +62,7 @@ def answer(message: Message) -> Message:
     except Exception as error:  # pydicom signals bad data with many unrelated types, and quotes it.
         _open.clear()
         told = error if isinstance(error, WhyserveError) else corrupt("DICOM")
-        return Message({"error": told.code, "detail": str(told), "pixels": getattr(told, "pixels", 0)}, [])
+        return Message({"error": told.code, "detail": str(told), "needed": getattr(told, "needed", 0)}, [])
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from whyserve.errors import MalformedInputError, NotAnImageError, TooLargeError
+from whyserve.errors import MalformedInputError, NotAnImageError, TooLargeError, require_memory
 from whyserve.imaging.picture import Reading, corrupt
 
 # One file, a folder, or several files in the order in which they were sent.
@@ -74,10 +74,13 @@ def _unzipped(data: bytes, reading: Reading) -> list[Member]:
         raise corrupt("zip") from None
     entries = [each for each in archive.infolist() if not each.is_dir()]
     reading.check_volume(0, sum(each.file_size for each in entries))
-    if max((each.file_size for each in entries), default=0) > (
-        most := reading.max_volume_bytes // _LARGEST_MEMBER_SHARE
-    ):
+    largest, most = (
+        max((each.file_size for each in entries), default=0),
+        reading.max_volume_bytes // _LARGEST_MEMBER_SHARE,
+    )
+    if largest > most:
         raise TooLargeError(f"A file in the zip unpacks to over the limit of {most:,} bytes. Send a smaller one.")
+    require_memory(2 * largest, reading.memory)
     if any(each.flag_bits & 1 for each in entries):
         raise MalformedInputError("The zip is encrypted. Send one with no password.")
     # Only Deflate is inflated by pieces of a bounded size.

@@ -5,10 +5,12 @@ The gateway imports this module to declare its dependency, so PyTorch is importe
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import bentoml
 
-from whyserve.bundle.registry import open_all
+from whyserve.bundle.reading import Bundle
+from whyserve.bundle.registry import Registry
 from whyserve.explain.backends import load_backend
 from whyserve.imaging.prepare import Scan
 from whyserve.planning.cost import check_cost
@@ -23,6 +25,15 @@ from whyserve.serving.observability import metrics
 from whyserve.serving.runner import announce, check_runtime_on_gpu, runner_app
 from whyserve.serving.transport.lines import Lines
 from whyserve.serving.transport.wire import Job
+
+if TYPE_CHECKING:
+    from whyserve.explain.backends.base import Backend
+    from whyserve.serving.explainer.pace import Pace
+
+
+class _Loaded(NamedTuple):
+    backend: "Backend"
+    pace: "Pace"
 
 
 def check_gpu() -> None:
@@ -42,36 +53,43 @@ class Explainer:
 
     def __init__(self) -> None:
         self.settings = start_worker("explainer")
-        self.bundles = open_all(self.settings)
-        # The libraries keep their thread pools and caches per thread, so the queue's own does the warming up.
+        # The libraries keep their thread pools and caches per thread, so the queue's own does the first warming up.
         thread = ThreadPoolExecutor(1)
-        thread.submit(self._load).result()
+        self.registry = thread.submit(Registry, self.settings, self._load).result()
         self.queue = JobQueue(self.settings.explain_queue, thread)
-        announce("explainer", self.bundles, next(iter(self.backends.values())).device.type)
+        device = next(iter(self.registry.loaded.values())).loaded.backend.device.type
+        self.reloader = announce("explainer", self.registry, device)
 
-    def _load(self) -> None:
+    @bentoml.on_startup
+    async def watch(self) -> None:
+        self.reloader.start(self.settings.reload_seconds)
+
+    def _load(self, bundle: Bundle) -> _Loaded:
         from whyserve.inference.classifier import Classifier
+        from whyserve.serving.explainer.pace import Pace
         from whyserve.serving.explainer.warm_up import warm_up
 
-        device = self.settings.device
-        self.backends = {name: load_backend(Classifier(each, device), device) for name, each in self.bundles.items()}
-        for backend in self.backends.values():
-            warm_up(backend)
+        warm_up(backend := load_backend(Classifier(bundle, self.settings.device), self.settings.device))
+        return _Loaded(backend, Pace(backend))
 
     def answers(self, jobs: list[Job]) -> Lines:
         """Lines of progress, then the result. A call carries one explanation."""
         job = jobs[0]
-        job.check(self.bundles)
-        plan = resolve(ExplainOptions.parse(job.options), self.bundles[job.model].manifest)
-        check_cost(plan, job.input.size, self.settings.max_passes)
-        return self.queue.run(partial(self._explain, job.scan, plan))
+        model = job.model_in(self.registry).loaded
+        plan = resolve(ExplainOptions.parse(job.header.options), manifest := model.backend.manifest)
+        cost = check_cost(plan, manifest.input.size, self.settings.max_passes)
+        return self.queue.run(
+            partial(_explain, model, job.scan, plan, cost), job.header.caller, model.pace.estimate(cost)
+        )
 
-    def _explain(self, scan: Scan, plan: Plan, progress: Progress) -> bytes:
-        from whyserve.explain.engine import explain
 
-        result = explain(self.backends[plan.model], scan, plan, progress)
-        metrics.count_prediction("explainer", result)
-        for stage, seconds in result.provenance.timings.items():
-            metrics.STAGES.labels("explainer", split_setting(stage)[0]).observe(seconds)
-        with metrics.timed("explainer", "encode"):
-            return result.model_dump_json().encode()
+def _explain(model: _Loaded, scan: Scan, plan: Plan, cost: int, progress: Progress) -> bytes:
+    from whyserve.explain.engine import explain
+
+    result = explain(model.backend, scan, plan, progress)
+    model.pace.learn(cost, result.provenance.timings["total"])
+    metrics.count_prediction("explainer", result)
+    for stage, seconds in result.provenance.timings.items():
+        metrics.STAGES.labels("explainer", split_setting(stage)[0]).observe(seconds)
+    with metrics.timed("explainer", "encode"):
+        return result.model_dump_json().encode()

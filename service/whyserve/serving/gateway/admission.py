@@ -1,60 +1,88 @@
-"""Admission control: bounds on the requests, the bytes and the threads that one kind of request may hold."""
+"""Admission control: one budget of memory, and the places and threads that each kind of request may hold."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import TypeVar
 
-from whyserve.errors import BusyError
+from whyserve.errors import MalformedInputError, NeedsMemoryError
+from whyserve.serving.gateway.accounts import Account, Ledger
+from whyserve.serving.gateway.workers import LargeWork
 from whyserve.serving.observability import metrics
+from whyserve.serving.scheduling import Places
 from whyserve.serving.transport.body import Body, read_body
 from whyserve.settings import Settings
 
 T = TypeVar("T")
 
-_LARGEST_BODIES = 4
+_MIB = 2**20
+_SMALL_WORK = 48 * _MIB  # A thread for ordinary images may take this much without asking.
+_PROCESS = 320 * _MIB  # the gateway and its supervisor
+_PER_THREAD = 768 * _MIB  # Each of WHYSERVE_DECODE_THREADS stands for four threads, each with its DICOM helper.
+_CONNECTION = _MIB // 4  # its buffers
+
+
+class Budget:
+    """Of what the processes themselves leave, a third is for bodies and answers, and the rest for large work."""
+
+    def __init__(self, settings: Settings) -> None:
+        whole = settings.memory_bytes
+        usable = whole - min(_PROCESS + _PER_THREAD * settings.decode_threads, 3 * whole // 4)
+        self.ledger = Ledger(usable // 3, settings.min_bytes_per_second)
+        self.large_work = LargeWork(usable - usable // 3, 2 * settings.decode_threads)
 
 
 class Admission:
     """Predictions and explanations have one each, so that a flood of the one leaves room for the other."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._limit = settings.max_body_bytes
-        self._free_places = settings.gateway_queue
-        self._free_bytes = _LARGEST_BODIES * settings.max_body_bytes
+    def __init__(self, kind: str, settings: Settings, budget: Budget) -> None:
+        self._kind, self._settings, self.large_work = kind, settings, budget.large_work
+        self._places = Places(settings.gateway_queue, "gateway")
         self._threads = ThreadPoolExecutor(settings.decode_threads)
-        # A volume keeps its thread until its last frame, which single images must not wait for.
-        self._volume_threads = ThreadPoolExecutor(settings.decode_threads)
         self._running = metrics.WORK.labels("gateway", "running")
 
     @asynccontextmanager
-    async def admit(self, body: Body) -> AsyncIterator[bytes]:
-        """The request's body. Its place and its bytes stay counted until the block ends."""
-        if not self._free_places:
-            raise BusyError("The gateway's queue is full. Retry shortly.")
-        held = 0
+    async def admit(self, body: Body, account: Account) -> AsyncIterator[list[bytes]]:
+        """The body, in a list that the block may empty. An upload takes no place until it is whole."""
+        with self._running.track_inprogress():
+            with metrics.timed("gateway", "upload"):
+                held = [await self._read(body, account)]
+            with self._places.taken(account.caller):
+                yield held
 
-        def reserve(size: int) -> None:
-            nonlocal held
-            if size > self._free_bytes:
-                raise BusyError("The gateway holds too many large uploads. Retry shortly.")
-            held += size
-            self._free_bytes -= size
+    async def _read(self, body: Body, account: Account) -> bytes:
+        async def paced() -> AsyncIterator[bytes]:
+            async for piece in body.pieces:
+                moved(len(piece))
+                yield piece
 
-        self._free_places -= 1
+        account.charge(connection=_CONNECTION)
         try:
-            with self._running.track_inprogress():
-                with metrics.timed("gateway", "upload"):
-                    data = await read_body(body, self._limit, reserve)
-                yield data
-        finally:
-            self._free_places += 1
-            self._free_bytes += held
+            async with account.transfer("upload") as moved:
+                limit = self._settings.max_body_bytes
+                return await read_body(body._replace(pieces=paced()), limit, lambda size: account.charge(body=size))
+        except TimeoutError:
+            rate = self._settings.min_bytes_per_second
+            raise MalformedInputError(
+                f"The upload stalled, or fell below {rate:,} bytes a second. Send the whole body again."
+            ) from None
 
-    async def compute(self, stage: str, function: Callable[[], T]) -> T:
-        """On one of a few threads, which bounds the memory of images being decoded or drawn."""
+    async def compute(
+        self, stage: str, caller: str, function: Callable[[int], T], beside: int, least: int = 0, is_long: bool = False
+    ) -> T:
+        """The function is told how much memory it has, and raises NeedsMemoryError before it would take more.
+
+        It then runs again, with that much. It takes `beside` in any case.
+        """
         with metrics.timed("gateway", stage):
-            return await asyncio.get_running_loop().run_in_executor(
-                self._volume_threads if stage == "volume" else self._threads, function
-            )
+            while True:
+                work = partial(function, (size := max(beside + least, _SMALL_WORK)) - beside)
+                try:
+                    if size == _SMALL_WORK and not is_long:
+                        return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+                    return await self.large_work.run(f"{self._kind} {caller}", size, work)
+                except NeedsMemoryError as error:
+                    self.large_work.check(size)
+                    least = error.needed

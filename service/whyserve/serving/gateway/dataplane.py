@@ -1,197 +1,228 @@
 """The gateway's work, whatever protocol asks for it: admission, decoding and dispatch. It knows no web framework."""
 
 import asyncio
-import threading
-from collections.abc import Callable, Mapping
-from concurrent.futures import CancelledError, Future
+import math
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from whyserve.bundle.reading import Bundle
-from whyserve.bundle.registry import choose
+from whyserve.errors import TooLargeError, VersionMissingError, WhyserveError
 from whyserve.figures.pictures import preview
 from whyserve.formats.json import SPEC as JSON
 from whyserve.formats.spec import Explained, FormatSpec, with_needs
-from whyserve.imaging.picture import Reading
-from whyserve.imaging.prepare import Scan, prepare, with_input
-from whyserve.imaging.volumes.choice import Chosen, choose_frame
+from whyserve.imaging.prepare import with_input
 from whyserve.imaging.volumes.members import Files
-from whyserve.imaging.volumes.volume import open_volume
-from whyserve.inference.volumes import Assessment, assess
-from whyserve.planning.cost import check_cost
-from whyserve.planning.description import ModelDescription, ModelList, describe_model
+from whyserve.planning.cost import check_cost, prediction_bytes, result_bytes
 from whyserve.planning.frames import for_key_frame, normal_label, reading_for
 from whyserve.planning.offers import offers
 from whyserve.planning.resolve import resolve
 from whyserve.schema.options import ExplainOptions, PredictOptions
 from whyserve.schema.results import ExplainResult, PredictResult
 from whyserve.schema.stream import checked, is_progress
-from whyserve.serving.gateway.admission import Admission
+from whyserve.serving.gateway.accounts import Account
+from whyserve.serving.gateway.admission import Admission, Budget
 from whyserve.serving.gateway.coalescing import Coalescer
+from whyserve.serving.gateway.request import COPIES, Content, Image, Options, Request, Upload
+from whyserve.serving.gateway.rollout import Rollout
+from whyserve.serving.gateway.volumes import assessed
 from whyserve.serving.observability import metrics
-from whyserve.serving.transport import wire
-from whyserve.serving.transport.body import Body
-from whyserve.serving.transport.lines import Lines, Runner, last
+from whyserve.serving.transport.lines import ACCEPTED, Lines, Runner, last
+from whyserve.serving.transport.wire import Sender
 from whyserve.settings import Settings
 
-Options = TypeVar("Options", PredictOptions, ExplainOptions)
+T = TypeVar("T")
 
-
-class Upload(NamedTuple):
-    """A request, as its protocol hands it over."""
-
-    request_id: str
-    body: Body
-    parse: Callable[[bytes], tuple[Files, Mapping[str, Any]]]  # the body to the image's files and the options
-
-
-@dataclass(frozen=True)
-class _Parsed(Generic[Options]):
-    request_id: str
-    files: Files
-    options: Options
-    bundle: Bundle
-    reading: Reading
-    assessment: Assessment | None = None
-
-    def chosen(self) -> Chosen:
-        return self.assessment.key if self.assessment else choose_frame(self.files, self.reading)
-
-    def scan(self) -> Scan:
-        return prepare(self.chosen().picture(), self.bundle.manifest.input)
+# Before a request starts again because a runner lacked its version. By then the gateway or the runner has caught up.
+_PAUSES_SECONDS = (0.1, 0.4, 1, 1.5)
+_IMAGES_AT_ONCE = 16
+_PREVIEW_BYTES = 4 * 2**20
+_PARSED_IN_PLACE = 2**18  # bytes of a body that take less time to parse than a thread does to wake
 
 
 class DataPlane:
     """Cancelling a call, or closing its lines, stops its work."""
 
-    def __init__(self, settings: Settings, bundles: Mapping[str, Bundle], predictor: Runner, explainer: Runner) -> None:
-        self.settings = settings
-        self._bundles = bundles
-        self._predictions, self._explanations = Admission(settings), Admission(settings)
-        # One for each model: a shared call is answered as a whole, so a slow model would hold a fast one up.
-        self._predictors = {name: Coalescer(predictor, settings.max_batch) for name in bundles}
-        self._explainer = explainer
+    def __init__(
+        self, settings: Settings, budget: Budget, models: Rollout, predictor: Runner, explainer: Runner
+    ) -> None:
+        self.settings, self.models = settings, models
+        self._predictions, self._explanations = (Admission(kind, settings, budget) for kind in ("predict", "explain"))
+        self._predictor, self._explainer = predictor, explainer
+        self._coalescers: WeakValueDictionary[str, Coalescer] = WeakValueDictionary()
 
-    def models(self) -> ModelList:
-        default = next(iter(self._bundles)) if len(self._bundles) == 1 else self.settings.default_model
-        return ModelList(models=[describe_model(bundle) for bundle in self._bundles.values()], default=default)
-
-    def model(self, name: str) -> ModelDescription:
-        return describe_model(self._bundle(name))
-
-    async def predict(self, upload: Upload) -> bytes:
+    async def predict(self, upload: Upload[Files]) -> bytes:
         """A PredictResult, as JSON."""
+        async with self._predictions.admit(upload.body, upload.account) as body:
+            files, values = await _parsed(upload, body, self._predictions)
+            options = PredictOptions.parse(values)
+            return await _retrying(lambda: self._predict(self._request(upload, files, options), upload.account))
 
-        def make_job() -> tuple[_Parsed[PredictOptions], bytes | None]:
-            parsed = self._parse(upload, body, PredictOptions)
-            if parsed.options.frame == "all":
-                return parsed, None
-            return parsed, wire.pack(upload.request_id, parsed.bundle, parsed.scan(), parsed.options)
+    async def predict_all(self, upload: Upload[list[Image]], encode: Callable[[list[PredictResult]], T]) -> T:
+        """Several images, all by one version of the model."""
 
-        def volume_answer() -> bytes:
-            assert parsed.assessment
-            result = parsed.assessment.result
+        async def attempt() -> list[bytes]:
+            request = self._request(upload, b"", options)
+            request, lines = replace(request, is_pinned=request.is_pinned or len(images) > 1), []
+            upload.account.charge(results=len(images) * prediction_bytes(request.bundle.manifest))
+            step = 1 if options.frame == "all" else _IMAGES_AT_ONCE
+            for start in range(0, len(images), step):
+                part = (
+                    self._predict(replace(request, image=each), upload.account) for each in images[start : start + step]
+                )
+                for number, line in enumerate(await asyncio.gather(*part, return_exceptions=True), start):
+                    if isinstance(line, WhyserveError) and len(images) > 1:
+                        line.args = (f"Image {number} of the batch, counting from 0: {line}",)
+                    if isinstance(line, BaseException):
+                        raise line
+                    lines.append(line)
+                upload.account.charge(lines=sum(map(len, lines)))
+            return lines
+
+        async with self._predictions.admit(upload.body, upload.account) as body:
+            upload.account.charge(images=len(body[0]))
+            images, values = await _parsed(upload, body, self._predictions)
+            options = PredictOptions.parse(values)
+            if len(images) > (most := self.settings.max_frames):
+                raise TooLargeError(f"The batch has {len(images):,} images, over the limit of {most:,}. Send fewer.")
+            lines = await _retrying(attempt)
+
+            def write(memory: int) -> T:
+                return encode(list(map(PredictResult.model_validate_json, lines)))
+
+            return await self._predictions.compute("render", upload.account.caller, write, 8 * sum(map(len, lines)))
+
+    async def explain(self, upload: Upload[Files], output: FormatSpec) -> bytes:
+        async with self._explanations.admit(upload.body, upload.account) as body:
+            lines, render = await self._start_explaining(upload, body, output)
+            with metrics.timed("gateway", "explainer"):
+                line = checked(await last(lines))
+            return await render(line)
+
+    async def explain_lines(self, upload: Upload[Files]) -> Lines:
+        """Lines of progress, then an ExplainResult as JSON."""
+        async with self._explanations.admit(upload.body, upload.account) as body:
+            lines, render = await self._start_explaining(upload, body, JSON)
+            async with aclosing(lines):
+                yield ACCEPTED
+                async for line in lines:
+                    if is_progress(checked(line)):
+                        yield line
+            line = await render(line)
+        yield line  # Its place is free by now, however slowly this is read.
+
+    async def preview(self, upload: Upload[Files]) -> bytes:
+        """The upright scan as the service decodes it, as a PNG."""
+
+        def draw(memory: int) -> bytes:
+            with request.chosen(memory) as chosen:
+                return preview(chosen.picture(), request.bundle.manifest.input.background)
+
+        async with self._explanations.admit(upload.body, upload.account) as body:
+            files, values = await _parsed(upload, body, self._explanations)
+            request = self._request(upload, files, PredictOptions.parse(values))
+            upload.account.charge(answer=_PREVIEW_BYTES)
+            return await self._explanations.compute("render", upload.account.caller, draw, COPIES * request.size)
+
+    def _request(self, upload: Upload[Any], image: Image, options: Options) -> Request[Options]:
+        registry = self.models.registry
+        bundle = registry.choose(options.model).bundle
+        normal_label(options, bundle.manifest)
+        is_pinned = "@" in (options.model or registry.default or "") or options.frame == "all"
+        sender = Sender(upload.request_id, upload.account.caller)
+        return Request(sender, image, options, bundle, is_pinned, reading_for(options, self.settings))
+
+    def _coalescer(self, bundle: Bundle) -> Coalescer:
+        """One for each model in use: a shared call is answered as a whole, so a slow model would hold a fast one up."""
+        return self._coalescers.setdefault(bundle.version, Coalescer(self._predictor, self.settings.max_batch))
+
+    async def _predict(self, request: Request[PredictOptions], account: Account) -> bytes:
+        manifest, options, predictor = request.bundle.manifest, request.options, self._coalescer(request.bundle)
+        pixels = math.prod(manifest.input.shape)
+        account.charge(answer=prediction_bytes(manifest) + pixels * (13 if options.include else 2))
+        compute = partial(self._predictions.compute, caller=account.caller)
+        if options.frame != "all":
+            scan = await compute("decode", function=request.scan, beside=COPIES * request.size)
+            with metrics.timed("gateway", "predictor"):
+                return await predictor.send(request.job(scan, options))
+        volume = await assessed(request, account, self._predictions, predictor)
+
+        def write(memory: int) -> bytes:
+            assert volume.assessment
+            result = volume.assessment.result
             return (
-                (with_input(result, parsed.scan(), True) if parsed.options.include else result)
+                (with_input(result, volume.scan(memory), True) if options.include else result)
                 .model_dump_json()
                 .encode()
             )
 
-        async with self._predictions.admit(upload.body) as body:
-            parsed, job = await self._predictions.compute("decode", make_job)
-            if job is None:
-                parsed = await self._assessed(parsed, self._predictions)
-                return await self._predictions.compute("render", volume_answer)
-            with metrics.timed("gateway", "predictor"):
-                return await self._predictors[parsed.bundle.manifest.name].send(job)
+        return await compute("render", function=write, beside=COPIES * volume.size * bool(options.include))
 
-    async def explain(self, upload: Upload, output: FormatSpec) -> bytes:
-        async with self._explanations.admit(upload.body) as body:
-            parsed, job = await self._explain_job(upload, body, output)
-            with metrics.timed("gateway", "explainer"):
-                line = checked(await last(self._explainer(job)))
-            if output is JSON and not parsed.assessment:
-                return line
-            return await self._explanations.compute("render", partial(_render, line, parsed, output))
+    async def _start_explaining(
+        self, upload: Upload[Files], body: list[bytes], output: FormatSpec
+    ) -> tuple[Lines, Callable[[bytes], Awaitable[bytes]]]:
+        """The explainer's lines, once it has accepted the job, and what makes the answer of the last.
 
-    async def explain_lines(self, upload: Upload) -> Lines:
-        """Lines of progress, then an ExplainResult as JSON."""
-        async with self._explanations.admit(upload.body) as body:
-            parsed, job = await self._explain_job(upload, body, JSON)
-            async with aclosing(self._explainer(job)) as lines:
-                async for line in lines:
-                    if checked(line) and parsed.assessment and not is_progress(line):
-                        line = await self._explanations.compute("render", partial(_render, line, parsed, JSON))
-                    yield line
+        Whatever can be refused is refused now, not after a wait in the explainer's queue.
+        """
+        admission, account = self._explanations, upload.account
+        files, values = await _parsed(upload, body, admission)
+        asked = ExplainOptions.parse(values)
 
-    async def preview(self, upload: Upload) -> bytes:
-        """The upright scan as the service decodes it, as a PNG."""
+        async def attempt() -> tuple[Lines, Callable[[bytes], Awaitable[bytes]]]:
+            request = self._request(upload, files, asked)
+            options = with_needs(asked, [output], offers(manifest := request.bundle.manifest))
+            check_cost(plan := resolve(options, manifest), manifest.input.size, self.settings.max_passes)
+            account.charge(result=2 * (most := result_bytes(plan, manifest)))  # It arrives in pieces, which are joined.
+            if options.frame == "all":
+                request = await assessed(request, account, admission, self._coalescer(request.bundle))
+                assert request.assessment
+                options = for_key_frame(options, request.assessment.result)
+            scan = await admission.compute("decode", account.caller, request.scan, beside := COPIES * request.size)
+            output.check(plan, scan.geometry.original)
+            sizes = output.size(scan.geometry.original, most)
+            if is_rendered := output is not JSON or request.assessment is not None:
+                admission.large_work.check(beside + sizes.working)
+                account.charge(answer=sizes.answer)
 
-        def draw() -> bytes:
-            parsed = self._parse(upload, body, PredictOptions)
-            return preview(parsed.chosen().picture(), parsed.bundle.manifest.input.background)
+            async def render(line: bytes) -> bytes:
+                work = partial(_render, line, request, output)
+                return (
+                    await admission.compute("render", account.caller, work, beside, sizes.working)
+                    if is_rendered
+                    else line
+                )
 
-        async with self._explanations.admit(upload.body) as body:
-            return await self._explanations.compute("render", draw)
+            await anext(lines := self._explainer(request.job(scan, options)))
+            return lines, render
 
-    def _bundle(self, name: str | None) -> Bundle:
-        return self._bundles[choose(name, self._bundles, self.settings.default_model)]
+        return await _retrying(attempt)
 
-    def _parse(self, upload: Upload, body: bytes, kind: type[Options]) -> _Parsed[Options]:
-        files, values = upload.parse(body)
-        bundle = self._bundle((options := kind.parse(values)).model)
-        normal_label(options, bundle.manifest)
-        return _Parsed(upload.request_id, files, options, bundle, reading_for(options, self.settings))
 
-    async def _assessed(self, parsed: _Parsed[Options], admission: Admission) -> _Parsed[Options]:
-        loop, manifest, abandoned = asyncio.get_running_loop(), parsed.bundle.manifest, threading.Event()
+async def _parsed(
+    upload: Upload[Content], body: list[bytes], admission: Admission
+) -> tuple[Content, Mapping[str, Any]]:
+    """The body is let go, so that its files alone are held."""
+    if len(data := body.pop()) <= _PARSED_IN_PLACE:
+        return upload.parse(data, 128 * _PARSED_IN_PLACE)
+    return await admission.compute("decode", upload.account.caller, partial(upload.parse, data), 0)
 
-        async def classify(jobs: list[bytes]) -> list[PredictResult]:
-            return [
-                PredictResult.model_validate_json(line) for line in await self._predictors[manifest.name].send_all(jobs)
-            ]
 
-        def submit(scans: list[Scan]) -> Future[list[PredictResult]]:
-            if abandoned.is_set():
-                raise CancelledError
-            jobs = [wire.pack(parsed.request_id, parsed.bundle, scan, PredictOptions()) for scan in scans]
-            return asyncio.run_coroutine_threadsafe(classify(jobs), loop)
-
-        def work() -> Assessment:
-            return assess(
-                open_volume(parsed.files, parsed.reading),
-                manifest.input,
-                submit,
-                normal_label(parsed.options, manifest),
-            )
-
+async def _retrying(attempt: Callable[[], Awaitable[T]]) -> T:
+    for pause in _PAUSES_SECONDS:
         try:
-            return replace(parsed, assessment=await admission.compute("volume", work))
-        finally:
-            abandoned.set()
-
-    async def _explain_job(
-        self, upload: Upload, body: bytes, output: FormatSpec
-    ) -> tuple[_Parsed[ExplainOptions], bytes]:
-        """Whatever can be refused is refused now, not after a wait in the explainer's queue."""
-        parsed = await self._explanations.compute("decode", partial(self._parse, upload, body, ExplainOptions))
-        manifest = parsed.bundle.manifest
-        options = with_needs(parsed.options, [output], offers(manifest))
-        plan = resolve(options, manifest)
-        check_cost(plan, manifest.input.size, self.settings.max_passes)
-        if options.frame == "all":
-            parsed = await self._assessed(parsed, self._explanations)
-            assert parsed.assessment
-            options = for_key_frame(options, parsed.assessment.result)
-        scan = await self._explanations.compute("decode", parsed.scan)
-        output.check(plan, scan.geometry.original)
-        return parsed, wire.pack(upload.request_id, parsed.bundle, scan, options)
+            return await attempt()
+        except VersionMissingError:
+            await asyncio.sleep(pause)
+    return await attempt()
 
 
-def _render(line: bytes, parsed: _Parsed[ExplainOptions], output: FormatSpec) -> bytes:
+def _render(line: bytes, request: Request[ExplainOptions], output: FormatSpec, memory: int) -> bytes:
     # The image is decoded a second time: the pixels of every waiting request would not fit where their files do.
-    result, background = ExplainResult.model_validate_json(line), parsed.bundle.manifest.input.background
-    result = parsed.assessment.around(result) if parsed.assessment else result
-    return output.write(Explained.of(result, parsed.chosen(), background))
+    result, background = ExplainResult.model_validate_json(line), request.bundle.manifest.input.background
+    result = request.assessment.around(result) if request.assessment else result
+    with request.chosen(memory) as chosen:
+        return output.write(Explained.of(result, chosen, background))

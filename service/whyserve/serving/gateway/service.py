@@ -1,33 +1,43 @@
 """The gateway's BentoML service."""
 
+import asyncio
+from functools import partial
 from typing import Any
 
 import bentoml
 
-from whyserve.bundle.registry import open_all
 from whyserve.errors import ConfigurationError
 from whyserve.serving.explainer import Explainer
-from whyserve.serving.gateway import viewer
+from whyserve.serving.gateway import open_inference, viewer
+from whyserve.serving.gateway.admission import Budget
 from whyserve.serving.gateway.dataplane import DataPlane
 from whyserve.serving.gateway.rest.access import with_origins
 from whyserve.serving.gateway.rest.draining import DrainBody
+from whyserve.serving.gateway.rest.metering import Metered
 from whyserve.serving.gateway.rest.routes import app
+from whyserve.serving.gateway.rollout import Rollout
 from whyserve.serving.lifecycle import preflight, service_options, start_worker
 from whyserve.serving.observability import metrics
 from whyserve.serving.predictor import Predictor
+from whyserve.serving.reloading import Reloader
 from whyserve.serving.transport.client import RunnerClient
 from whyserve.serving.web.middleware import Observed
 from whyserve.settings import read_settings
 
 settings = read_settings()
+budget = Budget(settings)
 viewer.add_routes(app)
+open_inference.add_routes(app)
 
 # The explainer sends a line every second, so one that is silent for this long is frozen or cut off.
 _EXPLAINER_SILENCE_SECONDS = 30
+_LIVENESS_SECONDS = 4
 
 
 @bentoml.service(**service_options())
-@bentoml.asgi_app(Observed(DrainBody(with_origins(app, settings)), "gateway"))
+@bentoml.asgi_app(
+    Observed(Metered(DrainBody(with_origins(app, settings)), budget.ledger, bool(settings.api_keys)), "gateway")
+)
 class Gateway:
     # A dependency makes BentoML start that runner here. Its client is not used: see RunnerClient.
     if settings.predictor_url is None:
@@ -42,8 +52,9 @@ class Gateway:
 
     def __init__(self) -> None:
         start_worker("gateway")
-        self.bundles = open_all(settings)
-        metrics.announce("gateway", self.bundles, "cpu")
+        self.models = Rollout(settings)
+        self.reloader = Reloader("gateway", self.models.registry, "cpu")
+        metrics.announce("gateway")
         for runner in ("predictor", "explainer"):
             metrics.RETRIES.labels(runner)
 
@@ -51,7 +62,10 @@ class Gateway:
     async def connect(self) -> None:
         self.predictor = _client("predictor", settings.predictor_url, Predictor, None)
         self.explainer = _client("explainer", settings.explainer_url, Explainer, _EXPLAINER_SILENCE_SECONDS)
-        self.data_plane = DataPlane(settings, self.bundles, self.predictor.run, self.explainer.run)
+        self.data_plane = DataPlane(settings, budget, self.models, self.predictor.run, self.explainer.run)
+        self.reloader.start(
+            settings.reload_seconds, partial(self.models.step, self.predictor.holdings, self.explainer.holdings)
+        )
         # An explainer elsewhere may be down or scaled to zero, and must not hold /predict back.
         self.awaited = [self.predictor] if settings.explainer_url else [self.predictor, self.explainer]
 
@@ -64,6 +78,12 @@ class Gateway:
         """Ready once the runners have been. After that, a runner's absence is a 503 on its own route."""
         self.awaited = [runner for runner in self.awaited if not await runner.is_ready()]
         return not self.awaited
+
+    async def __is_alive__(self) -> bool:
+        """Not while a runner that it started itself, and that has been ready, is dead."""
+        own = [(settings.predictor_url, self.predictor), (settings.explainer_url, self.explainer)]
+        watched = [runner for url, runner in own if url is None and runner not in self.awaited]
+        return all(await asyncio.gather(*(runner.is_ready(_LIVENESS_SECONDS) for runner in watched)))
 
 
 def _client(role: str, url: str | None, service: Any, longest_silence: float | None) -> RunnerClient:

@@ -3,12 +3,11 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest, multiprocess
 
-from whyserve.bundle.reading import Bundle
 from whyserve.schema.names import NO_FINDING
 from whyserve.schema.results import PredictResult
 from whyserve.serving.processes import is_alive
@@ -38,6 +37,10 @@ OUT_OF_DISTRIBUTION = _counter("out_of_distribution", "Predictions that carried 
 DURATION = _durations("request_duration", "Time from a request's arrival to its answer.", "route")
 STAGES = _durations("stage_duration", "Time per stage of a request, and per attribution method.", "stage")
 WORK = _gauge("work", "Requests that are queued or running.", "state")
+WORK_SECONDS = _gauge("work_seconds", "The estimated time of the explanations that are queued or running.", "state")
+MEMORY = _gauge("budget_bytes", "What requests are charged of the gateway's memory.", "kind")
+SLOW_CLIENTS = _counter("slow_clients", "Transfers that were ended for being too slow.", "direction")
+BROKEN_BUNDLES = _gauge("broken_bundles", "Bundles on disk that cannot be served.")
 MODELS = _gauge("model_info", "1 per loaded model.", "model", "version", "device")
 GPU_MEMORY = _gauge("gpu_memory_bytes", "Memory of the GPUs that the runner sees.", "gpu", "kind")
 BATCH_SIZE = Histogram(
@@ -45,15 +48,13 @@ BATCH_SIZE = Histogram(
 )
 
 
-def announce(role: str, bundles: Mapping[str, Bundle], device: str) -> None:
+def announce(role: str) -> None:
     """Start the series at zero: an autoscaler cannot tell an absent one from a broken scrape."""
     for state in ("queued", "running"):
         WORK.labels(role, state)
+        if role == "explainer":
+            WORK_SECONDS.labels(role, state)
     CANCELLATIONS.labels(role)
-    for name, bundle in bundles.items():
-        MODELS.labels(role, name, bundle.version, device).set(1)
-        if role != "gateway":
-            OUT_OF_DISTRIBUTION.labels(role, name)
 
 
 def count_prediction(role: str, result: PredictResult) -> None:
@@ -71,6 +72,15 @@ def timed(role: str, stage: str) -> Iterator[None]:
     STAGES.labels(role, stage).observe(time.perf_counter() - started)
 
 
+class _Current(multiprocess.MultiProcessCollector):
+    def collect(self) -> Iterable[Metric]:
+        """A series cannot be removed from the workers' files, so those of models that have gone are left out here."""
+        for family in super().collect():
+            if family.name == "whyserve_model_info":
+                family.samples = [each for each in family.samples if each.value]
+            yield family
+
+
 def exposition() -> bytes:
     """This process's metrics and, under BentoML, those of the other workers of its server."""
     if not (folder := os.environ.get("PROMETHEUS_MULTIPROC_DIR")):
@@ -80,6 +90,4 @@ def exposition() -> bytes:
         if not is_alive(pid := int(path.stem.rpartition("_")[2])):
             with contextlib.suppress(FileNotFoundError):
                 multiprocess.mark_process_dead(pid, folder)
-    combined = CollectorRegistry()
-    multiprocess.MultiProcessCollector(combined)
-    return generate_latest(combined)
+    return generate_latest(_Current(CollectorRegistry(), folder))

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import bentoml
 
-from whyserve.bundle.registry import open_all
+from whyserve.bundle.reading import Bundle
+from whyserve.bundle.registry import Registry
 from whyserve.imaging.prepare import Scan, with_input
 from whyserve.schema.options import PredictOptions
 from whyserve.schema.results import PredictResult
@@ -38,14 +39,20 @@ class Predictor:
     def __init__(self) -> None:
         from whyserve.inference.classifier import Classifier  # The gateway imports this module, and needs no runtime.
 
-        settings = start_worker("predictor")
-        self.bundles = open_all(settings)
-        classifiers = {name: Classifier(bundle, settings.device) for name, bundle in self.bundles.items()}
-        self.batchers = {
-            name: Batcher(partial(_predict, classifier), settings.max_batch, settings.predict_queue)
-            for name, classifier in classifiers.items()
-        }
-        announce("predictor", self.bundles, next(iter(classifiers.values())).device)
+        self.settings = start_worker("predictor")
+        devices: list[str] = []
+
+        def load(bundle: Bundle) -> Batcher[Scan, PredictResult]:
+            classifier = Classifier(bundle, self.settings.device)
+            devices[:] = [classifier.device]
+            return Batcher(partial(_predict, classifier), self.settings.max_batch, self.settings.predict_queue)
+
+        self.registry = Registry(self.settings, load)
+        self.reloader = announce("predictor", self.registry, devices[0])
+
+    @bentoml.on_startup
+    async def watch(self) -> None:
+        self.reloader.start(self.settings.reload_seconds)
 
     async def answers(self, jobs: list[wire.Job]) -> Lines:
         """A line for each job, in their order."""
@@ -54,9 +61,8 @@ class Predictor:
 
     async def _answer(self, job: wire.Job) -> bytes:
         try:
-            job.check(self.bundles)
-            include = PredictOptions.parse(job.options).include
-            result = await self.batchers[job.model].submit(job.scan)
+            include = PredictOptions.parse(job.header.options).include
+            result = await job.model_in(self.registry).loaded.submit(job.scan)
             metrics.count_prediction("predictor", result)
             return with_input(result, job.scan, "input" in include).model_dump_json().encode()
         except Exception as error:

@@ -1,12 +1,14 @@
 """Reading a request's body within a limit."""
 
-import asyncio
-from collections.abc import AsyncIterable, Callable
+import io
+import zlib
+from collections.abc import AsyncIterable, AsyncIterator, Callable
 from typing import NamedTuple
 
-from whyserve.errors import MalformedInputError, TooLargeError
+from whyserve.errors import MalformedInputError, TooLargeError, UnsupportedEncodingError, quoted
 
-_STALL_SECONDS = 30
+_WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "x-gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
+_INFLATED_PIECE = 2**20
 
 
 class Body(NamedTuple):
@@ -14,24 +16,45 @@ class Body(NamedTuple):
 
     pieces: AsyncIterable[bytes]
     declared_size: int = 0
+    encoding: str = ""  # its Content-Encoding
 
 
 async def read_body(body: Body, limit: int, reserve: Callable[[int], None] = lambda size: None) -> bytes:
-    """The bytes, refused once they are known to be over the limit. `reserve` hears of each piece, and may raise."""
+    """The bytes, refused once they are known to be over the limit. `reserve` hears each new size, and may raise."""
     if body.declared_size > limit:
         raise _too_large(limit)
-    loop, pieces, size = asyncio.get_running_loop(), [], 0
+    encoding, whole = body.encoding.strip().lower(), io.BytesIO()
+    async for piece in body.pieces if encoding in ("", "identity") else _inflated(body.pieces, encoding, limit):
+        if (size := whole.tell() + len(piece)) > limit:
+            raise _too_large(limit)
+        reserve(size)
+        whole.write(piece)
+    return whole.getvalue()  # This makes no copy.
+
+
+async def _inflated(pieces: AsyncIterable[bytes], encoding: str, limit: int) -> AsyncIterator[bytes]:
+    if encoding not in _WINDOW_BITS:
+        raise UnsupportedEncodingError(
+            f"The Content-Encoding {quoted(encoding, 20)} is not read. Use gzip or deflate, or none."
+        )
+    corrupt = MalformedInputError(
+        f"The body is not whole {encoding} data, as its Content-Encoding says. Send it again."
+    )
+    stream, received = zlib.decompressobj(_WINDOW_BITS[encoding]), 0
     try:
-        async with asyncio.timeout(_STALL_SECONDS) as stall:
-            async for piece in body.pieces:
-                if (size := size + len(piece)) > limit:
-                    raise _too_large(limit)
-                reserve(len(piece))
-                pieces.append(piece)
-                stall.reschedule(loop.time() + _STALL_SECONDS)
-        return b"".join(pieces)
-    except TimeoutError:
-        raise MalformedInputError(f"The upload stalled for {_STALL_SECONDS} s. Send the whole body again.") from None
+        async for piece in pieces:
+            if (received := received + len(piece)) > limit:
+                raise _too_large(limit)
+            while piece:
+                if stream.eof:  # A gzip file may have several members.
+                    stream = zlib.decompressobj(_WINDOW_BITS[encoding])
+                yield stream.decompress(piece, _INFLATED_PIECE)
+                piece = stream.unused_data if stream.eof else stream.unconsumed_tail
+        yield stream.flush()
+    except zlib.error:
+        raise corrupt from None
+    if not stream.eof:
+        raise corrupt
 
 
 def _too_large(limit: int) -> TooLargeError:

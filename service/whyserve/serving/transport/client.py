@@ -10,6 +10,7 @@ from whyserve.schema.problem import error_from
 from whyserve.schema.stream import is_progress
 from whyserve.serving.observability import metrics
 from whyserve.serving.transport.lines import ACCEPTED, Lines
+from whyserve.serving.transport.wire import Holdings
 
 # A runner sends its status line as soon as it has a job. BentoML's supervisor keeps a dead worker's socket
 # open, so silence is the only sign of one. After a silence, later callers are not kept waiting as long.
@@ -85,14 +86,20 @@ class RunnerClient:
                 return response
         raise UnavailableError(f"The {self._role} cannot be reached. Retry shortly.")
 
-    async def is_ready(self) -> bool:
+    async def is_ready(self, patience: float = _PROBE_SECONDS) -> bool:
+        return await self._get("/readyz", patience) is not None
+
+    async def holdings(self, keep: list[str]) -> Holdings | None:
+        """Those of the replica that answers, if one does."""
+        body = await self._get(f"/versions?keep={','.join(keep)}", _STATUS_SECONDS)
+        return None if body is None else Holdings.model_validate_json(body)
+
+    async def _get(self, path: str, patience: float) -> bytes | None:
         try:
-            async with self._session.get(
-                f"{self._url}/readyz", timeout=aiohttp.ClientTimeout(_PROBE_SECONDS)
-            ) as response:
-                return response.status == 200
+            async with self._session.get(self._url + path, timeout=aiohttp.ClientTimeout(patience)) as response:
+                return await response.read() if response.status == 200 else None
         except (aiohttp.ClientError, TimeoutError):
-            return False
+            return None
 
     async def close(self) -> None:
         await self._session.close()

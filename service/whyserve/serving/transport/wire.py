@@ -2,14 +2,15 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, Field
 
 from whyserve.bundle.reading import Bundle
-from whyserve.errors import MalformedInputError, UnavailableError
+from whyserve.bundle.registry import Loaded, Registry, Version
+from whyserve.errors import MalformedInputError, VersionMissingError
 from whyserve.imaging.input_spec import InputSpec
 from whyserve.imaging.prepare import Scan
 from whyserve.schema.results import Geometry, ResultWarning
@@ -18,9 +19,24 @@ from whyserve.serving.observability.context import ID_PATTERN
 LARGEST_CALL = 32 * 2**20
 
 
+class Sender(NamedTuple):
+    request_id: str
+    caller: str  # the same for all of one client's requests, and nothing that names it
+
+
+class Holdings(BaseModel):
+    """A runner's versions of models."""
+
+    loaded: list[str]
+    broken: list[str]
+
+
 class _Header(BaseModel):
     request_id: str = Field(pattern=ID_PATTERN)
+    caller: str = Field(default="", max_length=64)
     model: str
+    version: str = ""
+    is_pinned: bool = False
     input: InputSpec
     options: dict[str, object]
     geometry: Geometry
@@ -29,22 +45,29 @@ class _Header(BaseModel):
 
 
 class Job(NamedTuple):
-    request_id: str
-    model: str
-    input: InputSpec
+    header: _Header
     scan: Scan
-    options: dict[str, object]
 
-    def check(self, bundles: Mapping[str, Bundle]) -> None:
-        """A job that gets past this cannot spoil a batch."""
-        if self.model not in bundles or bundles[self.model].manifest.input != self.input:
-            raise UnavailableError("The gateway and the runner hold different models. Retry once they are updated.")
+    def model_in(self, registry: Registry[Loaded]) -> Version[Loaded]:
+        """The gateway's version. While a runner lacks that, its own newest may give the whole of an answer.
+
+        A job that gets past this cannot spoil a batch.
+        """
+        header = self.header
+        found = registry.find(header.version)
+        if not (found or header.is_pinned) and (versions := registry.served.get(header.model)):
+            found = versions[0]
+        if not found or found.bundle.manifest.input != header.input:
+            raise VersionMissingError("The gateway and a runner hold different models. Retry once they are updated.")
+        return found
 
 
-def pack(request_id: str, bundle: Bundle, scan: Scan, options: BaseModel) -> bytes:
+def pack(sender: Sender, bundle: Bundle, is_pinned: bool, scan: Scan, options: BaseModel) -> bytes:
     header = _Header(
-        request_id=request_id,
+        **sender._asdict(),
         model=bundle.manifest.name,
+        version=bundle.version,
+        is_pinned=is_pinned,
         input=bundle.manifest.input,
         options=options.model_dump(exclude_unset=True, exclude={"normal"}),
         geometry=scan.geometry,
@@ -69,5 +92,5 @@ def _jobs(body: bytes) -> Iterator[Job]:
         header = _Header.model_validate_json(body[at:end])
         pixels = np.frombuffer(body, np.uint8, math.prod(header.input.shape), end).reshape(header.input.shape)
         scan = Scan(pixels, header.geometry, header.warnings, header.frames)
-        yield Job(header.request_id, header.model, header.input, scan, header.options)
+        yield Job(header, scan)
         at = end + pixels.size

@@ -4,6 +4,7 @@ from http import HTTPStatus
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -35,8 +36,15 @@ async def _handle(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         detail = "No route takes this path and method. POST an image to /predict or /explain."
         problem = Problem.of(error.status_code, HTTPStatus(error.status_code).name.lower(), detail)
-        return Response(problem.model_dump_json(), problem.status, error.headers, MEDIA_TYPE)
+        allowed = {name: value.replace("GET", "GET, HEAD") for name, value in (error.headers or {}).items()}
+        return _answer(request, problem, allowed)
     problem = record(error)
     if problem.status != 500:
         error.__traceback__ = error.__context__ = None  # Their frames hold the body until the next full collection.
-    return Response(problem.model_dump_json(), problem.status, _HEADERS.get(problem.status), MEDIA_TYPE)
+    return _answer(request, problem, _HEADERS.get(problem.status, {}))
+
+
+def _answer(request: Request, problem: Problem, headers: dict[str, str]) -> Response:
+    if request.scope["path"].startswith("/v2/"):  # The Open Inference Protocol's clients look for `error`.
+        return JSONResponse({"error": problem.detail, "code": problem.code}, problem.status, headers)
+    return Response(problem.model_dump_json(), problem.status, headers, MEDIA_TYPE)

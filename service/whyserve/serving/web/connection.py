@@ -23,7 +23,8 @@ class Connection:
                 yield piece
             self._is_read.set()
 
-        return Body(pieces(), int(self._request.headers.get("content-length", 0)))
+        headers = self._request.headers
+        return Body(pieces(), int(headers.get("content-length", 0)), ",".join(headers.getlist("content-encoding")))
 
     async def while_open(self, work: Awaitable[T]) -> T:
         """Await the work, and cancel it if the caller leaves."""

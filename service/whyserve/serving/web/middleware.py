@@ -25,6 +25,8 @@ class Observed:
         current = RequestContext(self._role, [request_id(given)])
         current_request.set(current)
         scope.pop("route", None)
+        if scope["method"] == "HEAD":  # The server leaves the body out, going by its own copy of the scope.
+            scope = {**scope, "method": "GET"}
 
         async def watch(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -45,7 +47,7 @@ class Observed:
         metrics.DURATION.labels(self._role, route).observe(seconds)
         if current.status == CLIENT_LEFT:
             metrics.CANCELLATIONS.labels(self._role).inc(len(current.ids))
-        if route != "/metrics" and logger.isEnabledFor(logging.INFO):
+        if route not in ("/metrics", "/versions") and logger.isEnabledFor(logging.INFO):
             fields = {"route": route, "status": current.status, "code": current.code, "seconds": round(seconds, 4)}
             for each in current.ids:
                 logger.info("request", extra={"fields": {"request_id": each, **fields}})

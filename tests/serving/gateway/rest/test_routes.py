@@ -1,5 +1,7 @@
 import base64
+import gzip
 import json
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -14,6 +16,7 @@ PNG = EXAMPLES[1].read_bytes()
 JPEG = encode(Image.open(EXAMPLES[1]), "JPEG", quality=95)
 DICOM = dicom(np.asarray(Image.open(EXAMPLES[1])))
 FORM = {"content-type": "multipart/form-data; boundary=b"}
+GZIP = {"content-encoding": "gzip"}
 JSON = {"content-type": "application/json"}
 
 
@@ -36,6 +39,10 @@ def test_all_three_forms_give_the_librarys_answer(server, digits, image, route):
     responses = [
         server.http.post(route, params=options, content=image),
         server.http.post(route, params=options, content=image, headers=JSON),
+        server.http.post(
+            route, params=options, content=gzip.compress(image[:99]) + gzip.compress(image[99:]), headers=GZIP
+        ),
+        server.http.post(route, params=options, content=zlib.compress(image), headers={"content-encoding": "Deflate"}),
         server.http.post(route, data=options, files={"image": ("wrong.txt", image, "text/plain")}),
         server.http.post(route, json={**options, "include": ["input"], "image": b64(image)}),
         server.http.post(route, params=options, json={"image": "data:image/png;base64," + b64(image)}),
@@ -99,6 +106,10 @@ BAD_REQUESTS = {
     "truncated dicom": ({"content": DICOM[:-99]}, 400, "malformed_input", "DICOM data is truncated"),
     "dicom without pixels": ({"content": DICOM[: DICOM.index(b"\xe0\x7f")]}, 415, "not_an_image", "no pixels"),
     "conflict": ({"json": {"image": b64(PNG), "model": "tiny"}}, 422, "bad_option", "twice"),
+    "brotli": ({"content": PNG, "headers": {"content-encoding": "br"}}, 415, "unsupported_encoding", "'br'"),
+    "cut gzip": ({"content": gzip.compress(PNG)[:-4], "headers": GZIP}, 400, "malformed_input", "gzip"),
+    "gzip over the limit": ({"content": gzip.compress(bytes(2**22)), "headers": GZIP}, 413, "too_large", "1,048,576"),
+    "unknown version": ({"content": PNG, "params": {"model": "digits@zz"}}, 404, "unknown_model", "no version"),
     "no model": ({"content": PNG, "params": {}}, 422, "bad_option", "digits, tiny"),
     "unknown model": ({"content": PNG, "params": {"model": "../digits"}}, 404, "unknown_model", "digits, tiny"),
 }
@@ -162,6 +173,16 @@ def test_the_front_page_and_the_openapi_document_are_our_own(server):
     assert "occlusion_window" in {parameter["name"] for parameter in operation["parameters"]}
     assert server.http.get("/predict").status_code == 405
     assert server.http.get("/livez").status_code == 200
+
+
+@pytest.mark.parametrize("path", ["/", "/viewer/main.js", "/models", "/models/none", "/openapi.json", "/readyz", "/v2"])
+def test_head_is_get_without_the_body(server, path):
+    head, get = server.http.head(path), server.http.get(path)
+    assert (head.status_code, head.content, head.headers["content-length"]) == (
+        get.status_code,
+        b"",
+        str(len(get.content)),
+    )
 
 
 def test_only_the_explainer_loads_torch(server):

@@ -41,7 +41,7 @@ def with_origins(app: ASGIApp, settings: Settings) -> ASGIApp:
     return CORSMiddleware(
         app,
         allow_origins=settings.allowed_origins,
-        allow_methods=["GET", "POST"],
-        allow_headers=["Authorization", "Content-Type", "X-Request-ID"],
+        allow_methods=["GET", "HEAD", "POST"],
+        allow_headers=["Authorization", "Content-Encoding", "Content-Type", "X-Request-ID"],
         expose_headers=["Retry-After", "X-Request-ID"],
     )

@@ -6,17 +6,16 @@ import json
 import logging
 import math
 import re
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from fastapi import Request
 from python_multipart.multipart import Field, File, FormParser, parse_options_header
 
-from whyserve.errors import BadOptionError, MalformedInputError, quoted
+from whyserve.errors import BadOptionError, MalformedInputError, quoted, require_memory
 from whyserve.imaging.decode import kind_of
 from whyserve.imaging.volumes.members import Files, is_zip
-from whyserve.serving.gateway.dataplane import Upload
+from whyserve.serving.gateway.request import Content, Upload
 from whyserve.serving.observability.context import current_request
 from whyserve.serving.web.connection import Connection
 
@@ -27,13 +26,30 @@ _MOST_FIELDS, _MOST_IMAGES = 64, 10_000
 _LONGEST_OPTION = 4096
 
 
-def open_upload(request: Request) -> tuple[Connection, Upload]:
-    connection, content_type = Connection(request), request.headers.get("content-type", "")
-    parse = partial(read_request, content_type=content_type, query=request.query_params.multi_items())
-    return connection, Upload(current_request.get().ids[0], connection.body(), parse)
+def open_upload(request: Request) -> tuple[Connection, Upload[Files]]:
+    content_type, query = request.headers.get("content-type", ""), request.query_params.multi_items()
+    return upload_with(request, lambda body, memory: read_request(body, content_type, query, memory))
 
 
-def read_request(body: bytes, content_type: str, query: Iterable[tuple[str, str]]) -> tuple[Files, dict[str, Any]]:
+def upload_with(
+    request: Request, parse: Callable[[bytes, int], tuple[Content, Mapping[str, Any]]]
+) -> tuple[Connection, Upload[Content]]:
+    connection = Connection(request)
+    return connection, Upload(current_request.get().ids[0], request.scope["account"], connection.body(), parse)
+
+
+def json_of(text: bytes, memory: float, example: str) -> Any:
+    """Each value becomes an object of up to a hundred bytes, and a text may grow to four bytes a letter."""
+    require_memory((5 if text.isascii() else 14) * len(text) + 100 * sum(map(text.count, (b",", b"[", b"{"))), memory)
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise MalformedInputError(f"The body is not valid JSON. Send {example}.") from None
+
+
+def read_request(
+    body: bytes, content_type: str, query: Iterable[tuple[str, str]], memory: float = math.inf
+) -> tuple[Files, dict[str, Any]]:
     """An image's own bytes outrank the content type, which clients often get wrong."""
     media_type, parameters = parse_options_header(content_type)
     image: Files
@@ -41,9 +57,10 @@ def read_request(body: bytes, content_type: str, query: Iterable[tuple[str, str]
     if not body or kind_of(body) or is_zip(body):
         image = body
     elif media_type.lower() == b"multipart/form-data":
+        require_memory(2 * len(body), memory)
         image, fields = _multipart(body, parameters.get(b"boundary", b""))
     elif media_type.lower().endswith(b"json") or re.match(rb'\s*\{\s*"', body):
-        image, fields = _json(body)
+        image, fields = _json(json_of(body, memory, '{"image": "<base64>"}'))
     else:
         image = body
     options: dict[str, Any] = {}
@@ -54,18 +71,19 @@ def read_request(body: bytes, content_type: str, query: Iterable[tuple[str, str]
     return image, options
 
 
-def _json(body: bytes) -> tuple[Files, list[tuple[str, Any]]]:
-    try:
-        document = json.loads(body)
-    except (ValueError, RecursionError):
-        raise MalformedInputError('The body is not valid JSON. Send {"image": "<base64>"}.') from None
+def _json(document: Any) -> tuple[Files, list[tuple[str, Any]]]:
     given = document.pop("image", None) if isinstance(document, dict) else None
     texts: list[Any] = given if isinstance(given, list) else [given]
     if not texts or not all(isinstance(text, str) for text in texts):
         raise MalformedInputError('The JSON has no image. Send {"image": "<base64>"}.')
+    return _files(list(map(from_base64, texts))), list(document.items())
+
+
+def from_base64(text: str) -> bytes:
     try:
-        encoded = ("".join(re.sub(r"^data:[^,]{0,100};base64,", "", text).split()) for text in texts)
-        return _files([base64.b64decode(each, validate=True) for each in encoded]), list(document.items())
+        return base64.b64decode(
+            re.sub(r"^data:[^,]{0,100};base64,", "", text).encode().translate(None, b" \t\r\n"), validate=True
+        )
     except ValueError:
         raise MalformedInputError(
             "The JSON key 'image' is not base64. Encode the file's bytes; URLs and paths are never fetched."

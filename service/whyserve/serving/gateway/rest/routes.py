@@ -53,13 +53,13 @@ async def explain(request: Request) -> Response:
 @app.get("/models", responses=openapi.problems(401))
 async def models(request: Request) -> ModelList:
     """The models that are served."""
-    return data_plane(request).models()
+    return data_plane(request).models.listing()
 
 
 @app.get("/models/{name}", responses=openapi.problems(401, 404))
 async def model(request: Request, name: str) -> ModelDescription:
-    """One model, and what it offers."""
-    return data_plane(request).model(name)
+    """One model, or NAME@VERSION, and what it offers."""
+    return data_plane(request).models.description(name)
 
 
 openapi.allow_keys(app)

@@ -1,0 +1,106 @@
+"""The bytes that requests hold while they arrive, wait and are answered, and the least rate at which they must move."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+from whyserve.errors import BusyError, NeedsMemoryError
+from whyserve.serving.observability import metrics
+
+GRACE_SECONDS = 30.0  # A transfer may fall this far behind the least rate. Speed earns no more credit than that.
+_LAGGING_SECONDS = 2  # From here on, it is ended as soon as another request needs its bytes.
+_SMALL_BYTES = 16 * 2**20
+
+
+class Ledger:
+    """Large requests leave room for small ones, and each caller for the others."""
+
+    def __init__(self, capacity: int, least_rate: float) -> None:
+        self.capacity, self.least_rate = capacity, least_rate
+        self._accounts: set[Account] = set()
+        self._held: Counter[str] = Counter()
+        self._total = 0
+
+    @contextmanager
+    def account(self, caller: str) -> Iterator["Account"]:
+        self._accounts.add(account := Account(self, caller))
+        try:
+            yield account
+        finally:
+            self.book(account, 0)
+            self._accounts.remove(account)
+
+    def make_room(self, account: "Account", size: int) -> None:
+        whole, own = (share * self.capacity for share in ((1, 15 / 16) if size <= _SMALL_BYTES else (7 / 8, 3 / 4)))
+        if size > own:
+            raise NeedsMemoryError(size)
+        growth = size - account.size
+        while (is_own := self._held[account.caller] + growth > own) or self._total + growth > whole:
+            others = (each for each in self._accounts if each is not account and each.size and each.is_lagging)
+            if not (laggards := [each for each in others if not is_own or each.caller == account.caller]):
+                raise BusyError("The gateway's memory is taken by other uploads and answers. Retry shortly.")
+            max(laggards, key=lambda each: each.size).end()
+
+    def book(self, account: "Account", size: int) -> None:
+        growth, account.size = size - account.size, size
+        self._total += growth
+        self._held[account.caller] += growth
+        if not self._held[account.caller]:
+            del self._held[account.caller]
+        if growth:
+            metrics.MEMORY.labels("gateway", "held").set(self._total)
+
+
+class Account:
+    """One request's, from its first byte to the last of its answer."""
+
+    def __init__(self, ledger: Ledger, caller: str) -> None:
+        self._ledger, self.caller, self.size = ledger, caller, 0
+        self._parts: dict[str, int] = {}
+        self._deadline: asyncio.Timeout | None = None
+
+    def charge(self, **parts: int) -> None:
+        """Each part takes the place of an earlier one of its name. Raises where they do not fit."""
+        if (size := sum((self._parts | parts).values())) > self.size:
+            self._ledger.make_room(self, size)
+        self._parts |= parts
+        self._ledger.book(self, size)
+
+    def settle(self, answer: int) -> None:
+        """Nothing is left but an answer of this size."""
+        self._parts = {"answer": answer}
+        self._ledger.book(self, answer)
+
+    @asynccontextmanager
+    async def transfer(self, direction: str) -> AsyncIterator[Callable[[int], None]]:
+        """The block reports the bytes that have moved. It ends with TimeoutError if they are too few."""
+        loop = asyncio.get_running_loop()
+
+        def moved(size: int) -> None:
+            if self._deadline and not deadline.expired():
+                earned = (deadline.when() or 0) + size / self._ledger.least_rate
+                deadline.reschedule(min(earned, loop.time() + GRACE_SECONDS))
+
+        try:
+            async with asyncio.timeout(GRACE_SECONDS) as deadline:
+                self._deadline = deadline
+                yield moved
+        except TimeoutError:
+            metrics.SLOW_CLIENTS.labels("gateway", direction).inc()
+            raise
+        finally:
+            self._deadline = None
+
+    @property
+    def is_lagging(self) -> bool:
+        if self._deadline is None or self._deadline.expired():
+            return False
+        return (self._deadline.when() or 0) - asyncio.get_running_loop().time() < GRACE_SECONDS - _LAGGING_SECONDS
+
+    def end(self) -> None:
+        """End its transfer. Its bytes are free before any other work can start."""
+        assert self._deadline
+        self._deadline.reschedule(0)
+        self._deadline = None
+        self._ledger.book(self, 0)

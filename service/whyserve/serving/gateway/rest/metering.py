@@ -1,0 +1,46 @@
+"""Each request's account, which lasts until its answer has been read."""
+
+import contextlib
+import hashlib
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from whyserve.serving.gateway.accounts import Ledger
+from whyserve.serving.observability.context import CLIENT_LEFT, current_request
+
+_PIECE = 2**16
+
+
+class _TooSlow(BaseException):
+    """Not an Exception, which the app would try to answer."""
+
+
+class Metered:
+    def __init__(self, app: ASGIApp, ledger: Ledger, has_keys: bool) -> None:
+        self._app, self._ledger, self._has_keys = app, ledger, has_keys
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def paced(message: Message) -> None:
+            """By pieces: the server would copy a whole answer to its buffer, and keep it while it is unread."""
+            body, has_more = message.get("body", b""), message.get("more_body", False)
+            if message["type"] == "http.response.body" and not has_more:
+                account.settle(len(body))
+            try:
+                async with account.transfer("answer") as moved:
+                    for start in range(0, len(body) - _PIECE, _PIECE):
+                        await send({**message, "body": body[start : start + _PIECE], "more_body": True})
+                        moved(_PIECE)
+                    await send({**message, "body": body[(len(body) - 1) // _PIECE * _PIECE :]} if body else message)
+            except TimeoutError:
+                current_request.get().status = CLIENT_LEFT
+                raise _TooSlow from None
+
+        with self._ledger.account(self._caller(scope)) as account, contextlib.suppress(_TooSlow):
+            scope["account"] = account
+            await self._app(scope, receive, paced)
+
+    def _caller(self, scope: Scope) -> str:
+        """Its address and its key. Where no key is checked, a client could make up any number of them."""
+        key = Headers(scope=scope).get("authorization", "").partition(" ")[2].strip() if self._has_keys else ""
+        return hashlib.sha256(f"{(scope.get('client') or [''])[0]} {key}".encode()).hexdigest()[:16]

@@ -1,0 +1,58 @@
+"""The threads that decode and draw, and the memory that they may take."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from whyserve.errors import require_memory
+from whyserve.serving.observability import metrics
+from whyserve.serving.scheduling import FairQueue
+
+T = TypeVar("T")
+
+
+class LargeWork:
+    """It waits in a fair queue until its memory is free. Ordinary images do not come here, and so never wait for it."""
+
+    def __init__(self, capacity: int, threads: int) -> None:
+        self._capacity = self._free = capacity
+        self._idle, self._threads = threads, ThreadPoolExecutor(threads)
+        self._waiting: FairQueue[Callable[[], None]] = FairQueue()
+
+    def check(self, size: int) -> None:
+        require_memory(size, self._capacity)
+
+    async def run(self, caller: str, size: int, function: Callable[[], T]) -> T:
+        self.check(size)
+        loop = asyncio.get_running_loop()
+        started: asyncio.Future[asyncio.Future[T]] = loop.create_future()
+
+        def start() -> None:
+            if started.cancelled():
+                return
+            self._take(size, 1)
+            running = self._threads.submit(function)
+            # A thread cannot be stopped, so its memory is counted until it ends, whatever becomes of its caller.
+            running.add_done_callback(lambda _: loop.call_soon_threadsafe(self._release, size))
+            started.set_result(asyncio.wrap_future(running))
+
+        entry = self._waiting.add(start, caller, size)
+        self._start_next()
+        try:
+            return await (await started)
+        finally:
+            if self._waiting.discard(entry):
+                self._start_next()
+
+    def _take(self, size: int, threads: int) -> None:
+        self._free, self._idle = self._free - size, self._idle - threads
+        metrics.MEMORY.labels("gateway", "working").set(self._capacity - self._free)
+
+    def _release(self, size: int) -> None:
+        self._take(-size, -1)
+        self._start_next()
+
+    def _start_next(self) -> None:
+        while self._idle and (entry := self._waiting.peek()) and entry.cost <= self._free:
+            self._waiting.pop().item()

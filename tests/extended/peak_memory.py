@@ -1,0 +1,58 @@
+"""Run as a program: the estimated and the real peak memory of decoding a file, or of writing a format for it."""
+
+import json
+import math
+import re
+import sys
+from pathlib import Path
+
+import psutil
+
+from whyserve.errors import NeedsMemoryError
+from whyserve.formats import BY_MEDIA_TYPE
+from whyserve.formats.spec import Explained
+from whyserve.imaging.input_spec import InputSpec
+from whyserve.imaging.picture import Reading
+from whyserve.imaging.prepare import prepare
+from whyserve.imaging.volumes.choice import Chosen
+from whyserve.schema.results import ExplainResult
+
+
+def rise(work):
+    """Of this process and its helpers, whose peaks are added up."""
+
+    def total(field):
+        texts = (Path(f"/proc/{each.pid}/status").read_text() for each in processes)
+        return 1024 * sum(int(re.search(rf"{field}:\s*(\d+)", text)[1]) for text in texts)
+
+    processes = [psutil.Process(), *psutil.Process().children()]
+    for each in processes:
+        Path(f"/proc/{each.pid}/clear_refs").write_text("5")
+    before, result = total("VmRSS"), work()
+    return total("VmHWM") - before, result
+
+
+def main(path, window, media_type=None, result=None):
+    data, needed = Path(path).read_bytes(), 0
+    while True:
+        try:
+            chosen = Chosen(data, Reading(0, json.loads(window), memory=needed))
+            peak, scan = rise(lambda chosen=chosen: prepare(chosen.picture(), InputSpec(size=128, channels=1)))
+            break
+        except NeedsMemoryError as error:
+            needed = error.needed
+    if media_type is None:
+        return {"peak": peak, "estimate": needed + 2 * len(data)}
+    spec, result = BY_MEDIA_TYPE[media_type], ExplainResult.model_validate_json(Path(result).read_bytes())
+    peak, written = rise(lambda: spec.write(Explained.of(result, Chosen(data, Reading(0, memory=math.inf)), 0)))
+    size = spec.size(scan.geometry.original, 0)
+    return {
+        "peak": peak,
+        "estimate": max(needed, size.working) + 2 * len(data),
+        "answer": len(written),
+        "most": size.answer,
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(main(*sys.argv[1:])))

@@ -1,6 +1,7 @@
 """The manifests' services under load and faults. Times are printed, not asserted: see them with -s."""
 
 import contextlib
+import itertools
 import json
 import os
 import pickle
@@ -9,19 +10,25 @@ import signal
 import socket
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from types import SimpleNamespace
 
 import httpx
+import numpy as np
+import psutil
 import pytest
 import yaml
+from pydicom import uid
 
-from tests.extended.cluster import IMAGE_FOLDER, KEY, objects, pod, round_robin
-from tests.extended.traffic import CHEAP, Traffic
+from loadtest.memory import peak_resident
+from tests.extended.cluster import IMAGE_FOLDER, KEY, memory_limit, objects, pod, round_robin
+from tests.extended.traffic import CHEAP, Traffic, stalled
 from tests.files import PATIENT, dicom, instance
 from tests.imaging.test_decode import GREY
 from tests.processes import PATIENCE, background, free_port, is_alive, program, run, wait_until
-from tests.support import EXAMPLES, ROOT
+from tests.support import EXAMPLES, ROOT, encode
+from whyserve.formats import BY_MEDIA_TYPE
 
 IMAGE = EXAMPLES[0].read_bytes()
 LONG = "/explain?model=retina&samples=10000"
@@ -83,14 +90,14 @@ def promql(cluster, tmp_path_factory):
         yield ask
 
 
-def autoscaler_query(role):
-    """The adapter's rule for the metric that this autoscaler names, filled in as the adapter fills it in."""
-    (metric,) = objects("k8s", "HorizontalPodAutoscaler")[role]["spec"]["metrics"]
-    rules = yaml.safe_load((MONITORING / "adapter-values.yaml").read_text())["rules"]["custom"]
-    (rule,) = (each for each in rules if each["name"]["as"] == metric["pods"]["metric"]["name"])
-    fields = {"Series": rule["seriesQuery"].partition("{")[0], "GroupBy": "pod"}
-    fields["LabelMatchers"] = f'namespace="whyserve",pod=~"{role}"'
-    return re.sub(r"<<\.(\w+)>>", lambda found: fields[found[1]], rule["metricsQuery"])
+def autoscaler_queries(role):
+    """The adapter's rule for each metric that this autoscaler names, filled in as the adapter fills it in."""
+    (rule,) = yaml.safe_load((MONITORING / "adapter-values.yaml").read_text())["rules"]["custom"]
+    for metric in objects("k8s", "HorizontalPodAutoscaler")[role]["spec"]["metrics"]:
+        name = metric["pods"]["metric"]["name"]
+        assert re.match(rule["name"]["matches"], name)[1] == name
+        fields = {"Series": name, "GroupBy": "pod", "LabelMatchers": f'namespace="whyserve",pod=~"{role}"'}
+        yield re.sub(r"<<\.(\w+)>>", lambda found, fields=fields: fields[found[1]], rule["metricsQuery"])
 
 
 def timed(label, function):
@@ -254,6 +261,73 @@ def test_at_five_times_capacity_every_request_gets_its_answer_or_a_429(cluster, 
     assert sum(server.metric("whyserve_work") for server in cluster.pods.values()) == 0
 
 
+def test_stalled_uploads_and_unread_answers_cost_others_nothing_and_are_ended(cluster):
+    gateway = cluster.gateway
+
+    def ordinary():
+        load = Traffic(gateway, lambda number: "/predict" if number % 20 else "/explain").closed(2, 600)
+        assert load.outcomes == {200: 600}
+        return np.quantile(load.seconds, 0.99)
+
+    def held():
+        return gateway.metric("whyserve_budget_bytes", kind="held")
+
+    large = "/explain?model=retina&methods=none&fusion=none&include=traversals&traversal_steps=4"
+    idle, before = ordinary(), gateway.metric("whyserve_slow_clients_total")
+    with contextlib.ExitStack() as stack:
+        for _ in range(50):
+            reader = stack.enter_context(stalled(gateway, large, IMAGE, len(IMAGE)))
+            assert reader.recv(12) == b"HTTP/1.1 200"
+        for number in range(300):
+            sent = bytes(60 * MIB if number < 4 else 1)
+            stack.enter_context(stalled(gateway, ("/predict", "/explain")[number % 2], sent, 64 * MIB))
+        at_first, beside = held(), ordinary()
+        print(f"\np99 {idle:.4f} s idle, {beside:.4f} s beside them; {at_first / MIB:.0f} MiB held")
+        assert at_first > 400 * MIB
+        timed("all ended", lambda: wait_until(lambda: held() < MIB))
+    assert gateway.metric("whyserve_slow_clients_total") == before + 350
+
+
+def test_a_flood_of_the_largest_images_stays_within_the_pods_memory(cluster):
+    grey = np.add.outer(np.arange(10_000, dtype=np.uint16) // 80, np.arange(10_000, dtype=np.uint16) // 80)
+    images = [
+        encode(grey.astype(np.uint8), compress_level=1),
+        dicom(grey),
+        dicom(grey, uid.DeflatedExplicitVRLittleEndian),
+    ]
+    images += [encode(np.zeros((10_000, 10_000, 3), np.uint8), "JPEG"), encode(np.zeros((1, 55_000), np.uint8))]
+    requests = list(itertools.product(images, [*BY_MEDIA_TYPE, NDJSON["accept"], None]))
+
+    def ask(image, accept):
+        path = "/explain?model=retina&methods=grad_cam&fusion=none" if accept else "/predict?model=retina"
+        with cluster.gateway.http.stream("POST", path, content=image, headers={"accept": accept or "*/*"}) as response:
+            assert not any(piece.startswith(b'{"error') for piece in response.iter_raw())
+            return accept, response.status_code
+
+    workers = [server.worker(role.title()) for role, server in cluster.pods.items()]
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(16) as pool:
+        roots = {role: psutil.Process(server.process.pid) for role, server in cluster.pods.items()}
+        peaks = {role: stack.enter_context(peak_resident(root)) for role, root in roots.items()}
+        outcomes = Counter(pool.map(ask, *zip(*requests, strict=True)))
+    print(f"\n{dict(outcomes)}; peak MiB:", {role: peak.most // MIB for role, peak in peaks.items()})
+    assert {status for _, status in outcomes} <= {200, 413, 429}
+    assert all(outcomes[accept, 200] for _, accept in requests)
+    assert all(peak.most < memory_limit(role) for role, peak in peaks.items())
+    assert all(map(is_alive, workers))
+
+
+def test_a_light_explanation_waits_only_for_the_one_that_is_running(cluster):
+    def ask(query):
+        cluster.gateway.http.post(f"/explain?model=retina&fusion=none&{query}", content=IMAGE).raise_for_status()
+        return query
+
+    with ThreadPoolExecutor(5) as pool:
+        asked = [pool.submit(ask, "samples=400") for _ in range(4)]
+        wait_until(lambda: cluster.explainer.metric("whyserve_work") == 4)
+        order = [each.result() for each in as_completed([*asked, pool.submit(ask, "methods=saliency")])]
+    assert order.index("methods=saliency") <= 1
+
+
 def test_a_new_replica_gets_its_share_and_leaves_without_losing_a_request(cluster, bento, tmp_path):
     def served(server):
         return server.metric("whyserve_predictions_total")
@@ -277,14 +351,14 @@ def test_a_new_replica_gets_its_share_and_leaves_without_losing_a_request(cluste
 
 
 def test_killed_runners_give_503s_and_return_and_the_autoscalers_queries_fall_to_zero(cluster, promql):
-    http, queries = cluster.gateway.http, {role: autoscaler_query(role) for role in ("predictor", "explainer")}
+    http, queries = cluster.gateway.http, [*autoscaler_queries("predictor"), *autoscaler_queries("explainer")]
 
     def ask(route):
         return http.post(route, params={"model": "digits", **(CHEAP if route == "/explain" else {})}, content=IMAGE)
 
     with http.stream("POST", LONG, content=IMAGE, headers=NDJSON) as running:
         with Traffic(cluster.gateway).meanwhile(32) as load:
-            wait_until(lambda: all(promql(f"{query} > 0") for query in queries.values()))
+            wait_until(lambda: all(promql(f"{query} > 0") for query in queries))
             cluster.explainer.worker("Explainer").kill()
             *_, last = timed("503 in flight", lambda: list(running.iter_lines()))
             assert json.loads(last)["error"]["status"] == 503
@@ -297,7 +371,7 @@ def test_killed_runners_give_503s_and_return_and_the_autoscalers_queries_fall_to
     assert set(load.outcomes) == {200, 503}
     assert http.get("/readyz").is_success
     timed("both back", lambda: wait_until(lambda: ask("/predict").is_success and ask("/explain").is_success))
-    wait_until(lambda: all(promql(query) == [0] for query in queries.values()))
+    wait_until(lambda: all(promql(query) == [0] for query in queries))
 
 
 def test_a_draining_runner_finishes_its_work_and_refuses_new_connections(cluster):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import socket
 import threading
 import time
 from collections import Counter
@@ -21,6 +22,16 @@ MOST_REQUESTS = 50_000
 @cache
 def cases():
     return read_cases("digits", ROOT / "examples")
+
+
+def stalled(server, path, sent, declared):
+    """A connection that has sent this much of a request, and does no more."""
+    connection = socket.socket()
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    connection.connect(("127.0.0.1", server.port))
+    head = f"POST {path} HTTP/1.1\r\nHost: a\r\nAuthorization: {server.http.headers.get('authorization')}\r\n"
+    connection.sendall(f"{head}Content-Length: {declared}\r\n\r\n".encode() + sent)
+    return connection
 
 
 class Traffic:

@@ -49,8 +49,8 @@ def _fields(name, schema, root, is_input):
     kinds = sorted({each["type"] for each in options if "type" in each})
     yield name
     yield from (f"{name} is {kind}" for kind in (kinds if is_input else [" or ".join(kinds)]) if kind)
-    if is_input and schema.get("default") is not None:
-        yield f"{name} defaults to {json.dumps(schema['default'])}"
+    if is_input and (default := schema.get("default", schema.get("x-default"))) is not None:
+        yield f"{name} defaults to {json.dumps(default)}"
     for option in options:
         for value in option.get("enum", [option["const"]] if "const" in option else []):
             yield f"{name} may be {value}"

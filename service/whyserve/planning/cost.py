@@ -49,9 +49,7 @@ def result_bytes(plan: Plan, manifest: Manifest) -> int:
     steps = ("traversals" in plan.include) * len(plan.latents) * plan.traversal_steps
     # A concept's patches are together no larger than one image.
     images = (
-        ("input" in plan.include)
-        + steps
-        + plan.concepts * bool(manifest.concepts and manifest.concepts.has_examples)
+        ("input" in plan.include) + steps + plan.concepts * bool(manifest.concepts and manifest.concepts.has_examples)
     )
     numbers = size**2 * (maps + plan.concepts + channels * images) + classes * (
         steps + len(plan.methods) * len(manifest.latents)

@@ -1,6 +1,5 @@
 """Starting and ending a BentoML service."""
 
-import atexit
 import contextlib
 import multiprocessing
 import os
@@ -119,8 +118,8 @@ def _end_with_supervisors() -> None:
     def watch() -> None:
         while os.getppid() == supervisor.pid:
             if launcher and str(supervisor.ppid()) != launcher:
-                atexit.register(shutil.rmtree, os.environ["BENTOML_HOME"], ignore_errors=True)  # the launcher's own
                 supervisor.terminate()
+                shutil.rmtree(os.environ["BENTOML_HOME"], ignore_errors=True)  # The launcher made it.
                 return
             time.sleep(1)
         os.kill(os.getpid(), signal.SIGTERM)

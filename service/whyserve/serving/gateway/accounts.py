@@ -9,7 +9,9 @@ from whyserve.errors import BusyError, NeedsMemoryError
 from whyserve.serving.observability import metrics
 
 GRACE_SECONDS = 30.0  # A transfer may fall this far behind the least rate. Speed earns no more credit than that.
-_LAGGING_SECONDS = 2  # From here on, it is ended as soon as another request needs its bytes.
+# One that is behind at this many checks in a row is ended as soon as another request needs its bytes. Checks are
+# counted and not seconds, so that a pause of the gateway's own is not held against a client.
+_LAGGING_CHECKS, _CHECK_SECONDS = 3, 1.0
 _SMALL_BYTES = 16 * 2**20
 
 
@@ -59,6 +61,7 @@ class Account:
         self._ledger, self.caller, self.size = ledger, caller, 0
         self._parts: dict[str, int] = {}
         self._deadline: asyncio.Timeout | None = None
+        self._late_checks = 0
 
     def charge(self, **parts: int) -> None:
         """Each part takes the place of an earlier one of its name. Raises where they do not fit."""
@@ -82,6 +85,13 @@ class Account:
                 earned = (deadline.when() or 0) + size / self._ledger.least_rate
                 deadline.reschedule(min(earned, loop.time() + GRACE_SECONDS))
 
+        def check() -> None:
+            nonlocal timer
+            is_late = (deadline.when() or 0) - loop.time() <= GRACE_SECONDS - _CHECK_SECONDS
+            self._late_checks = self._late_checks + 1 if is_late else 0
+            timer = loop.call_later(_CHECK_SECONDS, check)
+
+        timer = loop.call_later(_CHECK_SECONDS, check)
         try:
             async with asyncio.timeout(GRACE_SECONDS) as deadline:
                 self._deadline = deadline
@@ -90,13 +100,12 @@ class Account:
             metrics.SLOW_CLIENTS.labels("gateway", direction).inc()
             raise
         finally:
-            self._deadline = None
+            timer.cancel()
+            self._deadline, self._late_checks = None, 0
 
     @property
     def is_lagging(self) -> bool:
-        if self._deadline is None or self._deadline.expired():
-            return False
-        return (self._deadline.when() or 0) - asyncio.get_running_loop().time() < GRACE_SECONDS - _LAGGING_SECONDS
+        return self._deadline is not None and not self._deadline.expired() and self._late_checks >= _LAGGING_CHECKS
 
     def end(self) -> None:
         """End its transfer. Its bytes are free before any other work can start."""

@@ -11,6 +11,7 @@ from whyserve.schema.problem import MEDIA_TYPE, STATUSES, Problem
 from whyserve.schema.stream import MEDIA_TYPE as STREAM
 
 _FILE = {"type": "string", "format": "binary"}
+_BASE64 = {"type": "string", "contentEncoding": "base64"}
 _RAW_TYPES = (
     "application/octet-stream",
     "application/dicom",
@@ -26,7 +27,7 @@ def image_request(options: type[BaseModel]) -> dict[str, Any]:
         typed["fusion"]["items"]["enum"] = list(FUSIONS)
     textual = {name: _as_text(schema) for name, schema in typed.items()}
 
-    def body(image: dict[str, str], fields: dict[str, Any]) -> dict[str, Any]:
+    def body(image: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
         properties = {"image": image, **fields}
         return {
             "schema": {
@@ -41,7 +42,8 @@ def image_request(options: type[BaseModel]) -> dict[str, Any]:
         **{name: {"schema": _FILE} for name in _RAW_TYPES},
         "multipart/form-data": body(_FILE, textual),
         "application/json": body(
-            {"type": "string", "contentEncoding": "base64"}, {name: _as_json(each) for name, each in typed.items()}
+            {"anyOf": [_BASE64, {"type": "array", "items": _BASE64}]},
+            {name: _as_json(each) for name, each in typed.items()},
         ),
     }
     return {
@@ -60,12 +62,17 @@ def _as_text(schema: dict[str, Any]) -> dict[str, Any]:
     value = _value(schema)
     if value.get("type") == "array":
         value = {"type": "string", **({"default": ",".join(value["default"]) or "none"} if "default" in value else {})}
-    return {**value, "description": schema["description"]}
+    return {**_unsent_default(value), "description": schema["description"]}
+
+
+def _unsent_default(schema: dict[str, Any]) -> dict[str, Any]:
+    """A generated client sends every `default` in the query, where it clashes with the same option in the body."""
+    return {"x-default" if key == "default" else key: each for key, each in schema.items() if key != "title"}
 
 
 def _as_json(schema: dict[str, Any]) -> dict[str, Any]:
     """In JSON, null leaves an option out, and a list may be written as it is outside JSON."""
-    value = _value(schema)
+    value = _unsent_default(_value(schema))
     others = [{"type": "string"}] * (value.get("type") == "array")
     return {"anyOf": [*value.get("anyOf", [value]), *others, {"type": "null"}], "description": schema["description"]}
 
@@ -88,15 +95,15 @@ def problems(*statuses: int, but: int | None = None) -> dict[int | str, dict[str
         codes = " or ".join(f"`{kind.code}`" for kind in STATUSES if STATUSES[kind] == status)
         responses[status] = {
             "description": f"Code {codes}.",
-            "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}},
+            "content": {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
         }
         if status in (429, 503):
             responses[status]["headers"] = {"Retry-After": {"required": True, "schema": {"type": "integer"}}}
     return responses
 
 
-def allow_keys(app: FastAPI) -> None:
-    """A key is optional in the document, because only some servers ask for one."""
+def complete(app: FastAPI) -> None:
+    """Add the problem and the key. A key is optional in the document, because only some servers ask for one."""
     derive = app.openapi
 
     def document() -> dict[str, Any]:
@@ -105,6 +112,8 @@ def allow_keys(app: FastAPI) -> None:
         derived["security"] = [{}, {"key": []}]
         # FastAPI adds its own validation error, which a path of any text never raises.
         derived["paths"]["/models/{name}"]["get"]["responses"].pop("422", None)
+        schemas = derived["components"]["schemas"] | {"Problem": Problem.model_json_schema()}
+        derived["components"]["schemas"] = {key: each for key, each in schemas.items() if "ValidationError" not in key}
         return derived
 
     app.openapi = document  # type: ignore[method-assign]

@@ -62,4 +62,4 @@ async def model(request: Request, name: str) -> ModelDescription:
     return data_plane(request).models.description(name)
 
 
-openapi.allow_keys(app)
+openapi.complete(app)

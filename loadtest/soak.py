@@ -12,7 +12,6 @@ import typer
 from PIL import Image
 
 import whyserve
-from loadtest.memory import resident
 from loadtest.servers import WHYSERVE, serving
 from loadtest.volumes import dicom_of, frames_of
 from whyserve.figures.pictures import png
@@ -84,9 +83,13 @@ def main(
         for count in (requests // 5, requests):
             if status := subprocess.run([*command, f"--requests={count}"], check=False).returncode:
                 raise typer.Exit(status)
-            memory.append(resident(server.process))
-    print(f"Resident memory of all processes: {memory[0] / 2**20:.0f} MiB before, {memory[1] / 2**20:.0f} MiB after.")
-    raise typer.Exit(memory[1] > (1 + _MOST_GROWTH) * memory[0])
+            memory.append({each: each.memory_info().rss / 2**20 for each in server.process.children(recursive=True)})
+        before, after = memory
+        for process, size in after.items():
+            words = process.cmdline()
+            name = words[words.index("--service-name") + 1] if "--service-name" in words else words[-1]
+            print(f"{name}: {before.get(process, 0):.0f} MiB before, {size:.0f} after")
+    raise typer.Exit(sum(after.values()) > (1 + _MOST_GROWTH) * sum(before.values()))
 
 
 if __name__ == "__main__":

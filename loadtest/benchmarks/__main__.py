@@ -7,17 +7,19 @@ from typing import Annotated, Literal
 import torch
 import typer
 
-from loadtest.benchmarks import alone, attribution, concepts, fusion, serving, volumes
+from loadtest.benchmarks import alone, attribution, concepts, first_map, fusion, imported, serving, volumes
 from loadtest.benchmarks.setup import Setup
 from whyserve.errors import WhyserveError
 from whyserve.nets.device import torch_device
 
 _AGAINST_PEERS = {
+    "first": first_map.rows,
     "attribution": attribution.rows,
     "rbm": fusion.rbm_rows,
     "pipeline": fusion.pipeline_rows,
     "serving": serving.rows,
     "volume": volumes.rows,
+    "imported": imported.rows,
 }
 _ALONE = {
     "answering": alone.answering,

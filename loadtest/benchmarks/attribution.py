@@ -20,7 +20,7 @@ from whyserve.schema.arrays import Floats
 
 SAMPLES, WINDOW, STRIDE = 200, 20, 5
 OPTIONS: dict[str, Any] = {"samples": SAMPLES, "occlusion_window": WINDOW, "occlusion_stride": STRIDE}
-OPTIONS |= {"fusion": "none", "include": "none"}
+OPTIONS |= {"fusion": "none", "include": "none", "concepts": 0}
 _BATCH_SIZES = (5, 10, 20, 40, 100, 200)
 
 Key = tuple[str, str, int | None]  # path, method, latent
@@ -29,14 +29,23 @@ Key = tuple[str, str, int | None]  # path, method, latent
 class CaptumPeer:
     """What a user would write: one call of Captum for each output, on the model's own modules."""
 
-    def __init__(self, model: whyserve.Model, setup: Setup) -> None:
+    def __init__(self, model: whyserve.Model, setup: Setup, whole: nn.Module | None = None) -> None:
+        """`whole` is the module that an imported model was made from."""
         self.model, self.setup = model, setup
+        defaults = model.description.defaults
+        self.samples, self.window, self.stride = SAMPLES, WINDOW, STRIDE
+        if whole:
+            self.samples, self.window, self.stride = (
+                defaults.samples,
+                defaults.occlusion_window,
+                defaults.occlusion_stride,
+            )
         self.references = model.references.to(setup.device)
         self.encoder, self.head = model.encoder.to(setup.device), model.head.to(setup.device)
-        self.whole = nn.Sequential(self.encoder, self.head)
+        self.whole = whole or nn.Sequential(self.encoder, self.head)
         predicted = model.predict(setup.originals[0], include="input")
         self.x, self.target = setup.tensor(predicted.input)[None], predicted.prediction.index
-        self.reference_latents = self.encoder(self.references)
+        self.reference_latents = self.references[:0] if whole else self.encoder(self.references)
 
     def expected_gradients(self, module: nn.Module, x: Tensor, references: Tensor, target: int, batch: int) -> Floats:
         """GradientShap has no batch size, so it is called on a part of the samples at a time.
@@ -44,7 +53,7 @@ class CaptumPeer:
         It draws from NumPy's global generator. It gets whyserve's draws instead, so that the maps can be compared.
         """
         steps = 1 if x.ndim == 4 else LATENT_STEPS_PER_SAMPLE
-        picks, alphas = stratified_draws(len(references), SAMPLES, steps, random_stream(0, "expected_gradients"))
+        picks, alphas = stratified_draws(len(references), self.samples, steps, random_stream(0, "expected_gradients"))
         total = torch.zeros_like(x[0])
         for part in np.array_split(np.arange(len(picks)), max(1, len(picks) // batch)):
             with mock.patch.multiple(
@@ -54,7 +63,7 @@ class CaptumPeer:
         return ((total.sum(0) if x.ndim == 4 else total) / len(picks)).cpu().numpy()
 
     def occlusion(self, module: nn.Module, target: int, batch: int) -> Floats:
-        window, stride = ((self.x.shape[1], side, side) for side in (WINDOW, STRIDE))
+        window, stride = ((self.x.shape[1], side, side) for side in (self.window, self.stride))
         baseline = self.model.description.defaults.occlusion_baseline
         found = Occlusion(module).attribute(self.x, window, stride, baseline, target, perturbations_per_eval=batch)
         return found[0, 0].cpu().numpy()
@@ -117,9 +126,8 @@ def _rows(setup: Setup, title: str, source: str | Path) -> Iterator[Row]:
     found = {(each.path, each.method, each.latent): each.values for each in result.attributions}
     for key in maps.keys() | found.keys():
         require_same(found[key], maps[key], f"maps of {key}", 5e-3 if "gradients" in key[1] else 1e-3)
-    at_defaults = timed(lambda: peer.three_paths(SAMPLES, 1))[0]
     share = SAMPLES * (1 + len(result.prediction.latent)) * peer.operations() / multiply_rate(setup) / ours
-    note = f"Batches of {by_gradients} and {by_occlusion}. At Captum's defaults, {at_defaults / ours:.3g}x. "
+    note = f"Batches of {by_gradients} and {by_occlusion}. "
     note += f"{share:.0%} of the matrix-multiply rate"
     yield Row(f"Three paths, {title}", seconds(theirs), seconds(ours), theirs / ours, note)
 

@@ -1,7 +1,7 @@
 """The RBM against scikit-learn's, and a whole fused and scored map against Captum, scikit-learn and PyTorch."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -23,10 +23,10 @@ from whyserve.imaging.segments import superpixels
 from whyserve.metrics import faithfulness
 from whyserve.schema.arrays import Floats
 
-_FUSED_ALONE: dict[str, Any] = {"methods": "none", "paths": "image_to_prediction"}
+_FUSED_ALONE: dict[str, Any] = {"methods": "none", "paths": "image_to_prediction", "concepts": 0}
 
 
-def _by_sklearn(visible: Floats) -> Floats:
+def by_sklearn(visible: Floats) -> Floats:
     machine = BernoulliRBM(1, batch_size=rbm.BATCH, learning_rate=rbm.RATE, n_iter=rbm.EPOCHS, random_state=0)
     return _upright(machine.fit_transform(visible)[:, 0], visible)
 
@@ -46,7 +46,7 @@ def rbm_rows(setup: Setup) -> Iterator[Row]:
         for path in setup.originals[::3][: setup.rounds]:
             result = model.explain(path, **_FUSED_ALONE, fusion="mean", include="sources")
             visible = gather({each.method: each.values for each in result.attributions if not each.weights}).visible
-            theirs, expected = timed(partial(_by_sklearn, visible))
+            theirs, expected = timed(partial(by_sklearn, visible))
             ((ours, values),) = in_turn(5, partial(_by_flow, visible))
             times.append((theirs, ours))
             agreements.append(rank_correlation(values, expected))
@@ -56,38 +56,43 @@ def rbm_rows(setup: Setup) -> Iterator[Row]:
         yield Row(f"RBM fit, {size} px", seconds(theirs), seconds(ours), theirs / ours, note)
 
 
-def _captum_sources(peer: CaptumPeer, batch: int) -> dict[str, Floats]:
-    module, x, target = peer.whole, peer.x, peer.target
+def captum_sources(peer: CaptumPeer, batch: int, gradient_batch: int | None = None) -> dict[str, Floats]:
+    """Those of the eight that the model offers."""
+    module, x, target, at_once = peer.whole, peer.x, peer.target, gradient_batch or batch
     start = torch.full_like(x, peer.model.description.defaults.baseline)
     segments = peer.setup.tensor(superpixels(x[0].cpu().numpy(), lime.SEGMENTS))[None, None]
-    leaf = x.clone().requires_grad_()
-    maps = {
-        "gradient_shap": attr.GradientShap(module).attribute(
-            x, start, gradient_shap.SAMPLES, gradient_shap.NOISE, target
+    leaf, parts = x.clone().requires_grad_(), max(1, gradient_shap.SAMPLES // at_once)
+    makers: dict[str, Callable[[], Any]] = {
+        "gradient_shap": lambda: sum(
+            attr.GradientShap(module).attribute(x, start, gradient_shap.SAMPLES // parts, gradient_shap.NOISE, target)
+            for _ in range(parts)
         ),
-        "deeplift": attr.DeepLift(module).attribute(leaf, start, target),
-        "lime": attr.Lime(module, SkLearnRidge(alpha=1.0)).attribute(
+        "deeplift": lambda: attr.DeepLift(module).attribute(leaf, start, target),
+        "lime": lambda: attr.Lime(module, SkLearnRidge(alpha=1.0)).attribute(
             x, start, target, feature_mask=segments, n_samples=lime.SAMPLES, perturbations_per_eval=batch
         ),
-        "saliency": attr.Saliency(module).attribute(leaf, target),
-        "smoothgrad": attr.NoiseTunnel(attr.Saliency(module)).attribute(
-            leaf, "smoothgrad", smoothgrad.SAMPLES, batch, smoothgrad.NOISE, target=target
+        "saliency": lambda: attr.Saliency(module).attribute(leaf, target),
+        "smoothgrad": lambda: attr.NoiseTunnel(attr.Saliency(module)).attribute(
+            leaf, "smoothgrad", smoothgrad.SAMPLES, at_once, smoothgrad.NOISE, target=target
         ),
-        "integrated_gradients": attr.IntegratedGradients(module).attribute(
-            x, start, target, n_steps=integrated_gradients.STEPS, internal_batch_size=batch
+        "integrated_gradients": lambda: attr.IntegratedGradients(module).attribute(
+            x, start, target, n_steps=integrated_gradients.STEPS, internal_batch_size=at_once
         ),
-        "guided_backprop": attr.GuidedBackprop(module).attribute(leaf, target),
-        "image": x,
+        "guided_backprop": lambda: attr.GuidedBackprop(module).attribute(leaf, target),
+        "image": lambda: x,
     }
-    return {name: values[0].sum(0).detach().cpu().numpy() for name, values in maps.items()}
+    offered = (*peer.model.description.offers.methods, "image")
+    return {name: make()[0].sum(0).detach().cpu().numpy() for name, make in makers.items() if name in offered}
 
 
-def _torch_scores(peer: CaptumPeer, values: Floats, batch: int) -> list[float]:
+def torch_scores(peer: CaptumPeer, values: Floats, batch: int) -> list[float]:
     x, mean = peer.x, peer.x.mean((2, 3), keepdim=True).expand_as(peer.x)
+    temperature = calibration.temperature if (calibration := peer.model.description.calibration) else 1
 
     def area(start: Tensor, end: Tensor, places: object, counts: object) -> float:
         masks = peer.setup.tensor(places) < peer.setup.tensor(counts)[:, None, None, None]
-        curve = [peer.whole(torch.where(part, end, start)).softmax(1)[:, peer.target] for part in masks.split(batch)]
+        logits = (peer.whole(torch.where(part, end, start)) for part in masks.split(batch))
+        curve = [(each / temperature).softmax(1)[:, peer.target] for each in logits]
         return float(torch.trapezoid(torch.cat(curve), dx=1 / (len(masks) - 1)))
 
     places, counts = faithfulness.ranks(values), np.rint(np.linspace(0, values.size, faithfulness.STEPS + 1))
@@ -100,13 +105,13 @@ def _torch_scores(peer: CaptumPeer, values: Floats, batch: int) -> list[float]:
 def pipeline_rows(setup: Setup) -> Iterator[Row]:
     model, image = whyserve.load("retina"), setup.originals[0].read_bytes()
     peer = CaptumPeer(model, setup)
-    batch = fastest((8, 16, 32, 64), partial(_captum_sources, peer))
+    batch = fastest((8, 16, 32, 64), partial(captum_sources, peer))
 
     def by_peers() -> tuple[dict[str, Floats], Floats]:
-        sources = _captum_sources(peer, batch)
-        fused = _by_sklearn(gather(sources).visible).reshape(peer.x.shape[2:])
+        sources = captum_sources(peer, batch)
+        fused = by_sklearn(gather(sources).visible).reshape(peer.x.shape[2:])
         for values in (fused, np.random.default_rng(0).random(fused.shape)):  # whyserve scores a random map too.
-            _torch_scores(peer, values, batch)
+            torch_scores(peer, values, batch)
         return sources, fused
 
     detailed = model.explain(image, **_FUSED_ALONE, include="sources")
@@ -117,7 +122,7 @@ def pipeline_rows(setup: Setup) -> Iterator[Row]:
         if each.method in ("deeplift", "saliency", "integrated_gradients", "guided_backprop", "image"):
             require_same(each.values, sources[each.method], f"{each.method} maps")
     (found,) = result.attributions
-    require_same([*found.model_dump()["scores"].values()], _torch_scores(peer, found.values, batch), "scores")
+    require_same([*found.model_dump()["scores"].values()], torch_scores(peer, found.values, batch), "scores")
     # Three of the sources are random, and the two sides draw differently.
     require((agreement := rank_correlation(found.values, fused)) > 0.7, f"the fused maps' Spearman is {agreement:.2f}")
     note = f"Batches of {batch}. Spearman {agreement:.2f}, with different random draws"

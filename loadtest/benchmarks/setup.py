@@ -3,14 +3,18 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
+import whyserve
+from loadtest.benchmarks import networks
 from studies.common import trained
 from whyserve.data.dataset import Dataset
 from whyserve.data.reading import Source, read_dataset
 from whyserve.data.stack import ImageStack
+from whyserve.nets.layers import Normalise
 from whyserve.training.recipe import read_recipe
 
 _BRIEFLY = ("max_steps=20", "head_steps=20", "samples=200", "validation_fraction=0", "test_fraction=0", "concepts=0")
@@ -35,6 +39,16 @@ class Setup:
 
     def resnet_50(self) -> Path:
         return self._bundle("resnet-50", "paper-oct", 24, "batch_size=2")
+
+    def imported(self, title: str) -> tuple[torch.nn.Module, Path]:
+        """A user's module behind its normalisation, and the bundle that `from_torch` makes of it."""
+        module, folder = networks.NETWORKS[title]().eval(), self.out / title.replace("/", "-").lower()
+        folder = folder.with_name(f"imported-{folder.name}")
+        if not folder.exists():
+            shape: dict[str, Any] = {"size": networks.SIZE, "channels": 3, "mean": networks.MEAN, "std": networks.STD}
+            whyserve.from_torch(module, **shape, labels=list(map(str, range(networks.CLASSES))), out=folder)
+        (normalise := Normalise(3)).set(networks.MEAN, networks.STD)
+        return torch.nn.Sequential(normalise, module).eval().requires_grad_(False).to(self.device), folder.resolve()
 
     def scans(self, size: int, channels: int, count: int) -> Dataset:
         stack = ImageStack(size, 1 if channels == 1 else 3, 0)

@@ -158,6 +158,7 @@ class Model:
 
     @cached_property
     def _backend(self) -> "Backend":
+        self._classifier = Classifier(self._bundle, self._settings.device, tapped=True)
         return load_backend(self._classifier, self._settings.device)
 
     def _check_name(self, options: PredictOptions | ExplainOptions) -> None:

@@ -1,6 +1,7 @@
 """The manifests' services under load and faults. Times are printed, not asserted: see them with -s."""
 
 import contextlib
+import io
 import itertools
 import json
 import os
@@ -300,7 +301,8 @@ def test_a_flood_of_the_largest_images_stays_within_the_pods_memory(cluster):
 
     def ask(image, accept):
         path = "/explain?model=retina&methods=grad_cam&fusion=none" if accept else "/predict?model=retina"
-        with cluster.gateway.http.stream("POST", path, content=image, headers={"accept": accept or "*/*"}) as response:
+        content, headers = io.BytesIO(image), {"accept": accept or "*/*"}
+        with cluster.gateway.http.stream("POST", path, content=content, headers=headers) as response:
             assert not any(piece.startswith(b'{"error') for piece in response.iter_raw())
             return accept, response.status_code
 

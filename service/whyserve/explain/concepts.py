@@ -21,10 +21,13 @@ class ConceptExplainer:
         self._features, self._readout = halves.features, linear or halves.logits
 
     @torch.no_grad()
-    def explain(self, image: Floats, logits: Floats, target: int, count: int) -> Concepts:
-        """`logits` are the prediction's, which the parts add up to."""
+    def explain(
+        self, image: Floats, logits: Floats, target: int, count: int, features: torch.Tensor | None
+    ) -> Concepts:
+        """`logits` are the prediction's, which the parts add up to. `features` are the image's, if they are known."""
         dictionary, readout = self._dictionary, self._readout
-        features = self._features(torch.as_tensor(image[None], device=self._device))
+        if features is None:
+            features = self._features(torch.as_tensor(image[None], device=self._device))
         codes = dictionary.encode(features)
         cells = contributions(dictionary, readout, codes[0], target).double().cpu().numpy()
         totals, whole = cells.sum((1, 2)), readout(features)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from whyserve.explain.fast_cnn.chain import Chain
+from whyserve.explain.gradient_graph import FEWEST_POINTS, GradientGraph
 from whyserve.explain.gradients import Batch
 from whyserve.explain.readout import Readout
 from whyserve.explain.subject import Report
@@ -24,6 +25,7 @@ class Differentiable:
     chunk: int  # inputs per pass
     chain: Chain | None = None  # the encoder, where the fast paths apply
     tap: Tap | None = None  # the way to its feature map
+    graph: GradientGraph | None = None
 
     @property
     def workers(self) -> int:
@@ -40,15 +42,16 @@ class Differentiable:
 
     def gradient_sum(self, count: int, batches: Iterable[Batch], report: Report, absolute: bool) -> Tensor:
         """[K, ...]: Σ factor · share · ∇f(point) over `count` points, which are made one batch at a time."""
-        done = 0
+        done, fast = 0, self.graph.readout_for(self.readout) if self.graph and count >= FEWEST_POINTS else None
+        readout, workers = (fast, cpu_workers()) if fast else (self.readout, self.workers)
 
         def weighted(batch: Batch) -> tuple[Tensor, int]:
-            gradients = self.readout.gradients(batch.points, batch.shares, lambda: report(done, count))
+            gradients = readout.gradients(batch.points, batch.shares, lambda: report(done, count))
             return (gradients.abs_() if absolute else gradients).mul_(batch.factors).sum(1), batch.shares.numel()
 
         total = self.references.new_zeros(())
         report(0, count)
-        with closing(in_order(weighted, batches, self.workers)) as parts:
+        with closing(in_order(weighted, batches, workers)) as parts:
             for part, points in parts:
                 total, done = total + part, done + points
                 report(done, count)

@@ -2,23 +2,25 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from importlib import metadata
+from typing import Any
 
 import numpy as np
 import onnxruntime
+import torch
 
 from whyserve._version import __version__
 from whyserve.explain.backends.base import Backend
-from whyserve.explain.methods import find_method
+from whyserve.explain.methods import find_method, method_passes
 from whyserve.explain.subject import Maps, Subject, random_stream
 from whyserve.fusion.fuse import fuse
 from whyserve.fusion.sources import gather
 from whyserve.fusion.spec import Context
 from whyserve.imaging.prepare import Scan, with_input
-from whyserve.metrics.faithfulness import Scorer, beats
+from whyserve.metrics.faithfulness import Arrays, Scorer, beats
 from whyserve.nets.device import is_out_of_memory
 from whyserve.schema.arrays import Floats, unit_range
 from whyserve.schema.names import PATHS, PixelPath
@@ -26,12 +28,19 @@ from whyserve.schema.plan import Output, Plan
 from whyserve.schema.progress import Progress, silent
 from whyserve.schema.results import Attribution, Concepts, ExplainResult, Provenance, ResultWarning, Scores, Traversal
 
+Publish = Callable[[ExplainResult | Attribution], None]
 
-def explain(backend: Backend, scan: Scan, plan: Plan, progress: Progress = silent) -> ExplainResult:
-    """Everything that the plan asks for. Where the GPU's memory runs out, it starts again in smaller chunks."""
+
+def explain(
+    backend: Backend, scan: Scan, plan: Plan, progress: Progress = silent, publish: Publish | None = None
+) -> ExplainResult:
+    """Everything that the plan asks for. Where the GPU's memory runs out, it starts again in smaller chunks.
+
+    `publish` gets the result as it stands before any map, and then each map that it will hold, cheapest first.
+    """
     while True:
         try:
-            return _Explanation(backend, scan, plan, progress).result()
+            return _Explanation(backend, scan, plan, progress, publish).result()
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
@@ -45,12 +54,12 @@ def _attribute(name: str, subject: Subject, plan: Plan) -> Maps:
 
 
 class _Explanation:
-    def __init__(self, backend: Backend, scan: Scan, plan: Plan, progress: Progress) -> None:
+    def __init__(self, backend: Backend, scan: Scan, plan: Plan, progress: Progress, publish: Publish | None) -> None:
         self.started = time.perf_counter()
-        self.backend = backend
-        self.progress = progress
+        self.progress, self.publish = progress, publish
+        predicted, self.backend, self.features = backend.first_pass(scan)
         self.image = unit_range(scan.pixels)
-        self.predicted = with_input(backend.classifier.predict([scan])[0], scan, "input" in plan.include)
+        self.predicted = with_input(predicted, scan, "input" in plan.include)
         self.label = self.predicted.prediction.label if plan.target is None else plan.target
         self.target = backend.manifest.labels.index(self.label)
         self.plan = plan.model_copy(update={"target": self.label})
@@ -59,25 +68,51 @@ class _Explanation:
 
     def result(self) -> ExplainResult:
         plan, concepts = self.plan, self._concepts()
-        maps = {name: self._pixel_maps(name, outputs) for name, outputs in plan.pixel_work().items()}
+        if self.publish:
+            self.publish(self._assembled(concepts, []))
         shown = dict.fromkeys([*plan.methods, *(plan.sources if "sources" in plan.include else [])])
+        work, cost = plan.pixel_work(), method_passes(plan, self.image.shape[-1])
+        maps: dict[str, dict[Output, Attribution]] = {}
+        for name in sorted(work, key=lambda name: (name not in shown, cost[name])):
+            maps[name] = self._pixel_maps(name, work[name])
+            self._published(maps[name].values() if name in shown else ())
         attributions = [found for name in shown for found in maps.get(name, {}).values()]
         if blank := [found.method for found in attributions if found.latent is None and not found.values.any()]:
             message = f"These maps show no evidence for the target, and are blank: {', '.join(blank)}."
             self.warnings.append(ResultWarning(code="constant_map", message=message))
         if "latent_to_prediction" in plan.paths:
-            attributions += [self._latent_map(name) for name in plan.methods if not find_method(name)[0].pixels_only]
+            names = (name for name in plan.methods if not find_method(name)[0].pixels_only)
+            attributions += self._published(map(self._latent_map, names))
         for output in plan.outputs(plan.fuse_paths):
-            attributions += self._fuse(output, {name: maps[name][output].values for name in plan.sources})
+            attributions += self._published(
+                self._fuse(output, {name: maps[name][output].values for name in plan.sources})
+            )
         attributions.sort(key=lambda found: PATHS.index(found.path))
         random_scores = self._score(attributions) if "scores" in plan.include else None
         swept = self._traversals() if "traversals" in plan.include else None
-        self.timings["total"] = time.perf_counter() - self.started
+        return self._assembled(concepts, attributions, random_scores, swept)
+
+    def _published(self, maps: Iterable[Attribution]) -> list[Attribution]:
+        done = []
+        for found in maps:
+            done.append(found)
+            if self.publish:
+                self.publish(found)
+        return done
+
+    def _assembled(
+        self,
+        concepts: Concepts | None,
+        attributions: list[Attribution],
+        random_scores: Scores | None = None,
+        swept: list[Traversal] | None = None,
+    ) -> ExplainResult:
+        timings = {**self.timings, "total": time.perf_counter() - self.started}
         provenance = Provenance(
-            options=plan.model_dump(exclude={"baseline"}),
+            options=self.plan.model_dump(exclude={"baseline"}),
             versions=_versions(),
             device=self.backend.device.type,
-            timings={stage: round(seconds, 4) for stage, seconds in self.timings.items()},
+            timings={stage: round(seconds, 4) for stage, seconds in timings.items()},
         )
         return ExplainResult(
             **{**dict(self.predicted), "warnings": self.warnings},
@@ -103,7 +138,7 @@ class _Explanation:
             self.warnings.append(ResultWarning(code="poor_concepts", message=described.verdict()))
         with self._timed("concepts"):
             logits = np.array(self.predicted.prediction.logits)
-            return explainer.explain(self.image, logits, self.target, self.plan.concepts)
+            return explainer.explain(self.image, logits, self.target, self.plan.concepts, self.features)
 
     def _pixel_maps(self, name: str, outputs: list[Output]) -> dict[Output, Attribution]:
         classes, latents = [self.target] * (None in outputs), [each for each in outputs if each is not None]
@@ -164,14 +199,15 @@ class _Explanation:
 
     def _scorer(self, output: Output, report: Callable[[], None]) -> Scorer:
         """Follows the target's probability, or a latent's value."""
-        classifier = self.backend.classifier
+        backend, classifier = self.backend, self.backend.classifier
 
-        def follow(images: Floats) -> Floats:
+        def follow(images: Any) -> Floats:
             report()
-            z = classifier.encoder(images)
+            z = backend.encode(images)
             return classifier.task.probabilities(classifier.head(z))[:, self.target] if output is None else z[:, output]
 
-        return Scorer(follow, self.image, self.backend.chunk)
+        arrays = Arrays(partial(torch.as_tensor, device=backend.device), torch.where)
+        return Scorer(follow, self.image, backend.chunk, arrays=arrays)
 
     def _score(self, attributions: list[Attribution]) -> Scores | None:
         """Score the image_to_prediction maps in place, and return a random map's scores."""

@@ -10,6 +10,7 @@ from whyserve.imaging.prepare import Scan
 from whyserve.inference.features import feature_rows, with_mean_outputs
 from whyserve.inference.novelty import Gaussian, statistics
 from whyserve.inference.session import Graph
+from whyserve.inference.taps import with_taps
 from whyserve.inference.tasks import task_of
 from whyserve.schema.arrays import Floats, Pixels, unit_range
 from whyserve.schema.progress import Progress
@@ -23,10 +24,13 @@ _CLASSES_NAMED = 6
 class Classifier:
     """A bundle's encoder and head. Safe to call from several threads."""
 
-    def __init__(self, bundle: Bundle, device: Device) -> None:
+    def __init__(self, bundle: Bundle, device: Device, tapped: bool = False) -> None:
+        """With `tapped`, it can give its feature map along with a prediction."""
         self.bundle = bundle
         self.task = task_of(bundle.manifest)
-        self.encoder = Graph(with_mean_outputs(bundle.read(ENCODER), bundle.manifest.novelty_tensors), device)
+        encoder = with_mean_outputs(bundle.read(ENCODER), bundle.manifest.novelty_tensors)
+        encoder, self.taps = with_taps(encoder, bundle.manifest) if tapped else (encoder, [])
+        self.encoder = Graph(encoder, device, spare=len(self.taps), spin=tapped)
         self.head = Graph(bundle.read(HEAD), device)
         self.device = self.encoder.device
         manifest = bundle.manifest
@@ -43,9 +47,19 @@ class Classifier:
 
     def predict(self, scans: Sequence[Scan]) -> list[PredictResult]:
         """One batched pass over the scans."""
-        manifest = self.bundle.manifest
-        latents, distances = self.encode(np.stack([scan.pixels for scan in scans]))
-        results = []
+        return self._results(scans, *self.encode(np.stack([scan.pixels for scan in scans])))
+
+    def predict_tapped(self, scan: Scan) -> tuple[PredictResult, list[Floats]]:
+        """And the values of `taps`, from the same pass."""
+        if not self.taps:
+            return self.predict([scan])[0], []
+        outputs, count = self.encoder.run_with_spare(unit_range(scan.pixels[None])), len(self.taps)
+        return self._results([scan], outputs[0], self._distances(scan.pixels[None], outputs[1:-count]))[0], outputs[
+            -count:
+        ]
+
+    def _results(self, scans: Sequence[Scan], latents: Floats, distances: Floats) -> list[PredictResult]:
+        manifest, results = self.bundle.manifest, []
         for scan, latent, logits, distance in zip(scans, latents, self.head(latents), distances, strict=True):
             index, found = int(self.task.label(logits)), self.task.findings(logits)
             possible = self.task.prediction_set(logits)
@@ -75,11 +89,14 @@ class Classifier:
     def encode(self, images: Pixels) -> tuple[Floats, Floats]:
         """The encoder's outputs, and [N] distances from the training images: 0 where there is no threshold."""
         latents, *means = self.encoder.outputs(unit_range(images))
+        return latents, self._distances(images, means)
+
+    def _distances(self, images: Pixels, means: list[Floats]) -> Floats:
         if self._training is None:
-            return latents, np.zeros(len(images))
+            return np.zeros(len(images))
         has_features = bool(self.bundle.manifest.novelty_tensors)
         rows = feature_rows(means) if has_features else np.array([statistics(image) for image in images])
-        return latents, self._training.distance(rows)
+        return self._training.distance(rows)
 
     def _novelty(self, distance: float) -> list[ResultWarning]:
         threshold = self.bundle.manifest.novelty_threshold

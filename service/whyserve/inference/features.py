@@ -47,14 +47,14 @@ def with_mean_outputs(model: bytes, tensors: Tensors) -> bytes:
         return model
     import onnx
 
-    graph = (parsed := onnx.load_from_string(model)).graph
+    graph = (more := onnx.ModelProto()).graph
     for name, rank in tensors.items():
         source, mean = name if rank == 4 else f"{name}/channels_first", f"{name}/mean"
         if rank == 3:
             graph.node.append(onnx.helper.make_node("Transpose", [name], [source], perm=[0, 2, 1]))
         graph.node.append(onnx.helper.make_node("GlobalAveragePool", [source], [mean]))
         graph.output.append(onnx.ValueInfoProto(name=mean))
-    return parsed.SerializeToString()
+    return model + more.SerializeToString()  # Messages merge.
 
 
 def feature_rows(means: list[Floats]) -> Floats:

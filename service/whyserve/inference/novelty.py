@@ -64,7 +64,8 @@ class Gaussian:
 
     def distance(self, rows: Floats) -> Floats:
         """[..., F] to [...]"""
-        return np.linalg.norm((rows - self.mean) @ self.whitening.T, axis=-1)
+        # Not by BLAS, whose threads then spin for a tenth of a second and take the cores from the model.
+        return np.linalg.norm(np.einsum("...f,gf->...g", rows - self.mean, self.whitening), axis=-1)
 
 
 def calibrate(rows: Floats, groups: NDArray[Any] | None) -> tuple[Gaussian, float] | None:

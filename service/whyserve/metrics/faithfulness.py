@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -47,28 +48,39 @@ def beats(scores: Scores, other: Scores) -> bool:
     return (scores.insertion > other.insertion) + (scores.deletion < other.deletion) + (scores.irof > other.irof) >= 2
 
 
+class Arrays(NamedTuple):
+    """Where the altered images are made."""
+
+    place: Callable[[Any], Any]
+    where: Callable[[Any, Any, Any], Any]
+
+
+_ON_HOST = Arrays(np.asarray, np.where)
+_IMAGE, _BASELINE = 0, 1
+
+
 class Scorer:
     """Scores maps of one image. Removed pixels take the baseline's values: by default, the image's mean colour."""
 
     def __init__(
-        self, output: Callable[[Floats], Floats], image: Floats, chunk: int = 32, baseline: Floats | None = None
+        self,
+        output: Callable[[Any], Floats],
+        image: Floats,
+        chunk: int = 32,
+        baseline: Floats | None = None,
+        arrays: Arrays = _ON_HOST,
     ) -> None:
         """`output` maps [N, C, H, W] to the [N] values to follow, usually the target's probability."""
-        self._output = output
-        self._image = image
-        self._baseline = (
-            np.broadcast_to(image.mean((1, 2), keepdims=True), image.shape) if baseline is None else baseline
-        )
-        self._chunk = chunk
+        self._output, self._image, self._chunk, self._arrays = output, image, chunk, arrays
+        mean = np.broadcast_to(image.mean((1, 2), keepdims=True), image.shape)
+        self._both = arrays.place(np.stack([image, mean if baseline is None else baseline]))
 
     def scores(self, values: Floats) -> Scores:
         """All three scores of an [H, W] map."""
         insertion, deletion = self.insertion_and_deletion(values)
         segments = self._segments.ravel()
         relevance = np.bincount(segments, values.ravel()) / np.bincount(segments)
-        curve = self._curve(
-            self._image, self._baseline, ranks(relevance)[self._segments], np.arange(len(relevance) + 1.0)
-        )
+        curve = self._curve(_IMAGE, ranks(relevance)[self._segments], np.arange(len(relevance) + 1.0))
         return Scores(insertion=insertion, deletion=deletion, irof=1 - area(curve))
 
     def insertion_and_deletion(self, values: Floats) -> tuple[float, float]:
@@ -87,14 +99,19 @@ class Scorer:
 
     def _both_curves(self, values: Floats, shares: Floats) -> tuple[Floats, Floats]:
         places, counts = ranks(values), np.rint(shares * values.size)
-        return (
-            self._curve(self._baseline, self._image, places, counts),
-            self._curve(self._image, self._baseline, places, counts),
-        )
+        return self._curve(_BASELINE, places, counts), self._curve(_IMAGE, places, counts)
 
-    def _curve(self, start: Floats, end: Floats, places: Indices, counts: Floats) -> Floats:
-        """The output as the first `counts` places turn from `start` into `end`."""
-        parts = (counts[first : first + self._chunk] for first in range(0, len(counts), self._chunk))
-        return np.concatenate(
-            [self._output(np.where(places < part[:, None, None, None], end, start)) for part in parts]
-        )
+    @cached_property
+    def _ends(self) -> Floats:
+        """Every curve of every map runs between these two outputs."""
+        return np.concatenate([self._output(self._both[at : at + self._chunk]) for at in range(0, 2, self._chunk)])
+
+    def _curve(self, start: int, places: Indices, counts: Floats) -> Floats:
+        """The output as the first `counts` places turn from the image into the baseline, or the other way."""
+        arrays, is_inner = self._arrays, (counts > 0) & (counts <= places.max())
+        curve = np.zeros(len(counts)) if is_inner.all() else self._ends[np.where(counts > 0, 1 - start, start)]
+        inner, ranked = arrays.place(counts[is_inner].astype(np.int64)[:, None, None, None]), arrays.place(places)
+        parts = (ranked < inner[first : first + self._chunk] for first in range(0, len(inner), self._chunk))
+        batches = (arrays.where(part, self._both[1 - start], self._both[start]) for part in parts)
+        curve[is_inner] = np.concatenate([curve[:0], *map(self._output, batches)])
+        return curve

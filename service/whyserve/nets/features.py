@@ -15,6 +15,17 @@ from whyserve.nets.lifted import LiftedGraph
 class Tap(NamedTuple):
     layer: FeatureLayer
     run: Callable[[Tensor], tuple[Tensor, Tensor]]  # one image to the encoder's output, and the layer's on the way
+    onwards: Callable[..., Tensor] | None = None  # the classifier's taps, the layer's output first, to the encoder's
+
+    def resumed(self, taps: list[Tensor]) -> "Tap":
+        """For the image that these came from, which then does not pass the network again."""
+        onwards = self.onwards
+        assert onwards
+
+        def run(image: Tensor) -> tuple[Tensor, Tensor]:
+            return onwards(features := taps[0].detach().requires_grad_(), *taps[1:]), features
+
+        return self._replace(run=run)
 
 
 class Halves(NamedTuple):
@@ -52,7 +63,7 @@ def last_stage(encoder: Encoder, spec: InputSpec) -> FeatureLayer:
 
 def tap_stage(encoder: Encoder, layer: FeatureLayer) -> Tap:
     _, before, after = cut_stage(encoder, nn.Identity(), layer)
-    return Tap(layer, lambda image: (after(features := before(image)), features))
+    return Tap(layer, lambda image: (after(features := before(image)), features), after)
 
 
 def cut_stage(encoder: Encoder, head: nn.Module, layer: FeatureLayer) -> Halves:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from functools import cache
 from typing import Any
 
 import onnx
@@ -98,6 +99,17 @@ class LiftedGraph(nn.Module):
             return second(values, *(zero.expand(times * shapes[each][0], *shapes[each][1:]) for each in earlier))
 
         return lambda images: self._run(first, images), lambda values: self._run(onwards, values)
+
+    def onwards(self, names: list[str]) -> Callable[..., Tensor]:
+        """The graph from these tensors of one pass to its end."""
+        nodes = {node.name: node for node in self.graph.graph.nodes}
+        part = cache(lambda: self._part([nodes[self._calls[name]] for name in names], nodes[self._calls[self.output]]))
+
+        def run(*values: Tensor) -> Tensor:
+            with _making_tensors_beside(values[0]):
+                return part()(*values)
+
+        return run
 
     def _part(self, inputs: list[fx.Node], output: fx.Node) -> fx.GraphModule:
         part, needed = fx.Graph(), _ancestors(output, set(inputs))

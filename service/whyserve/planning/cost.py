@@ -8,8 +8,7 @@ from collections import Counter
 
 from whyserve.bundle.manifest import Manifest
 from whyserve.errors import TooCostlyError
-from whyserve.explain.methods import find_method
-from whyserve.explain.methods.spec import Workload
+from whyserve.explain.methods import find_method, method_passes
 from whyserve.fusion.fuse import FUSIONS
 from whyserve.metrics.faithfulness import SCORE_PASSES
 from whyserve.schema.plan import Plan
@@ -24,10 +23,7 @@ _REMEDIES = {
 
 def passes(plan: Plan, size: int) -> Counter[str]:
     """An estimate per method, and for the fusion, the scores and the traversals."""
-    cost: Counter[str] = Counter()
-    for name, outputs in plan.pixel_work().items():
-        method, setting = find_method(name)
-        cost[name] = method.passes(Workload(plan, size, len(outputs), setting))
+    cost = Counter(method_passes(plan, size))
     if plan.concepts:
         cost["concepts"] = 1
     cost["fusion"] = len(plan.outputs(plan.fuse_paths)) * sum(FUSIONS[name].passes(plan) for name in plan.fusion)

@@ -51,7 +51,7 @@ def with_defaults(options: ExplainOptions, manifest: Manifest | ModelDescription
         "window": None,
         "traversal_sigmas": None,
     }
-    values = {**defaults, **options.model_dump(exclude_none=True, exclude={"normal"})}
+    values = {**defaults, **options.model_dump(exclude_none=True, exclude={"normal", "preset", "stream"})}
     values.update(model=manifest.name, target=label_of(options.target, manifest))
     if options.frame == "all":  # The key frame is not known yet, and no cost depends on it.
         values["frame"] = 0

@@ -23,6 +23,8 @@ from whyserve.schema.names import Extra, PathName, PixelPath, Solver
 
 _LARGEST_VALUE = 1e30
 
+_QUICK = {"paths": ["image_to_prediction"], "methods": ["grad_cam"], "fusion": [], "include": []}
+
 Window = Literal["auto"] | tuple[float, float]  # center, width
 
 
@@ -114,6 +116,9 @@ class PredictOptions(_Options):
 
 
 class ExplainOptions(_Options):
+    preset: Literal["full", "quick"] = Field(
+        default="full", description="quick: Grad-CAM and concepts alone, from one pass. Other options override it."
+    )
     include: Annotated[list[Extra], _LIST, _UNIQUE] = Field(
         default=["scores"], description="Extras to return: input, scores, sources, traversals, or none."
     )
@@ -152,4 +157,21 @@ class ExplainOptions(_Options):
     traversal_steps: int = Field(default=7, ge=2, le=64, description="Images in each traversal.")
     traversal_sigmas: float | None = Field(
         default=None, gt=0, le=1000, description="Sweep over this many posterior deviations, not quantiles."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_preset(cls, values: Any) -> Any:
+        """An option that only a fusion or the latents use brings those back."""
+        if not (isinstance(preset := values.get("preset"), str) and preset == "quick"):
+            return values
+        given = {name for name, value in values.items() if value is not None}
+        given |= {"fusion"} if given & {"fuse", "fuse_paths", "rbm_solver"} else set()
+        given |= {"paths"} if given & {"latents", "fuse_paths"} else set()
+        return values | {name: value for name, value in _QUICK.items() if name not in given}
+
+
+class ServedExplainOptions(ExplainOptions):
+    stream: Literal["progress", "maps"] = Field(
+        default="progress", description="With Accept: application/x-ndjson. maps also sends each map once it is made."
     )

@@ -1,10 +1,12 @@
-"""The lines of an application/x-ndjson answer: progress, then the result or an error."""
+"""The lines of an application/x-ndjson answer: progress and any parts, then the result or an error."""
 
 import json
 
 from whyserve.schema.problem import Problem, error_with_code
+from whyserve.schema.results import Attribution, ExplainResult
 
 MEDIA_TYPE = "application/x-ndjson"
+_PARTIAL, _ATTRIBUTION = b'{"partial":', b'{"attribution":'
 
 
 def progress_line(stage: str, done: int, total: int) -> bytes:
@@ -17,6 +19,18 @@ def problem_line(problem: Problem) -> bytes:
 
 def is_progress(line: bytes) -> bool:
     return line.startswith(b'{"progress":')
+
+
+def part_line(part: ExplainResult | Attribution) -> bytes:
+    return (_PARTIAL if isinstance(part, ExplainResult) else _ATTRIBUTION) + part.model_dump_json().encode() + b"}"
+
+
+def partial_in(line: bytes) -> ExplainResult | None:
+    return ExplainResult.model_validate_json(line[len(_PARTIAL) : -1]) if line.startswith(_PARTIAL) else None
+
+
+def is_interim(line: bytes) -> bool:
+    return is_progress(line) or line.startswith((_PARTIAL, _ATTRIBUTION))
 
 
 def checked(line: bytes) -> bytes:

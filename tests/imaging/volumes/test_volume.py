@@ -149,3 +149,13 @@ def test_what_is_not_one_whole_volume_is_refused_with_its_cause(message):
     with pytest.raises(error, match=message) as caught:
         read(files, max_frames=20, max_volume_bytes=10**6)
     assert "Jane" not in str(caught.value)
+
+
+@pytest.mark.parametrize("padding", [0, 2**23])
+def test_a_large_file_is_ordered_however_long_its_header(padding):
+    frames = np.arange(3, dtype=np.uint8)[:, None, None] * np.ones((1300, 1300), np.uint8)
+    dataset = enhanced(frames, [2, 0, 1])
+    dataset.add_new(0x00091001, "OB", bytes(padding))
+    volume = open_volume(dicom(dataset), Reading())
+    assert list(volume.frames) == [1, 2, 0]
+    assert {index: picture.image.getpixel((1299, 1299)) for index, picture in volume.pictures()} == {0: 0, 1: 1, 2: 2}

@@ -13,7 +13,7 @@ from whyserve.serving.transport.lines import last
 def test_a_full_queue_refuses_and_an_abandoned_job_stops_before_the_next_starts():
     started, events = threading.Event(), []
 
-    def endless(progress):
+    def endless(progress, publish):
         started.set()
         try:
             for step in itertools.islice(itertools.count(), 6000):
@@ -25,7 +25,7 @@ def test_a_full_queue_refuses_and_an_abandoned_job_stops_before_the_next_starts(
 
     async def main():
         queue = JobQueue(max_queue=1)
-        jobs = (endless, lambda _: events.append("next"))
+        jobs = (endless, lambda *_: events.append("next"))
         first, second = (asyncio.create_task(last(queue.run(job, "a", 1))) for job in jobs)
         await asyncio.to_thread(started.wait)
         with pytest.raises(BusyError):
@@ -46,7 +46,7 @@ def test_a_light_job_waits_only_for_the_running_one_and_the_gauge_shows_the_queu
     async def main():
         queue, jobs = JobQueue(max_queue=8), []
         for name, seconds in (("running", 9), ("heavy", 9), ("heavy", 9), ("light", 0.25)):
-            jobs.append(queue.run(lambda _, name=name: release.wait() and order.append(name), "a", seconds))
+            jobs.append(queue.run(lambda *_, name=name: release.wait() and order.append(name), "a", seconds))
             await anext(jobs[-1])
         assert queued_seconds() == 18.25
         release.set()

@@ -12,12 +12,14 @@ from whyserve.explain.concepts import ConceptExplainer
 from whyserve.explain.differentiable import Differentiable
 from whyserve.explain.readout import Activation
 from whyserve.explain.subject import Report, Subject
+from whyserve.imaging.prepare import Scan
 from whyserve.inference.classifier import Classifier
 from whyserve.inference.session import Graph
 from whyserve.nets.device import torch_device
+from whyserve.nets.features import Tap, as_grid
 from whyserve.schema.arrays import Floats
 from whyserve.schema.plan import Plan
-from whyserve.schema.results import Traversal
+from whyserve.schema.results import PredictResult, Traversal
 from whyserve.settings import Device
 
 # Activations per pass. A CPU is fastest while they stay near its cache. A GPU wants large batches, and the
@@ -27,6 +29,7 @@ _GPU_CHUNK_SHARE = 1 / 8
 LARGEST_CHUNK = 256
 # The activations inside a graph cannot be measured. These are floats per input pixel.
 _ASSUMED_ACTIVATIONS = 100
+_TAP_TOLERANCE = 1e-3
 
 
 class Backend:
@@ -36,6 +39,7 @@ class Backend:
     """
 
     concepts: ConceptExplainer | None = None  # Capability.FEATURE_MAP, where the bundle has a dictionary
+    tap: Tap | None = None  # Capability.FEATURE_MAP
 
     def __init__(self, classifier: Classifier, device: Device) -> None:
         self.classifier = classifier
@@ -56,11 +60,44 @@ class Backend:
         smaller.chunk = self.chunk // 2
         return smaller
 
+    def check_tap(self, image: Tensor) -> None:
+        """Keep the way onwards from the classifier's taps only if it leads where the whole network does."""
+        assert self.tap
+        try:
+            outputs = self.classifier.encoder.run_with_spare(image.cpu().numpy())
+            taps = self.tensors(outputs[-len(self.classifier.taps) :] if self.classifier.taps else [])
+            z, features = self.tap.resumed(taps).run(image)
+            layer, expected = self.tap.layer, self.tensors(outputs[:1])[0]
+            holds = as_grid(features, layer).shape[2:] == (layer.height, layer.width)
+            holds = holds and bool((z - expected).abs().max() <= _TAP_TOLERANCE * expected.abs().max())
+        except Exception:  # There are no taps, or they do not fit the layer.
+            holds = False
+        self.tap = self.tap if holds else self.tap._replace(onwards=None)
+
+    def tensors(self, arrays: list[Floats]) -> list[Tensor]:
+        return [torch.as_tensor(each, device=self.device) for each in arrays]
+
+    def first_pass(self, scan: Scan) -> tuple[PredictResult, Self, Tensor | None]:
+        """The prediction; a backend for this image alone, whose tap starts from that pass; and the concepts' map."""
+        predicted, values = self.classifier.predict_tapped(scan)
+        if not (self.tap and self.tap.onwards):
+            return predicted, self, None
+        own, taps, concepts = copy.copy(self), self.tensors(values), self.manifest.concepts
+        own.tap = self.tap.resumed(taps)
+        return (
+            predicted,
+            own,
+            as_grid(taps[0], concepts.layer) if concepts and concepts.layer == own.tap.layer else None,
+        )
+
+    def encode(self, images: Tensor) -> Floats:
+        return _run(self.classifier.encoder, images)
+
     def pixels(self, image: Floats, classes: list[int], latents: list[int], plan: Plan, report: Report) -> Subject:
         """These classes and latents, as a function of the image."""
 
         def evaluate(images: Tensor) -> Floats:
-            z = _run(self.classifier.encoder, images)
+            z = self.encode(images)
             return np.concatenate([self.class_outputs(z, plan)[:, classes], z[:, latents]], 1)
 
         baseline, differentiable = np.full_like(image, plan.baseline), self.differentiable(classes, latents, plan)

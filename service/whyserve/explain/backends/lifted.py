@@ -6,6 +6,7 @@ from whyserve.errors import ConfigurationError
 from whyserve.explain.backends.base import Backend
 from whyserve.explain.concepts import ConceptExplainer
 from whyserve.explain.differentiable import Differentiable
+from whyserve.explain.gradient_graph import GradientGraph
 from whyserve.explain.readout import Readout
 from whyserve.inference.classifier import Classifier
 from whyserve.nets.features import Tap
@@ -33,8 +34,11 @@ class LiftedBackend(Backend):
                 "would be wrong. Try the versions of torch and onnx2fx in constraints.txt."
             )
         self.chunk = self.chunk_for(sum(each.nbytes for each in tensors.values() if each.requires_grad))
-        layer = self.manifest.feature_layer
-        self._tap = Tap(layer, lambda image: encoder.with_tensor(image, layer.name)) if layer else None
+        self._graph = GradientGraph(classifier.bundle) if self.device.type == "cpu" else None
+        if layer := self.manifest.feature_layer:
+            onwards = encoder.onwards(classifier.taps)
+            self.tap = Tap(layer, lambda image: encoder.with_tensor(image, layer.name), onwards)
+            self.check_tap(self._references[:1])
         if self.manifest.concepts:
             halves = halves_of(network, self.manifest, self.device)
             self.concepts = ConceptExplainer(classifier.bundle, halves, self.device)
@@ -42,4 +46,4 @@ class LiftedBackend(Backend):
     def differentiable(self, classes: list[int], latents: list[int], plan: Plan) -> Differentiable:
         readout = Readout(self._network.encoder, self._network.head, classes, latents, self.activation(plan))
         outputs = readout.from_latents(self._reference_scores).cpu().numpy()
-        return Differentiable(readout, self._references, outputs, self.chunk, tap=self._tap)
+        return Differentiable(readout, self._references, outputs, self.chunk, tap=self.tap, graph=self._graph)

@@ -8,6 +8,7 @@ from whyserve.explain.concepts import ConceptExplainer
 from whyserve.explain.differentiable import Differentiable
 from whyserve.explain.fast_cnn.chain import chain_of
 from whyserve.explain.fast_cnn.transposed import ChainReadout, transposed_kernels
+from whyserve.explain.gradient_graph import GradientGraph
 from whyserve.explain.readout import Readout
 from whyserve.explain.subject import Report, Subject
 from whyserve.explain.traversals import quantile_sweep, sigma_sweep, traverse
@@ -33,7 +34,9 @@ class NativeBackend(Backend):
         self._chain = chain_of(network.encoder)
         self._kernels = transposed_kernels(self._chain) if self._chain else []
         layer = self.manifest.feature_layer or last_stage(network.encoder, self.manifest.input)
-        self._tap = tap_stage(network.encoder, layer)
+        self.tap = tap_stage(network.encoder, layer)
+        self.check_tap(self._references[:1])
+        self._graph = GradientGraph(classifier.bundle) if self.device.type == "cpu" and not self._chain else None
         if self.manifest.concepts:
             halves = halves_of(network, self.manifest, self.device)
             self.concepts = ConceptExplainer(classifier.bundle, halves, self.device)
@@ -44,7 +47,7 @@ class NativeBackend(Backend):
         if self._chain:
             readout = ChainReadout(readout, self._chain, self._kernels, is_gpu)
         outputs = readout.from_latents(self._reference_latents).cpu().numpy()
-        return Differentiable(readout, self._references, outputs, self.chunk, self._chain, self._tap)
+        return Differentiable(readout, self._references, outputs, self.chunk, self._chain, self.tap, self._graph)
 
     def latents(self, z: Floats, plan: Plan, report: Report) -> Subject:
         """The baseline is the references' mean."""

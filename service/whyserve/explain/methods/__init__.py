@@ -5,8 +5,9 @@ The gateway reads their specs, so a method's file imports PyTorch only inside it
 
 from importlib import import_module
 
-from whyserve.explain.methods.spec import MethodSpec
+from whyserve.explain.methods.spec import MethodSpec, Workload
 from whyserve.schema.names import split_setting
+from whyserve.schema.plan import Plan
 
 _MODULES = (
     "expected_gradients",
@@ -31,3 +32,11 @@ def find_method(name: str) -> tuple[MethodSpec, int | None]:
     """The method and the setting that a plan's name stands for, such as `lime:10`."""
     method, setting = split_setting(name)
     return METHODS[method], setting
+
+
+def method_passes(plan: Plan, size: int) -> dict[str, int]:
+    """An estimate for each method that runs on pixels."""
+    found = {name: (*find_method(name), len(outputs)) for name, outputs in plan.pixel_work().items()}
+    return {
+        name: method.passes(Workload(plan, size, count, setting)) for name, (method, setting, count) in found.items()
+    }

@@ -16,6 +16,7 @@ from whyserve.schema.results import ResultWarning
 
 # A file with no preamble starts with an element of group 2 or 8: its tag, then a VR or a short length.
 _START = re.compile(rb".{128}DICM|DICM\x02\0|[\x02\x08]\0.\0([A-Z]{2}|.\0\0\0)|\0\x08\0.[A-Z]{2}", re.DOTALL)
+_HEAD = 2**22  # bytes, which hold nearly any header
 
 
 def is_dicom(data: bytes) -> bool:
@@ -39,8 +40,10 @@ def pictures(data: bytes, numbers: Sequence[int], reading: Reading) -> Pictures:
 
 def layout(data: bytes, reading: Reading) -> Layout | None:
     """None for an object that is no image."""
-    found = _call("layout", {"reading": asdict(reading)}, [data]).fields["layout"]
-    return found and Layout(**found)
+    fields = _call("layout", {"reading": asdict(reading), "is_cut": len(data) > _HEAD}, [data[:_HEAD]]).fields
+    if "layout" not in fields:
+        fields = _call("layout", {"reading": asdict(reading), "is_cut": False}, [data]).fields
+    return fields["layout"] and Layout(**fields["layout"])
 
 
 def results(
@@ -57,7 +60,7 @@ def results(
 
 
 def _call(verb: str, fields: dict[str, Any], blocks: list[bytes]) -> Message:
-    with helpers.borrowed() as call:
+    with helpers.borrowed(to_write=verb == "results") as call:
         return _checked(call(Message({"verb": verb, **fields}, blocks)))
 
 

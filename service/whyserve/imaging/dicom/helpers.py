@@ -21,7 +21,10 @@ PATIENCE_SECONDS = 60.0
 # A codec that crashes gets SIGSEGV, SIGABRT or the like. The kernel sends SIGKILL when memory runs out.
 _SENT_FROM_OUTSIDE = {getattr(signal, name, None) for name in ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP")}
 
+# Those that write have loaded highdicom, which takes over 100 MB. So they are few, and the others never write.
 _idle: deque["_Helper"] = deque()
+_idle_writers: deque["_Helper"] = deque()
+_writing = threading.Semaphore(2)
 
 
 class _Helper:
@@ -83,19 +86,20 @@ class _Helper:
 
 
 @contextlib.contextmanager
-def borrowed() -> Iterator[Callable[[Message], Message]]:
+def borrowed(to_write: bool = False) -> Iterator[Callable[[Message], Message]]:
     """Calls on one helper, which no other caller gets meanwhile. It is then kept for the next."""
-    helper = _take()
-    try:
-        yield helper.call
-    finally:
-        if helper.process.poll() is None:
-            _idle.append(helper)
+    with _writing if to_write else contextlib.nullcontext():
+        helper = _take(idle := _idle_writers if to_write else _idle)
+        try:
+            yield helper.call
+        finally:
+            if helper.process.poll() is None:
+                idle.append(helper)
 
 
-def _take() -> _Helper:
+def _take(idle: deque[_Helper]) -> _Helper:
     with contextlib.suppress(IndexError):
-        while (helper := _idle.pop()).process.poll() is not None:
+        while (helper := idle.pop()).process.poll() is not None:
             helper.end()
         return helper
     return _Helper()
@@ -103,9 +107,11 @@ def _take() -> _Helper:
 
 @atexit.register
 def _end_all() -> None:
-    while _idle:
-        _idle.pop().end()
+    for idle in (_idle, _idle_writers):
+        while idle:
+            idle.pop().end()
 
 
 if hasattr(os, "register_at_fork"):  # Two processes must never talk through one pipe.
     os.register_at_fork(after_in_child=_idle.clear)
+    os.register_at_fork(after_in_child=_idle_writers.clear)

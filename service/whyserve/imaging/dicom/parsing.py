@@ -50,6 +50,18 @@ def read_header(data: bytes) -> Dataset:
     return _deflated_header(data[start:])
 
 
+def reaches_pixels(start: bytes) -> bool:
+    """Whether the start of a file holds all of its header."""
+    try:
+        data, meta, _ = _open(start)
+        if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
+            return False
+        pydicom.dcmread(stream := io.BytesIO(data), force=True, stop_before_pixels=True)
+    except Exception:
+        return False
+    return stream.read(4) == b"\xe0\x7f\x10\x00"
+
+
 def read_image(data: bytes, reading: Reading) -> Dataset:
     """The whole data set, with its pixels still encoded."""
     data, meta, start = _open(data)

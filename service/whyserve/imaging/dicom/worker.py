@@ -35,7 +35,9 @@ def _forget(blocks: list[bytes]) -> Message:
     return Message({}, [])
 
 
-def _layout(blocks: list[bytes], reading: dict[str, Any]) -> Message:
+def _layout(blocks: list[bytes], reading: dict[str, Any], is_cut: bool) -> Message:
+    if is_cut and not parsing.reaches_pixels(blocks[0]):
+        return Message({}, [])
     layout = layout_of(parsing.read_header(blocks[0]), Reading(**reading))
     return Message({"layout": layout and layout.model_dump()}, [])
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 
@@ -17,12 +18,21 @@ _POLL_SECONDS = 0.2
 # A line goes out this often even when nothing has changed, so that no proxy takes the connection for idle.
 HEARTBEAT_SECONDS = 1.0
 
+Work = Callable[[Progress, Callable[[bytes], None]], bytes]
+
 
 class _Job:
-    def __init__(self, work: Callable[[Progress], bytes]) -> None:
+    def __init__(self, work: Work) -> None:
         self.work, self.arrived, self.abandoned = work, time.monotonic(), threading.Event()
         self.latest = "queued", 0, 1
-        self.outcome: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+        self._loop, self.has_news = asyncio.get_running_loop(), asyncio.Event()
+        self.parts: deque[bytes] = deque()
+        self.outcome: asyncio.Future[bytes] = self._loop.create_future()
+        self.outcome.add_done_callback(lambda _: self.has_news.set())
+
+    def publish(self, line: bytes) -> None:
+        self.parts.append(line)
+        self._loop.call_soon_threadsafe(self.has_news.set)
 
     def report(self, stage: str, done: int, total: int) -> None:
         self.latest = stage, done, total
@@ -39,16 +49,22 @@ class JobQueue:
         self._waiting: FairQueue[_Job] = FairQueue()
         self._is_busy = False
 
-    async def run(self, work: Callable[[Progress], bytes], caller: str, seconds: float) -> Lines:
-        """Lines of progress, then what the work returned. `seconds` is its estimated time."""
+    async def run(self, work: Work, caller: str, seconds: float) -> Lines:
+        """Lines of progress and what the work publishes, then what it returns. `seconds` is its estimated time."""
         with self._places.taken(caller), self._queued(job := _Job(work), caller, seconds):
             yield ACCEPTED
             sent, due = None, 0.0
-            while not job.outcome.done():
+            while job.parts or not job.outcome.done():
+                if job.parts:
+                    yield job.parts.popleft()
+                    continue
                 if job.latest != sent or time.monotonic() >= due:
                     sent, due = job.latest, time.monotonic() + HEARTBEAT_SECONDS
                     yield progress_line(*sent)
-                await asyncio.wait([job.outcome], timeout=_POLL_SECONDS)
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_POLL_SECONDS):
+                        await job.has_news.wait()
+                job.has_news.clear()
         yield job.outcome.result()
 
     @contextlib.contextmanager
@@ -83,7 +99,7 @@ class JobQueue:
             self._is_busy = False
             self._start_next()
 
-        self._thread.submit(job.work, job.report).add_done_callback(
+        self._thread.submit(job.work, job.report, job.publish).add_done_callback(
             lambda done: loop.call_soon_threadsafe(finish, done)
         )
 

@@ -3,6 +3,7 @@
 The gateway imports this module to declare its dependency, so PyTorch is imported only inside functions.
 """
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,9 +17,10 @@ from whyserve.imaging.prepare import Scan
 from whyserve.planning.cost import check_cost
 from whyserve.planning.resolve import resolve
 from whyserve.schema.names import split_setting
-from whyserve.schema.options import ExplainOptions
+from whyserve.schema.options import ServedExplainOptions
 from whyserve.schema.plan import Plan
 from whyserve.schema.progress import Progress
+from whyserve.schema.stream import part_line
 from whyserve.serving.explainer.job_queue import JobQueue
 from whyserve.serving.lifecycle import preflight, service_options, start_worker
 from whyserve.serving.observability import metrics
@@ -29,6 +31,8 @@ from whyserve.serving.transport.wire import Job
 if TYPE_CHECKING:
     from whyserve.explain.backends.base import Backend
     from whyserve.serving.explainer.pace import Pace
+
+_QUICK_PASSES = 3  # what preset=quick costs
 
 
 class _Loaded(NamedTuple):
@@ -57,6 +61,7 @@ class Explainer:
         thread = ThreadPoolExecutor(1)
         self.registry = thread.submit(Registry, self.settings, self._load).result()
         self.queue = JobQueue(self.settings.explain_queue, thread)
+        self.quick_queue = JobQueue(self.settings.predict_queue)  # with a thread of its own, beside the other
         device = next(iter(self.registry.loaded.values())).loaded.backend.device.type
         self.reloader = announce("explainer", self.registry, device)
 
@@ -69,24 +74,26 @@ class Explainer:
         from whyserve.serving.explainer.pace import Pace
         from whyserve.serving.explainer.warm_up import warm_up
 
-        warm_up(backend := load_backend(Classifier(bundle, self.settings.device), self.settings.device))
+        warm_up(backend := load_backend(Classifier(bundle, self.settings.device, tapped=True), self.settings.device))
         return _Loaded(backend, Pace(backend))
 
     def answers(self, jobs: list[Job]) -> Lines:
         """Lines of progress, then the result. A call carries one explanation."""
         job = jobs[0]
         model = job.model_in(self.registry).loaded
-        plan = resolve(ExplainOptions.parse(job.header.options), manifest := model.backend.manifest)
+        plan = resolve(options := ServedExplainOptions.parse(job.header.options), manifest := model.backend.manifest)
         cost = check_cost(plan, manifest.input.size, self.settings.max_passes)
-        return self.queue.run(
-            partial(_explain, model, job.scan, plan, cost), job.header.caller, model.pace.estimate(cost)
-        )
+        queue = self.quick_queue if cost <= _QUICK_PASSES else self.queue
+        work = partial(_explain, model, job.scan, plan, cost, options.stream == "maps")
+        return queue.run(work, job.header.caller, model.pace.estimate(cost))
 
 
-def _explain(model: _Loaded, scan: Scan, plan: Plan, cost: int, progress: Progress) -> bytes:
+def _explain(
+    model: _Loaded, scan: Scan, plan: Plan, cost: int, in_parts: bool, progress: Progress, send: Callable[[bytes], None]
+) -> bytes:
     from whyserve.explain.engine import explain
 
-    result = explain(model.backend, scan, plan, progress)
+    result = explain(model.backend, scan, plan, progress, (lambda part: send(part_line(part))) if in_parts else None)
     model.pace.learn(cost, result.provenance.timings["total"])
     metrics.count_prediction("explainer", result)
     for stage, seconds in result.provenance.timings.items():

@@ -4,6 +4,7 @@ import numpy as np
 
 from whyserve.explain.backends.base import Backend
 from whyserve.explain.engine import explain
+from whyserve.explain.gradient_graph import FEWEST_POINTS
 from whyserve.imaging.decode import decode
 from whyserve.imaging.prepare import prepare
 from whyserve.imaging.segments import superpixels
@@ -15,11 +16,13 @@ from whyserve.schema.options import ExplainOptions
 def warm_up(backend: Backend) -> None:
     manifest, ramp = backend.manifest, np.linspace(0, 1, 64).reshape(8, 8)
     options = {
-        "samples": backend.chunk,
+        "samples": min(backend.chunk, FEWEST_POINTS - 1),
         "occlusion_window": manifest.input.size,
         "include": "none",
         "fuse": ["deeplift" if "deeplift" in offers(manifest).methods else "occlusion", "image"],
         "latents": [0] if manifest.latents else None,
     }
-    explain(backend, prepare(decode(ramp), manifest.input), resolve(ExplainOptions.parse(options), manifest))
+    scan = prepare(decode(ramp), manifest.input)
+    for each in (options, {"preset": "quick"})[: 1 + ("grad_cam" in offers(manifest).methods)]:
+        explain(backend, scan, resolve(ExplainOptions.parse(each), manifest))
     superpixels(ramp[None], 4)  # LIME and the scores, which use them, would take hundreds of passes.

@@ -9,9 +9,9 @@ from whyserve.errors import BusyError, NeedsMemoryError
 from whyserve.serving.observability import metrics
 
 GRACE_SECONDS = 30.0  # A transfer may fall this far behind the least rate. Speed earns no more credit than that.
-# One that is behind at this many checks in a row is ended as soon as another request needs its bytes. Checks are
-# counted and not seconds, so that a pause of the gateway's own is not held against a client.
-_LAGGING_CHECKS, _CHECK_SECONDS = 3, 1.0
+# One that is this late at so many checks in a row is ended as soon as another request needs its bytes. Checks are
+# counted, one a second, so that a pause of the gateway's own is not held against a client.
+_LATE_SECONDS, _LAGGING_CHECKS = 1.5, 3
 _SMALL_BYTES = 16 * 2**20
 
 
@@ -62,6 +62,7 @@ class Account:
         self._parts: dict[str, int] = {}
         self._deadline: asyncio.Timeout | None = None
         self._late_checks = 0
+        self.was_displaced = False
 
     def charge(self, **parts: int) -> None:
         """Each part takes the place of an earlier one of its name. Raises where they do not fit."""
@@ -86,12 +87,11 @@ class Account:
                 deadline.reschedule(min(earned, loop.time() + GRACE_SECONDS))
 
         def check() -> None:
-            nonlocal timer
-            is_late = (deadline.when() or 0) - loop.time() <= GRACE_SECONDS - _CHECK_SECONDS
+            is_late = (deadline.when() or 0) - loop.time() < GRACE_SECONDS - _LATE_SECONDS
             self._late_checks = self._late_checks + 1 if is_late else 0
-            timer = loop.call_later(_CHECK_SECONDS, check)
+            timers[:] = [loop.call_later(1, check)]
 
-        timer = loop.call_later(_CHECK_SECONDS, check)
+        timers = [loop.call_later(1, check)]
         try:
             async with asyncio.timeout(GRACE_SECONDS) as deadline:
                 self._deadline = deadline
@@ -100,7 +100,7 @@ class Account:
             metrics.SLOW_CLIENTS.labels("gateway", direction).inc()
             raise
         finally:
-            timer.cancel()
+            timers.pop().cancel()
             self._deadline, self._late_checks = None, 0
 
     @property
@@ -111,5 +111,5 @@ class Account:
         """End its transfer. Its bytes are free before any other work can start."""
         assert self._deadline
         self._deadline.reschedule(0)
-        self._deadline = None
+        self._deadline, self.was_displaced = None, True
         self._ledger.book(self, 0)

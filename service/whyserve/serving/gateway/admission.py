@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import TypeVar
 
-from whyserve.errors import MalformedInputError, NeedsMemoryError
+from whyserve.errors import BusyError, MalformedInputError, NeedsMemoryError
 from whyserve.serving.gateway.accounts import Account, Ledger
 from whyserve.serving.gateway.workers import LargeWork
 from whyserve.serving.observability import metrics
@@ -64,6 +64,8 @@ class Admission:
                 limit = self._settings.max_body_bytes
                 return await read_body(body._replace(pieces=paced()), limit, lambda size: account.charge(body=size))
         except TimeoutError:
+            if account.was_displaced:
+                raise BusyError("The upload had paused, and the gateway needed its memory. Retry shortly.") from None
             rate = self._settings.min_bytes_per_second
             raise MalformedInputError(
                 f"The upload stalled, or fell below {rate:,} bytes a second. Send the whole body again."

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from whyserve.bundle.reading import Bundle
-from whyserve.errors import TooLargeError, VersionMissingError, WhyserveError
+from whyserve.errors import BadOptionError, TooLargeError, VersionMissingError, WhyserveError
 from whyserve.figures.pictures import preview
 from whyserve.formats.json import SPEC as JSON
 from whyserve.formats.spec import Explained, FormatSpec, with_needs
@@ -20,9 +20,9 @@ from whyserve.planning.cost import check_cost, prediction_bytes, result_bytes
 from whyserve.planning.frames import for_key_frame, normal_label, reading_for
 from whyserve.planning.offers import offers
 from whyserve.planning.resolve import resolve
-from whyserve.schema.options import ExplainOptions, PredictOptions
+from whyserve.schema.options import ExplainOptions, PredictOptions, ServedExplainOptions
 from whyserve.schema.results import ExplainResult, PredictResult
-from whyserve.schema.stream import checked, is_progress
+from whyserve.schema.stream import checked, is_interim, is_progress, part_line, partial_in
 from whyserve.serving.gateway.accounts import Account
 from whyserve.serving.gateway.admission import Admission, Budget
 from whyserve.serving.gateway.coalescing import Coalescer
@@ -97,7 +97,7 @@ class DataPlane:
 
     async def explain(self, upload: Upload[Files], output: FormatSpec) -> bytes:
         async with self._explanations.admit(upload.body, upload.account) as body:
-            lines, render = await self._start_explaining(upload, body, output)
+            lines, render = await self._start_explaining(upload, body, output, False)
             with metrics.timed("gateway", "explainer"):
                 line = checked(await last(lines))
             return await render(line)
@@ -105,12 +105,12 @@ class DataPlane:
     async def explain_lines(self, upload: Upload[Files]) -> Lines:
         """Lines of progress, then an ExplainResult as JSON."""
         async with self._explanations.admit(upload.body, upload.account) as body:
-            lines, render = await self._start_explaining(upload, body, JSON)
+            lines, render = await self._start_explaining(upload, body, JSON, True)
             async with aclosing(lines):
                 yield ACCEPTED
                 async for line in lines:
-                    if is_progress(checked(line)):
-                        yield line
+                    if is_interim(checked(line)):
+                        yield line if is_progress(line) else await render(line)
             line = await render(line)
         yield line  # Its place is free by now, however slowly this is read.
 
@@ -162,7 +162,7 @@ class DataPlane:
         return await compute("render", function=write, beside=COPIES * volume.size * bool(options.include))
 
     async def _start_explaining(
-        self, upload: Upload[Files], body: list[bytes], output: FormatSpec
+        self, upload: Upload[Files], body: list[bytes], output: FormatSpec, is_streamed: bool
     ) -> tuple[Lines, Callable[[bytes], Awaitable[bytes]]]:
         """The explainer's lines, once it has accepted the job, and what makes the answer of the last.
 
@@ -170,7 +170,10 @@ class DataPlane:
         """
         admission, account = self._explanations, upload.account
         files, values = await _parsed(upload, body, admission)
-        asked = ExplainOptions.parse(values)
+        asked: ExplainOptions
+        asked = served = ServedExplainOptions.parse(values)
+        if served.stream == "maps" and not is_streamed:
+            raise BadOptionError("Bad option 'stream': maps needs the header 'Accept: application/x-ndjson'.")
 
         async def attempt() -> tuple[Lines, Callable[[bytes], Awaitable[bytes]]]:
             request = self._request(upload, files, asked)
@@ -221,6 +224,9 @@ async def _retrying(attempt: Callable[[], Awaitable[T]]) -> T:
 
 
 def _render(line: bytes, request: Request[ExplainOptions], output: FormatSpec, memory: int) -> bytes:
+    if is_interim(line):
+        early = partial_in(line)
+        return part_line(request.assessment.around(early)) if early and request.assessment else line
     # The image is decoded a second time: the pixels of every waiting request would not fit where their files do.
     result, background = ExplainResult.model_validate_json(line), request.bundle.manifest.input.background
     result = request.assessment.around(result) if request.assessment else result

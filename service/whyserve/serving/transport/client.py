@@ -1,13 +1,15 @@
 """The gateway's side of the hop to a runner. One transport serves a laptop and a cluster."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from urllib.parse import unquote, urlsplit
 
 import aiohttp
 
 from whyserve.errors import TimedOutError, UnavailableError
 from whyserve.schema.problem import error_from
-from whyserve.schema.stream import is_progress
+from whyserve.schema.stream import is_interim
 from whyserve.serving.observability import metrics
 from whyserve.serving.transport.lines import ACCEPTED, Lines
 from whyserve.serving.transport.wire import Holdings
@@ -16,9 +18,30 @@ from whyserve.serving.transport.wire import Holdings
 # open, so silence is the only sign of one. After a silence, later callers are not kept waiting as long.
 _STATUS_SECONDS, _STATUS_SECONDS_WHEN_LOST = 1.5, 0.4
 _MOST_SILENCES = 2
+_TICK_SECONDS = 0.1
 # A refusal costs next to nothing, and behind a balancer each try may reach another replica.
 _MOST_TRIES, _PAUSE_SECONDS = 10, 0.02
 _PROBE_SECONDS = 1
+
+
+@asynccontextmanager
+async def _while_awake(seconds: float) -> AsyncIterator[asyncio.Timeout]:
+    """A timeout that counts ticks. Copying a huge image can pause this process, which is not the runner's silence."""
+    loop = asyncio.get_running_loop()
+
+    def tick(left: int) -> None:
+        if left:
+            timers[:] = [loop.call_later(_TICK_SECONDS, tick, left - 1)]
+        else:
+            scope.reschedule(0)
+
+    timers: list[asyncio.TimerHandle] = []
+    async with asyncio.timeout(None) as scope:
+        tick(round(seconds / _TICK_SECONDS))
+        try:
+            yield scope
+        finally:
+            timers.pop().cancel()
 
 
 class RunnerClient:
@@ -53,7 +76,7 @@ class RunnerClient:
                         line, pieces = b"".join([*pieces, end]), []
                         yield line
                     pieces.append(rest)
-                if not line or is_progress(line):
+                if not line or is_interim(line):
                     raise aiohttp.ClientPayloadError
         except aiohttp.ClientError:
             raise UnavailableError(f"The {self._role} was lost during the request. Retry shortly.") from None
@@ -69,9 +92,8 @@ class RunnerClient:
             if attempt:
                 metrics.RETRIES.labels(self._role).inc()
                 await asyncio.sleep(_PAUSE_SECONDS)
-            patience = asyncio.timeout(_STATUS_SECONDS_WHEN_LOST if self._is_lost else _STATUS_SECONDS)
             try:
-                async with patience:
+                async with _while_awake(_STATUS_SECONDS_WHEN_LOST if self._is_lost else _STATUS_SECONDS) as patience:
                     response = await self._session.post(f"{self._url}/run", data=jobs, allow_redirects=False)
             except aiohttp.ClientError:
                 continue

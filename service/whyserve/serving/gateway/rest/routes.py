@@ -5,7 +5,7 @@ from fastapi import Request, Response
 from whyserve._version import __version__
 from whyserve.formats import BY_MEDIA_TYPE
 from whyserve.planning.description import ModelDescription, ModelList
-from whyserve.schema.options import ExplainOptions, PredictOptions
+from whyserve.schema.options import PredictOptions, ServedExplainOptions
 from whyserve.schema.results import NOTICE, ExplainResult, PredictResult
 from whyserve.schema.stream import MEDIA_TYPE as STREAM
 from whyserve.serving.gateway.rest import openapi
@@ -34,7 +34,7 @@ async def predict(request: Request) -> Response:
     "/explain",
     response_model=ExplainResult,
     responses={200: openapi.other_formats(), **openapi.problems()},
-    openapi_extra=openapi.image_request(ExplainOptions),
+    openapi_extra=openapi.image_request(ServedExplainOptions),
 )
 async def explain(request: Request) -> Response:
     """Classify one image, and attribute the answer to its pixels and latents. `Accept` picks the output format."""

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve test test-extended loadtest benchmark lint install
+.PHONY: serve test test-extended loadtest benchmark lint lint-viewer install
 
 serve: install
 	$(BIN)/whyserve serve $(ARGS)
@@ -24,6 +24,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+lint-viewer:
+	npx --yes --package typescript@7.1.2 tsc
+	npx --yes @biomejs/biome@2.6.11 ci --error-on-warnings
 
 install: $(VENV)/.installed
 

@@ -44,7 +44,7 @@ def _rows(setup: Setup, title: str) -> Iterator[Row]:
     batch = _best_batch(peer, module)
     gradient_batch = _best_batch(peer, lambda images: Saliency(module).attribute(images.requires_grad_(), peer.target))
     exact = [name for name in _EXACT_SOURCES if name in model.description.offers.methods]
-    checked = model.explain(image, methods=exact, fusion="none", include="none")
+    checked = model.explain(image, methods="none", fuse=exact, fusion="mean", include="sources")
     ours, result = timed(lambda: model.explain(image))
     found = {each.method: each for each in (*checked.attributions, *result.attributions)}
     scored = [each.values for each in result.attributions] + [np.random.default_rng(0).random(peer.x.shape[2:])]

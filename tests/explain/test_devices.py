@@ -76,9 +76,9 @@ def test_a_device_mistake_fails(mistake):
 
 def test_batches_on_cuda_come_in_few_sizes_with_the_same_answers(tiny, monkeypatch):
     graph, sizes = Graph(tiny._bundle.read("encoder.onnx")), set()
-    images, run = np.random.default_rng(0).random((20, 3, 33, 33), np.float32), graph.run_all
+    images, run = np.random.default_rng(0).random((20, 3, 33, 33), np.float32), tiny._classifier.encoder.run_all
     expected, graph.device = graph(images), "cuda"
-    monkeypatch.setattr(graph, "run_all", lambda batch: sizes.add(len(batch)) or run(batch))
+    monkeypatch.setattr(graph, "run_buffered", lambda batch: sizes.add(len(batch)) or run(batch))
     for count in range(1, 21):
         assert_same_map(graph(images[:count]), expected[:count])
     assert sizes == {1, 2, 4, 8, 16, 32}

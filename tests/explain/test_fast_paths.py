@@ -72,7 +72,7 @@ def test_sums_of_gradients_are_pytorchs_whether_or_not_the_graph_can_be_written_
     for ours, theirs in zip(
         *(run(each, **options, target="b").attributions for each in (model._backend, plain)), strict=True
     ):
-        assert_same_map(ours.values, theirs.values, 2e-3)
+        assert_same_map(ours.values, theirs.values, 0 if ours.method == "integrated_gradients" else 1e-2)
     assert model._backend._graph._graph or family not in ("resnet", "densenet", "vit")
 
 

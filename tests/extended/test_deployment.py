@@ -138,7 +138,7 @@ def test_the_command_line_and_the_viewer_send_a_key(cluster, page):
     page.goto(cluster.gateway.url)
     page.locator("#key").fill(KEY)
     page.get_by_role("button", name="Connect").click()
-    page.locator("#samples").wait_for()
+    page.locator("#key-form").wait_for(state="hidden")
     assert page.locator("#model option").all_inner_texts() == ["digits", "retina", "brain"]
 
 

@@ -1,133 +1,307 @@
-"""The viewer, driven in headless Chromium."""
+"""Reading a scan in the viewer, in headless Chromium."""
 
+import io
+import json
 import re
+import zipfile
 
 import numpy as np
+import pydicom
 import pytest
+import torch
 from PIL import Image
 from playwright.sync_api import expect
 
-from tests.files import dicom
-from tests.processes import PATIENCE, WHYSERVE, Server, invoke, wait_until
-from tests.support import CASES, EXAMPLES, find
+import whyserve
+from tests.extended.browser import button, finished, open_files, pixels, screenshot, visit
+from tests.files import dicom, series
+from tests.importing.networks import export
+from tests.processes import WHYSERVE, Server, invoke, wait_until
+from tests.support import CASES, EXAMPLES, encode, find, spotted, spotted_volume, write_npz
+from whyserve.concepts.places import OUTLINE_LEVEL, strength
 from whyserve.figures.overlays import scale_of
 
-expect.set_options(timeout=PATIENCE * 250)
-
 HOSTILE = '"><h1 id="injected">'
-PIXELS = "canvas => [...canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data]"
+FRAMES = spotted_volume([0, 0, 0, 1, 1, 1, 0, 0])
+SPOT = encode(FRAMES[4])
 DROP = """([name, bytes]) => {
     const dataTransfer = new DataTransfer();
     dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
-    document.getElementById("drop").dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
+    document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
 }"""
 
 
+@pytest.fixture(scope="module")
+def folder(spots_folder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    data = write_npz(spotted(120), folder / "data.npz")
+    invoke("concepts", data, "--model", spots_folder, "--out", folder / "spots", "--count=6", "--examples")
+    invoke("name-concepts", folder / "spots", f"0={HOSTILE}", *(f"{at}=pattern {at}" for at in range(1, 6)))
+    flags = ["--labels=Effusion,Mass,Edema", "--crop=0.8", "--thresholds=0.01,0.01,0.99"]
+    invoke("import", CASES / "onnx-multi-label-sigmoid/input.onnx", "--out", folder / "chest", *flags)
+
+    class Stepped(torch.nn.Linear):
+        def forward(self, x):
+            return super().forward((9 * x).floor().flatten(1)) / 999
+
+    invoke("import", export(Stepped(256, 2), folder / "box.onnx", (1, 1, 16, 16)), "--out", folder / "box")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def served(folder):
+    command = [*WHYSERVE, "serve", *(f"--model={each}" for each in (folder, "digits", "retina", "brain"))]
+    with Server(command, folder / ".server", WHYSERVE_DEFAULT_MODEL="spots") as server:
+        yield server
+
+
 @pytest.fixture
-def viewer(page, server):
-    requests, faults = [], []
-    page.on("request", lambda request: requests.append(request.url))
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
-    page.goto(server.url)
-    expect(page.locator("#model option")).to_have_count(2)
-    yield page
-    assert [url for url in requests if not url.startswith((server.url, "data:"))] == faults == []
-    assert page.locator("#injected").count() == 0
+def viewer(page, served):
+    yield from visit(page, served.url)
 
 
-def pixels(page, canvas):
-    return np.array(page.eval_on_selector(canvas, PIXELS)).reshape(32, 32, 4)
+def assert_shows(page, found, pane=1):
+    scale, shown = scale_of(found), pixels(page, f".pane:nth-child({pane}) .overlay")
+    level = found.values / scale.high if scale.signed else (found.values - scale.low).clip(0) / np.ptp(scale[:2])
+    np.testing.assert_allclose(shown[..., 3] / 255, np.abs(level).clip(0, 1), atol=0.08)
+    strong = np.abs(level) > 0.2
+    np.testing.assert_array_equal((shown[..., 0] > shown[..., 2])[strong], ((level > 0) & scale.signed)[strong])
 
 
-def assert_shows(page, found):
-    scale, shown = scale_of(found), pixels(page, "#overlay")
-    strength = found.values / scale.high if scale.signed else (found.values - scale.low).clip(0) / np.ptp(scale[:2])
-    np.testing.assert_allclose(shown[..., 3] / 255, np.abs(strength).clip(0, 1), atol=0.08)
-    strong = np.abs(strength) > 0.2
-    np.testing.assert_array_equal((shown[..., 0] > shown[..., 2])[strong], ((strength > 0) & scale.signed)[strong])
-
-
-def test_a_sample_is_explained_and_its_latents_explored(viewer, digits):
-    result = digits.explain(EXAMPLES[1])
-    viewer.get_by_role("button", name="A handwritten 3").click()
-    expect(viewer.locator("#label")).to_contain_text("3 (")
-    expect(viewer.locator("#map-title")).to_have_text("Map of 3, by rbm")
-    assert_shows(viewer, find(result, "image_to_prediction", "rbm"))
-    viewer.get_by_role("button", name="occlusion").click()
-    assert_shows(viewer, find(result, "image_to_prediction", "occlusion"))
-    viewer.locator("#opacity").fill("0.3")
-    expect(viewer.locator("#overlay")).to_have_css("opacity", "0.3")
-
-    latent = int(np.abs(find(result, "latent_to_prediction", "expected_gradients").values).sum(0).argmax())
-    viewer.locator("#decision .latent").first.click()
-    assert_shows(viewer, find(result, "image_to_latent", "occlusion", latent))
-    options = {"methods": "none", "fusion": "none", "include": "traversals", "traversal_steps": 33}
-    (sweep,) = digits.explain(EXAMPLES[1], latents=latent, **options).traversals
-    slider, chances = viewer.locator("#slider"), []
-    expect(slider).to_be_visible()
-    box = slider.bounding_box()
-    viewer.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
-    viewer.mouse.down()
-    for step, x in ((0, box["x"] - 5), (32, box["x"] + box["width"] + 5)):
-        viewer.mouse.move(x, box["y"] + box["height"] / 2, steps=4)
-        np.testing.assert_allclose(pixels(viewer, "#decoded")[..., 0], 255 * sweep.images[step, 0], atol=1)
-        chances.append(viewer.eval_on_selector_all("#decoded-probabilities meter", "all => all.map(m => m.value)"))
-    np.testing.assert_allclose(chances, sweep.probabilities[[0, 32]], atol=1e-4)
-    assert np.abs(np.diff(chances, axis=0)).max() > 0.1
-
-
-def test_a_dropped_dicom_shows_its_warnings_and_a_bad_file_its_error(viewer):
-    frames = np.stack([np.asarray(Image.open(path).resize((32, 32))) for path in EXAMPLES])
-    viewer.evaluate(DROP, [HOSTILE, list(dicom(frames))])
-    expect(viewer.locator("#warnings")).to_contain_text("several frames")
-    expect(viewer.locator("#file-name")).to_have_text(HOSTILE)
-    np.testing.assert_array_equal(pixels(viewer, "#scan")[..., 0], frames[0])
-    viewer.get_by_text("Options").click()
-    viewer.locator("#frame").fill("2")
-    viewer.locator("#explain").click()
-    expect(viewer.locator("#label")).to_contain_text("7 (")
-    viewer.locator("#file").set_input_files({"name": "notes.txt", "mimeType": "text/plain", "buffer": b"hello"})
-    expect(viewer.locator("#error")).to_contain_text("not a DICOM")
-    expect(viewer.locator("#prediction")).to_be_hidden()
-
-
-def test_progress_shows_and_cancelling_stops_the_server(viewer, server):
-    def cancellations():
-        return server.metric("whyserve_cancellations_total", role="explainer")
-
-    wait_until(lambda: server.metric("whyserve_work") == 0)
-    before = cancellations()
-    viewer.route("**/explain?*", lambda route: route.continue_(url=route.request.url + "&samples=10000"))
-    viewer.get_by_role("button", name="A handwritten 7").click()
-    expect(viewer.locator("#status")).to_contain_text("of 10000")
+def test_the_answer_and_the_quick_map_show_while_the_rest_is_made_and_cancelling_stops_that(viewer, served):
+    viewer.route("**/explain?*stream=maps", lambda route: route.continue_(url=route.request.url + "&samples=10000"))
+    button(viewer, "A drawn OCT scan").click()
+    expect(viewer.locator("#label")).to_have_text("DME")
+    expect(button(viewer, "Covered up")).to_be_visible()
+    expect(viewer.locator("#status")).to_contain_text("Pixel by pixel")
+    expect(viewer.locator(".pane").first.locator(".maps button")).to_have_text(["No map", "Regions", "Covered up"])
     viewer.locator("#cancel").click()
     expect(viewer.locator("#status")).to_have_text("Cancelled.")
-    wait_until(lambda: cancellations() == before + 1 and server.metric("whyserve_work") == 0)
+    wait_until(lambda: served.metric("whyserve_work") == 0)
+    viewer.unroute_all()
+    viewer.keyboard.press("Enter")
+    expect(button(viewer, "Combined")).to_be_visible()
+    finished(viewer)
+    expect(viewer.locator("#concepts li").first).to_contain_text("intraretinal fluid")
+    screenshot(viewer, "phantom")
 
 
-def test_a_models_own_words_stay_text(viewer, server):
+def test_an_unfamiliar_or_uncertain_result_does_not_look_confident(viewer):
+    looks = set()
+    for model, image, headline in (
+        ("spots", SPOT, "bright"),
+        ("retina", EXAMPLES[0].read_bytes(), "No reliable answer"),
+        ("box", SPOT, "Unsure: perhaps"),
+    ):
+        viewer.locator("#model").select_option(model)
+        open_files(viewer, image)
+        finished(viewer)
+        expect(viewer.locator("#label")).to_contain_text(headline)
+        looks.add(viewer.locator("#verdict").evaluate("each => getComputedStyle(each).border"))
+        screenshot(viewer, f"verdict-{model}")
+    assert len(looks) == 3
+    expect(viewer.locator("#concepts-note")).to_contain_text("no concepts")
+
+
+def test_concepts_are_listed_outlined_and_shown_by_example_and_another_class_can_be_asked_about(viewer, folder):
+    model = whyserve.load(folder / "spots")
+    open_files(viewer, SPOT)
+    for target, title in (("bright", "Why bright?"), ("dark", "Why not dark?")):
+        viewer.locator(".chance", has_text=target).click()
+        expect(viewer.locator("#reasons-title")).to_have_text(title)
+        finished(viewer)
+        result = model.explain(SPOT, preset="quick", target=target)
+        top, first = result.concepts.items[0], viewer.locator("#concepts li").first
+        expect(first).to_contain_text(top.name)
+        expect(first).to_contain_text(f"{abs(top.contribution):.2f}")
+        assert_shows(viewer, result.attributions[0])
+        np.testing.assert_allclose(pixels(viewer, ".examples canvas")[..., 0], 255 * top.examples[0, 0], atol=1)
+        box = (
+            viewer.locator(".outlines")
+            .first.locator("path")
+            .last.evaluate("each => { const b = each.getBBox(); return [b.x, b.y, b.x + b.width, b.y + b.height] }")
+        )
+        rows, columns = np.nonzero(strength(top.values) >= OUTLINE_LEVEL)
+        assert np.multiply(box, 48) == pytest.approx(
+            [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], abs=0.6
+        )
+    expect(viewer.locator("#label")).to_have_text("bright")
+    screenshot(viewer, "why-not")
+
+
+def test_two_maps_side_by_side_in_plain_words_and_a_latents_reconstruction(viewer, digits):
+    result = digits.explain(EXAMPLES[1])
+    button(viewer, "A handwritten 3").click()
+    finished(viewer)
+    button(viewer, "Side by side").click()
+    button(viewer, "Covered up").click()
+    assert_shows(viewer, occlusion := find(result, "image_to_prediction", "occlusion"))
+    assert_shows(viewer, find(result, "image_to_prediction", "rbm"), pane=2)
+    expect(viewer.locator(".faithful").first).to_contain_text("beats a random one")
+    expect(viewer.locator(".scores li").first).to_contain_text(
+        f"bring the class back sooner. This map {occlusion.scores.insertion:.2f}"
+    )
+    expect(viewer.locator("#decision")).to_be_hidden()
+    viewer.locator("#latents summary").click()
+    viewer.locator("#decision .latent").first.press("Enter")
+    latent = int(np.abs(find(result, "latent_to_prediction", "expected_gradients").values).sum(0).argmax())
+    assert_shows(viewer, find(result, "image_to_latent", "occlusion", latent))
+    expect(viewer.get_by_text("a reconstruction, and not the scan")).to_be_visible()
+    (sweep,) = digits.explain(
+        EXAMPLES[1], latents=latent, methods="none", fusion="none", include="traversals", traversal_steps=33
+    ).traversals
+    for key, step in (("Home", 0), ("End", 32)):
+        viewer.locator("#slider").press(key)
+        np.testing.assert_allclose(pixels(viewer, "#decoded")[..., 0], 255 * sweep.images[step, 0], atol=1)
+    screenshot(viewer, "latents")
+
+
+@pytest.mark.parametrize("form", ["file", "files", "folder"])
+def test_a_volume_opens_on_its_key_frame_and_can_be_stepped_through(viewer, spots, tmp_path, form):
+    slices, key = [dicom(each) for each in series(FRAMES)][::-1], spots.predict(dicom(FRAMES), frame="all").frame
+    if form == "folder":
+        for name, data in (*enumerate(slices), ("README.txt", b"An export.")):
+            (tmp_path / str(name)).write_bytes(data)
+        viewer.locator("#folder").set_input_files(tmp_path)
+    else:
+        open_files(viewer, *(slices if form == "files" else [dicom(FRAMES)]))
+    finished(viewer)
+    expect(viewer.locator("#frame-result")).to_contain_text(f"Frame {key + 1} of 8, the key frame: bright")
+    np.testing.assert_array_equal(pixels(viewer, ".scan")[..., 0], FRAMES[key])
+    heights = [float(each.split(",")[1]) for each in viewer.locator("#curve polyline").get_attribute("points").split()]
+    assert [each < 30 for each in heights] == [False] * 3 + [True] * 3 + [False] * 2
+    viewer.locator("#position").press("Home")
+    viewer.locator(".stage").first.press("PageDown")
+    wait_until(lambda: (pixels(viewer, ".scan")[..., 0] == FRAMES[1]).all())
+    expect(viewer.locator(".overlay").first).to_have_css("opacity", "0")
+    expect(viewer.locator(".outlines").first).to_be_hidden()
+    button(viewer, "Explain this frame").click()
+    expect(viewer.locator("#coverage")).to_have_text("This is for frame 2 of 8 alone.")
+    expect(viewer.locator("#label")).to_contain_text("none")
+    button(viewer, "Judge the whole volume").click()
+    expect(viewer.locator("#coverage")).to_contain_text("all 8 frames")
+
+
+def test_zoom_pan_and_window_by_pointer(viewer):
+    ramp = np.tile(np.arange(256, dtype=np.uint8), (256, 1))
+    open_files(viewer, encode(ramp))
+    finished(viewer)
+    button(viewer, "No map").click()
+    viewer.locator("#outlines").uncheck()
+    scan = viewer.locator(".scan").first
+
+    def drag(across, down):
+        viewer.locator(".stage").first.hover()
+        box = viewer.locator(".stage").first.bounding_box()
+        viewer.mouse.down()
+        viewer.mouse.move(box["x"] + box["width"] / 2 + across, box["y"] + box["height"] / 2 + down, steps=3)
+        viewer.mouse.up()
+
+    before = scan.bounding_box()
+    drag(40, 0)
+    assert scan.bounding_box()["x"] == pytest.approx(before["x"] + 40, abs=1.5)
+    viewer.mouse.wheel(0, -100)
+    wait_until(lambda: scan.bounding_box()["width"] == pytest.approx(1.25 * before["width"], abs=1))
+    button(viewer, "Drag to window").click()
+    for down in (-80, 80):
+        button(viewer, "Reset view").click()
+        drag(-200, down)
+        low, high = map(int, re.search(r"levels (\d+) to (\d+)", viewer.locator("#view").inner_text()).groups())
+        shown = np.asarray(Image.open(io.BytesIO(scan.screenshot())).convert("L").resize((256, 256)))[128, 4:-4]
+        assert high - low == pytest.approx(128, abs=2)
+        np.testing.assert_allclose(shown, ((ramp[0, 4:-4] - float(low)) * 255 / (high - low)).clip(0, 255), atol=7)
+
+
+def test_the_report_the_json_and_the_dicom_results_are_saved(viewer):
+    open_files(viewer, dicom(FRAMES))
+    finished(viewer)
+
+    def saved(name):
+        with viewer.expect_download() as download:
+            button(viewer, name).click()
+        return download.value.path()
+
+    result = whyserve.ExplainResult.model_validate_json(saved("JSON").read_bytes())
+    assert (result.target, len(result.frames), len(result.attributions)) == ("bright", 8, 4)
+    assert Image.open(saved("Report figure")).format == "PNG"
+    with zipfile.ZipFile(saved("DICOM results")) as archive:
+        objects = [pydicom.dcmread(io.BytesIO(archive.read(name))) for name in archive.namelist()]
+    assert [(each.Modality, each.StudyInstanceUID) for each in objects] == [
+        (kind, "1.2.3") for kind in ("OT", "SR", "SEG")
+    ]
+
+
+def test_a_multi_label_model_shows_each_finding_against_its_threshold_and_its_map_where_it_looked(viewer):
+    viewer.locator("#model").select_option("chest")
+    open_files(viewer, encode(Image.open(CASES / "csv-several-findings/images/02.png").resize((400, 200))))
+    finished(viewer)
+    expect(viewer.locator("#label")).to_have_text(re.compile(r"^Effusion \(.*\), Mass \([^,]*\)$"))
+    expect(viewer.locator(".chance .faint")).to_have_text(
+        ["Found: it reaches its threshold of 1.0%"] * 2 + ["Not found: it is below its threshold of 99.0%"]
+    )
+    scan, shown = (viewer.locator(name).first.bounding_box() for name in (".scan", ".overlay"))
+    assert (shown["x"] - scan["x"]) / scan["width"] == pytest.approx(0.3, abs=0.01)
+    assert [shown["width"], shown["height"]] == pytest.approx([0.8 * scan["height"]] * 2, rel=0.02)
+    screenshot(viewer, "multi-label")
+
+
+def test_at_400_px_every_control_fits_and_is_reached_and_worked_by_keyboard(viewer):
+    viewer.set_viewport_size({"width": 400, "height": 800})
+    viewer.locator("#model").select_option("digits")
+    open_files(viewer, dicom(np.stack([np.asarray(Image.open(each)) for each in EXAMPLES])))
+    finished(viewer)
+    for control in ("#options summary", "#latents summary", "#compare", "#zoom-in", "#decision .latent >> nth=0"):
+        viewer.locator(control).press("Enter")
+    expect(viewer.locator("#slider")).to_be_visible()
+    viewer.locator("#position").press("End")
+    for key in ("+", "ArrowRight", "Shift+ArrowLeft"):
+        viewer.locator(".stage").first.press(key)
+    expect(viewer.locator("#view")).to_have_text("Zoom 156%, levels 6 to 249.")
+    controls = viewer.locator(":is(button, input, select, summary, [tabindex]):visible")
+    viewer.locator("#model").focus()
+    for _ in range(controls.count()):
+        viewer.evaluate("document.activeElement.reached = true")
+        viewer.keyboard.press("Tab")
+    facts = controls.evaluate_all(
+        "all => all.map(each => [each.outerHTML, each.reached, each.getBoundingClientRect().right])"
+    )
+    assert [html for html, reached, right in facts if not reached or right > 400] == []
+    assert viewer.evaluate("document.documentElement.scrollWidth") <= 400
+    screenshot(viewer, "narrow")
+
+
+def test_a_files_and_a_models_own_words_stay_text(viewer):
     def rename(route):
         listing = route.fetch().json()
-        listing["models"][0] |= {"description": HOSTILE, "labels": [HOSTILE] * 10}
+        for model in listing["models"]:
+            model |= {"description": HOSTILE}
         route.fulfill(json=listing)
 
     viewer.route("**/models", rename)
+    viewer.route(
+        "**/explain?*",
+        lambda route: route.fulfill(body=route.fetch(post_data=SPOT).text().replace('"dark"', json.dumps(HOSTILE))),
+    )
     viewer.reload()
     expect(viewer.locator("#about")).to_have_text(HOSTILE)
-    expect(viewer.locator("#target option").last).to_have_text(HOSTILE)
+    viewer.evaluate(DROP, [HOSTILE, list(SPOT)])
+    expect(viewer.locator("#file-name")).to_have_text(HOSTILE)
+    finished(viewer)
+    expect(viewer.locator(".chance").last).to_contain_text(HOSTILE)
 
 
-def test_a_cropping_multi_label_model_lists_its_findings_and_has_its_map_where_it_looked(page, tmp_path):
-    flags = ["--labels=Effusion,Mass,Edema", "--crop=0.8", "--thresholds=0.01,0.01,0.99"]
-    invoke("import", CASES / "onnx-multi-label-sigmoid/input.onnx", "--out", tmp_path / "chest", *flags)
-    Image.open(CASES / "csv-several-findings/images/02.png").resize((400, 200)).save(tmp_path / "wide.png")
-    with Server([*WHYSERVE, "serve", "--model", tmp_path / "chest"], tmp_path / "server") as server:
-        page.goto(server.url)
-        expect(page.locator("#model option")).to_have_count(1)
-        page.locator("#file").set_input_files(tmp_path / "wide.png")
-        expect(page.locator("#map-title")).to_have_text("Map of Effusion, by rbm")
-    expect(page.locator("#label")).to_have_text(re.compile(r"^Effusion \(.*\), Mass \([^,]*\)$"))
-    scan, shown = (page.locator(name).bounding_box() for name in ("#scan", "#overlay"))
-    assert (shown["x"] - scan["x"]) / scan["width"] == pytest.approx(0.3, abs=0.01)
-    assert [shown["width"], shown["height"]] == pytest.approx([0.8 * scan["height"]] * 2, rel=0.02)
+def test_real_scans_open_with_their_concepts_outlined(viewer, public_data):
+    brain = np.load(public_data / "brain/brain.npz")
+    patient = brain["images"][brain["groups"] == brain["groups"][0]].squeeze()
+    scan = sorted(public_data.glob("oct/originals/CNV/*"))[0].read_bytes()
+    for name, model, data in (
+        ("oct", "retina", scan),
+        ("brain", "brain", encode(patient[0])),
+        ("volume", "brain", dicom(patient)),
+    ):
+        viewer.locator("#model").select_option(model)
+        open_files(viewer, data)
+        finished(viewer)
+        expect(viewer.locator("#verdict")).to_have_class("sure")
+        expect(viewer.locator(".badges .badge").first).to_be_visible()
+        screenshot(viewer, name)

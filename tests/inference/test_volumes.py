@@ -7,10 +7,11 @@ import json
 import numpy as np
 import pydicom
 import pytest
+from PIL import Image
 
 from tests.files import dicom, series, zipped
 from tests.processes import invoke
-from tests.support import spotted_volume
+from tests.support import EXAMPLES, spotted_volume
 from whyserve.errors import BadOptionError
 from whyserve.figures.captions import frames_line
 
@@ -77,3 +78,9 @@ def test_the_command_line_takes_a_folder(spots_folder, spots_server, tmp_path, i
     key = json.loads((tmp_path / "out/series/result.json").read_text())["frame"]
     capture = pydicom.dcmread(io.BytesIO((tmp_path / "out/series/capture.dcm").read_bytes()))
     assert capture.SourceImageSequence[0].ReferencedSOPInstanceUID == f"1.2.3.4.{key + 1}"
+
+
+def test_a_vote_that_no_class_wins_outright_is_uncertain(digits):
+    for picks, is_uncertain in (((0, 1, 2), True), ((1, 1, 2), False)):
+        volume = dicom(np.stack([np.asarray(Image.open(EXAMPLES[at])) for at in picks]))
+        assert ("uncertain" in [each.code for each in digits.predict(volume, frame="all").warnings]) == is_uncertain

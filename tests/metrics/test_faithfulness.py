@@ -26,18 +26,19 @@ def test_the_merit_is_insertion_minus_deletion():
     assert Scorer(reads_the_patch, IMAGE).merit(IMAGE[0]) == pytest.approx(15 / 16 - 1 / 16)
 
 
-def test_curves_run_from_one_whole_image_to_the_other():
-    image, seen = np.random.default_rng(0).random((3, 9, 9)), []
+@pytest.mark.parametrize("chunk", [1, 5])
+def test_curves_run_from_one_whole_image_to_the_other_and_those_two_pass_only_once(chunk):
+    image, passed = np.random.default_rng(0).random((3, 8, 8)), []
 
-    def record(images):
-        seen.extend(images)
-        return np.zeros(len(images))
+    def share_shown(images):
+        passed.extend(shares := (images == image).mean((1, 2, 3)))
+        return shares**2
 
-    Scorer(record, image, chunk=5).scores(image[0])
-    flat = np.broadcast_to(image.mean((1, 2), keepdims=True), image.shape)
-    insertion, deletion, irof = seen[: STEPS + 1], seen[STEPS + 1 : 2 * STEPS + 2], seen[2 * STEPS + 2 :]
-    np.testing.assert_allclose([insertion[0], deletion[-1], irof[-1]], [flat] * 3)
-    np.testing.assert_allclose([insertion[-1], deletion[0], irof[0]], [image] * 3)
+    scorer = Scorer(share_shown, image, chunk)
+    for values in image:
+        scores = scorer.scores(values)
+        assert [scores.insertion, scores.deletion] == pytest.approx([1 / 3 + 1 / (6 * STEPS**2)] * 2)
+    assert (passed.count(0), passed.count(1)) == (1, 1)
 
 
 def test_ties_fall_the_same_way_each_time_but_not_in_raster_order():

@@ -18,7 +18,7 @@ def passes_made(model, image, monkeypatch, options):
     model.explain(image, methods="none", fusion="none")  # Loading the networks takes passes too.
     watch_passes(monkeypatch, lambda library, images, outputs: made.append(images * (1 + outputs)))
     model.explain(image, **options)
-    return sum(made) - 1  # the prediction
+    return sum(made)
 
 
 @pytest.mark.parametrize("paths", ["image_to_prediction", "image_to_prediction,image_to_latent"])

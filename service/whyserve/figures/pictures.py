@@ -11,7 +11,7 @@ from whyserve.imaging.picture import Picture, to_upright
 from whyserve.imaging.prepare import flatten
 from whyserve.schema.arrays import Floats
 
-_PREVIEW_SIDE = 1024
+PREVIEW_SIDE = 2048
 
 
 def latent_title(index: int, name: str | None) -> str:
@@ -45,9 +45,9 @@ def png(image: Image.Image, **options: Any) -> bytes:
     return stream.getvalue()
 
 
-def preview(original: Picture, background: float) -> bytes:
+def preview(original: Picture, background: float, side: int = PREVIEW_SIDE) -> bytes:
     """The upright picture as a PNG that fits a screen."""
     image = flatten(original.image, background)
-    if max(image.size) > _PREVIEW_SIDE:
-        image = image.resize(fitted(image.size, _PREVIEW_SIDE, _PREVIEW_SIDE), Image.Resampling.LANCZOS)
+    if max(image.size) > side:
+        image = image.resize(fitted(image.size, side, side), Image.Resampling.LANCZOS)
     return png(to_upright(image, original.orientation))

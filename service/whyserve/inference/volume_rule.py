@@ -82,6 +82,8 @@ def _one_class(
     warnings = _dissent({name: count for name, count in zip(names, others, strict=True) if name != names[index]})
     if normal is None and warnings:
         warnings[0].message += " This is a majority vote. If a class means no finding, name it in the option 'normal'."
+        if 2 * len(deciding) <= len(voters):
+            warnings.append(ResultWarning(code="uncertain", message="No class has over half of the frames."))
     return Verdict(key, frames[key].prediction.model_copy(update=changes), warnings), deciding
 
 

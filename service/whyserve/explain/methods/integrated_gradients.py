@@ -1,5 +1,7 @@
 """Integrated gradients (Sundararajan et al. 2017; Klein et al., Eq. 3)."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from whyserve.explain.backends import Capability
@@ -13,6 +15,8 @@ STEPS = 50
 
 def integrated_gradients(subject: Subject, plan: Plan) -> Maps:
     """(x - x₀) · ∫ ∇f(x₀ + α(x - x₀)) dα by Gauss-Legendre quadrature."""
+    if SPEC.name in plan.methods:  # It draws no samples, so a caller can hold it against another library's.
+        subject = replace(subject, differentiable=replace(subject.network, graph=None))
     x, start = subject.network.tensor(subject.x), subject.network.tensor(subject.baseline)
     nodes, weights = np.polynomial.legendre.leggauss(STEPS)
 

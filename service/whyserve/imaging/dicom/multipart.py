@@ -6,10 +6,10 @@ from collections.abc import Sequence
 MEDIA_TYPE = 'multipart/related; type="application/dicom"'
 
 
-def join(files: Sequence[bytes]) -> bytes:
+def join(files: Sequence[bytes], media_type: bytes = b"application/dicom") -> bytes:
     boundary = uuid.uuid4().hex.encode()
-    head = b"--%b\r\nContent-Type: application/dicom\r\nContent-Length: %d\r\n\r\n"
-    pieces = [piece for file in files for piece in (head % (boundary, len(file)), file, b"\r\n")]
+    head = b"--%b\r\nContent-Type: %b\r\nContent-Length: %d\r\n\r\n"
+    pieces = [piece for file in files for piece in (head % (boundary, media_type, len(file)), file, b"\r\n")]
     return b"".join([*pieces, b"--%b--\r\n" % boundary])
 
 

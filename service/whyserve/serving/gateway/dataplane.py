@@ -11,7 +11,6 @@ from weakref import WeakValueDictionary
 
 from whyserve.bundle.reading import Bundle
 from whyserve.errors import BadOptionError, TooLargeError, VersionMissingError, WhyserveError
-from whyserve.figures.pictures import preview
 from whyserve.formats.json import SPEC as JSON
 from whyserve.formats.spec import Explained, FormatSpec, with_needs
 from whyserve.imaging.prepare import with_input
@@ -23,6 +22,7 @@ from whyserve.planning.resolve import resolve
 from whyserve.schema.options import ExplainOptions, PredictOptions, ServedExplainOptions
 from whyserve.schema.results import ExplainResult, PredictResult
 from whyserve.schema.stream import checked, is_interim, is_progress, part_line, partial_in
+from whyserve.serving.gateway import previews
 from whyserve.serving.gateway.accounts import Account
 from whyserve.serving.gateway.admission import Admission, Budget
 from whyserve.serving.gateway.coalescing import Coalescer
@@ -39,7 +39,6 @@ T = TypeVar("T")
 # Before a request starts again because a runner lacked its version. By then the gateway or the runner has caught up.
 _PAUSES_SECONDS = (0.1, 0.4, 1, 1.5)
 _IMAGES_AT_ONCE = 16
-_PREVIEW_BYTES = 4 * 2**20
 _PARSED_IN_PLACE = 2**18  # bytes of a body that take less time to parse than a thread does to wake
 
 
@@ -114,17 +113,12 @@ class DataPlane:
             line = await render(line)
         yield line  # Its place is free by now, however slowly this is read.
 
-    async def preview(self, upload: Upload[Files]) -> bytes:
-        """The upright scan as the service decodes it, as a PNG."""
-
-        def draw(memory: int) -> bytes:
-            with request.chosen(memory) as chosen:
-                return preview(chosen.picture(), request.bundle.manifest.input.background)
-
+    async def preview(self, upload: Upload[Files]) -> tuple[bytes, str]:
         async with self._explanations.admit(upload.body, upload.account) as body:
             files, values = await _parsed(upload, body, self._explanations)
             request = self._request(upload, files, PredictOptions.parse(values))
-            upload.account.charge(answer=_PREVIEW_BYTES)
+            upload.account.charge(answer=previews.most_bytes(request))
+            draw = partial(previews.draw, request)
             return await self._explanations.compute("render", upload.account.caller, draw, COPIES * request.size)
 
     def _request(self, upload: Upload[Any], image: Image, options: Options) -> Request[Options]:

@@ -9,7 +9,7 @@ from whyserve.serving.gateway.rest.access import data_plane
 from whyserve.serving.gateway.rest.parsing import open_upload
 
 _FOLDER = Path(__file__).parent
-_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".png": "image/png"}
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".png": "image/png", ".jpg": "image/jpeg"}
 _HEADERS = {
     # The browser itself then refuses any request to a third party, and any script in the page's text.
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'",
@@ -35,5 +35,6 @@ def _constant(content: bytes, media_type: str) -> Callable[[], Awaitable[Respons
 
 async def _preview(request: Request) -> Response:
     """A browser reads neither DICOM nor TIFF."""
-    content = await data_plane(request).preview(open_upload(request)[1])
-    return Response(content, media_type="image/png", headers={"Cache-Control": "no-store"})
+    plane, (connection, upload) = data_plane(request), open_upload(request)
+    content, media_type = await connection.while_open(plane.preview(upload))
+    return Response(content, media_type=media_type, headers={"Cache-Control": "no-store"})

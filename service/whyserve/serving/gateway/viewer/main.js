@@ -1,108 +1,108 @@
-// The page's controls, and the order of its requests.
+// The page's controls: the server's key, the model, the scan and the options.
 
 import * as api from "./api.js";
-import { showDecision } from "./decision.js";
-import { byId, html, percent, showBars } from "./dom.js";
-import { applyOpacity, clearMap, offerMaps, showScan } from "./maps.js";
-import { SWEEP, showTraversal } from "./traversal.js";
+import { byId, html, input, select, within } from "./dom.js";
+import { dropped, named, zip } from "./files.js";
+import { clear, read } from "./reading.js";
+import { run } from "./task.js";
+import { resetView } from "./view.js";
+import { shownFrame } from "./volume.js";
+import { FUSIONS } from "./words.js";
 
+/** @type {Model[]} */
 let served = [];
+/** @type {Promise<Blob> | null} */
 let scan = null;
-let current = new AbortController();
 
-const chosenModel = () => served.find((model) => model.name === byId("model").value);
+const chosenModel = () => served.find((model) => model.name === select("model").value);
 
-function fill(select, values, first = []) {
-  select.replaceChildren(...first, ...values.map((value) => html("option", { value }, value)));
+/** It keeps its value if that is still among them. @param {string} id @param {string[][]} entries each a value and its text */
+function fill(id, entries) {
+  const { value } = select(id);
+  select(id).replaceChildren(...entries.map(([each, text = each]) => html("option", { value: each }, text)));
+  if (entries.some(([each]) => each === value)) select(id).value = value;
 }
 
-// One task runs at a time. Starting another cancels it, here and on the server.
-async function run(task) {
-  current.abort();
-  const own = (current = new AbortController());
-  byId("error").textContent = "";
-  byId("status").textContent = "Sending…";
-  byId("progress").removeAttribute("value");
-  byId("progress").hidden = byId("cancel").hidden = false;
-  let ending = "";
-  try {
-    await task(own.signal);
-  } catch (error) {
-    if (own.signal.aborted) ending = "Cancelled.";
-    else byId("error").textContent = error instanceof api.Problem ? error.message : `The request failed: ${error.message}`;
-    if (error.code === "unauthorized") byId("key-form").hidden = false;
-    own.abort();
-  }
-  if (own !== current) return;
-  byId("status").textContent = ending;
-  byId("progress").hidden = byId("cancel").hidden = true;
+function choices() {
+  const [target, fusion, frame, window] = [select("target"), select("fusion"), input("frame"), input("window")].map(
+    (each) => each.value.trim(),
+  );
+  const shown = Object.entries({ class: target, fusion: select("fusion").selectedIndex > 0 && fusion, frame, window });
+  const text = shown.flatMap(([name, value]) => (value ? [`${name} ${value}`] : [])).join(", ");
+  byId("chosen").textContent = text && `: ${text}`;
+  return { target, fusion, window, frame: frame ? Number(frame) - 1 : /** @type {const} */ ("all") };
 }
 
-function showProgress({ stage, done, total }) {
-  Object.assign(byId("progress"), { max: total, value: done });
-  byId("status").textContent = stage === "queued" ? "Waiting for the explainer…" : `${stage}: ${done} of ${total}`;
+function resetChoices() {
+  input("frame").value = input("window").value = "";
+  select("target").selectedIndex = select("fusion").selectedIndex = 0;
 }
 
-function showPrediction({ prediction, warnings, model }, labels) {
-  const named = (prediction.findings ?? [prediction.label]).map((label) => `${label} (${percent(prediction.probabilities[label])})`);
-  byId("label").textContent = named.join(", ") || "No finding reaches its threshold";
-  showBars(byId("probabilities"), labels, labels.map((label) => prediction.probabilities[label]));
-  byId("warnings").replaceChildren(...warnings.map((warning) => html("li", {}, warning.message)));
-  byId("version").textContent = `Model ${model.name}, version ${model.version}`;
-  byId("prediction").hidden = false;
-}
-
-function explain() {
-  if (!scan || !chosenModel()) return;
-  const [image, { name, labels }] = [scan, chosenModel()];
-  const reading = { model: name, frame: byId("frame").value, window: byId("window").value.trim() };
-  const options = { ...reading, target: byId("target").value, fusion: byId("fusion").value };
-  for (const id of ["prediction", "picture", "latents", "traversal"]) byId(id).hidden = true;
-  byId("explain").disabled = false;
-  clearMap();
-  run(async (signal) => {
-    const [predicted, bitmap] = await Promise.all([api.predict, api.preview].map((ask) => ask(image, reading, signal)));
-    signal.throwIfAborted();
-    showPrediction(predicted, labels);
-    showScan(bitmap);
-    const result = await api.explain(image, options, signal, showProgress);
-    showPrediction(result, labels);
-    offerMaps(result, null);
-    showDecision(result, labels, (latents) => {
-      offerMaps(result, latents);
-      byId("traversal").hidden = true;
-      run(async (later) => showTraversal(await api.explain(image, { ...reading, ...SWEEP, latents }, later), labels));
-    });
+/** @param {AbortSignal} signal */
+async function explain(signal) {
+  const [model, chosen] = [chosenModel(), choices()];
+  if (!scan || !model) return;
+  if (!input("frame").checkValidity())
+    throw new api.Problem({ code: "bad_option", detail: "A frame is a whole number from 1." });
+  await read(await scan, model, chosen, signal, (label) => {
+    select("target").value = label;
+    start();
   });
 }
 
-function open(file, name) {
-  if (scan) byId("frame").value = byId("window").value = ""; // They were chosen for the last file.
-  scan = file;
-  byId("file-name").textContent = name;
-  explain();
+function start(isOtherScan = false) {
+  if (!served.length) return connect();
+  clear(isOtherScan);
+  run(explain, connect);
 }
 
 function showModel() {
   const model = chosenModel();
-  byId("about").textContent = model.description;
-  fill(byId("target"), model.labels, [html("option", { value: "" }, "the predicted one")]);
-  fill(byId("fusion"), model.offers.fusion);
+  byId("about").textContent = model?.description ?? "";
+  fill("target", [["", "the predicted one"], ...(model?.labels ?? []).map((label) => [label])]);
+  fill(
+    "fusion",
+    (model?.offers.fusion ?? []).map((name) => [name, FUSIONS[name]]),
+  );
 }
 
+/** The server may have restarted with other models. No other ever takes the place of the chosen one. */
 function connect() {
-  run(async () => {
-    const listing = await api.models();
+  clear(false);
+  run(async (signal) => {
+    const [listing, before] = [await api.models(), select("model").value];
     served = listing.models;
-    fill(byId("model"), served.map((model) => model.name));
-    byId("model").value = listing.default ?? served[0].name;
-    byId("samples").hidden = !served.some((model) => model.name === "digits");
+    fill(
+      "model",
+      served.map((model) => [model.name]),
+    );
+    select("model").value =
+      before || (scan && select("model").dataset.lost ? "" : (listing.default ?? served[0]?.name));
+    for (const sample of byId("samples").querySelectorAll("button")) {
+      sample.hidden = !served.some((model) => model.name === sample.dataset.model);
+    }
+    byId("samples").hidden = !byId("samples").querySelector("button:not([hidden])");
     byId("key-form").hidden = true;
     showModel();
-    explain();
-  });
+    if (!chosenModel()) {
+      select("model").dataset.lost = "true";
+      throw new api.Problem({ code: "model_gone", detail: "The server no longer has that model. Choose another." });
+    }
+    await explain(signal);
+  }, connect);
 }
 
+/** @param {[string, Blob][]} files */
+function open(files) {
+  if (!files.length) return;
+  if (scan) resetChoices(); // They were chosen for the last scan.
+  scan = files.length > 1 ? zip(files) : Promise.resolve(files[0][1]);
+  byId("file-name").textContent = files.length > 1 ? `${files.length} files` : files[0][0];
+  resetView();
+  start(true);
+}
+
+/** @param {EventTarget} target @param {string} type @param {(event: Event) => void} action */
 function on(target, type, action) {
   target.addEventListener(type, (event) => {
     event.preventDefault();
@@ -110,32 +110,45 @@ function on(target, type, action) {
   });
 }
 
-on(byId("request"), "submit", explain);
-on(byId("cancel"), "click", () => current.abort());
-on(byId("opacity"), "input", applyOpacity);
+/** @param {number | null} index */
+function chooseFrame(index) {
+  input("frame").value = index === null ? "" : String(index + 1);
+  input("position").focus();
+  start();
+}
+
+on(byId("request"), "submit", () => {});
+on(byId("options"), "change", () => start());
+on(byId("explain-frame"), "click", () => chooseFrame(shownFrame()));
+on(byId("whole"), "click", () => chooseFrame(null));
 on(byId("model"), "change", () => {
   showModel();
-  explain();
+  select("target").value = "";
+  start(true);
 });
 on(byId("key-form"), "submit", () => {
-  api.setKey(byId("key").value.trim());
+  api.setKey(input("key").value.trim());
   connect();
 });
-on(byId("file"), "change", ({ target }) => {
-  if (target.files.length) open(target.files[0], target.files[0].name);
-  target.value = ""; // so that the same file can be chosen again
-});
+for (const picker of [input("file"), input("folder")]) {
+  on(picker, "change", () => {
+    open(named(picker.files));
+    picker.value = ""; // so that the same file can be chosen again
+  });
+}
 on(document, "dragover", () => document.body.classList.add("dragging"));
 on(document, "dragleave", () => document.body.classList.remove("dragging"));
-on(document, "drop", ({ dataTransfer: { files } }) => {
+on(document, "drop", async (event) => {
   document.body.classList.remove("dragging");
-  if (files.length) open(files[0], files[0].name);
+  if (event instanceof DragEvent && event.dataTransfer) open(await dropped(event.dataTransfer));
 });
-for (const sample of byId("samples").querySelectorAll("img")) {
-  on(sample.parentNode, "click", async () => {
-    byId("model").value = "digits";
+for (const sample of byId("samples").querySelectorAll("button")) {
+  const { src, alt } = within(sample, "img", HTMLImageElement);
+  const file = fetch(src).then((response) => response.blob());
+  on(sample, "click", async () => {
+    select("model").value = sample.dataset.model ?? "";
     showModel();
-    open(await (await fetch(sample.src)).blob(), sample.alt);
+    open([[alt, await file]]);
   });
 }
 connect();

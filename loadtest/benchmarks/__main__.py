@@ -1,6 +1,7 @@
 """python -m loadtest.benchmarks DATA"""
 
 import os
+import warnings
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -53,6 +54,7 @@ def main(
     if not set(parts) <= {*_AGAINST_PEERS, *_ALONE}:
         raise typer.BadParameter(f"--only takes any of {_PARTS}.")
     os.environ["WHYSERVE_DEVICE"] = torch_device(device).type
+    warnings.filterwarnings("ignore", r"Setting (forward, )?backward hooks")
     out.mkdir(parents=True, exist_ok=True)
     setup = Setup(data, out, device, rounds)
     print(f"On {device}, with {torch.get_num_threads()} threads. Medians of {rounds}.")

@@ -62,7 +62,7 @@ class Account:
         self._parts: dict[str, int] = {}
         self._deadline: asyncio.Timeout | None = None
         self._late_checks = 0
-        self.was_displaced = False
+        self.was_displaced = self.was_too_slow = False
 
     def charge(self, **parts: int) -> None:
         """Each part takes the place of an earlier one of its name. Raises where they do not fit."""
@@ -97,6 +97,7 @@ class Account:
                 self._deadline = deadline
                 yield moved
         except TimeoutError:
+            self.was_too_slow = True
             metrics.SLOW_CLIENTS.labels("gateway", direction).inc()
             raise
         finally:

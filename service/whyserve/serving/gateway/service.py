@@ -82,6 +82,8 @@ class Gateway:
     async def __is_alive__(self) -> bool:
         """Not while a runner that it started itself, and that has been ready, is dead."""
         own = [(settings.predictor_url, self.predictor), (settings.explainer_url, self.explainer)]
+        if any(url is None and runner in self.awaited for url, runner in own):
+            await self.__is_ready__()
         watched = [runner for url, runner in own if url is None and runner not in self.awaited]
         return all(await asyncio.gather(*(runner.is_ready(_LIVENESS_SECONDS) for runner in watched)))
 

@@ -1,6 +1,8 @@
 """The threads that decode and draw, and the memory that they may take."""
 
 import asyncio
+import ctypes
+import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -10,6 +12,15 @@ from whyserve.serving.observability import metrics
 from whyserve.serving.scheduling import FairQueue
 
 T = TypeVar("T")
+
+
+def _then_trimmed(function: Callable[[], T]) -> T:
+    """glibc would keep what a thread has freed for that thread, where no budget counts it."""
+    try:
+        return function()
+    finally:
+        if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+            trim(0)
 
 
 class LargeWork:
@@ -32,7 +43,7 @@ class LargeWork:
             if started.cancelled():
                 return
             self._take(size, 1)
-            running = self._threads.submit(function)
+            running = self._threads.submit(_then_trimmed, function)
             # A thread cannot be stopped, so its memory is counted until it ends, whatever becomes of its caller.
             running.add_done_callback(lambda _: loop.call_soon_threadsafe(self._release, size))
             started.set_result(asyncio.wrap_future(running))

@@ -1,6 +1,7 @@
 """The gateway's side of the hop to a runner. One transport serves a laptop and a cluster."""
 
 import asyncio
+import random
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from urllib.parse import unquote, urlsplit
@@ -19,8 +20,9 @@ from whyserve.serving.transport.wire import Holdings
 _STATUS_SECONDS, _STATUS_SECONDS_WHEN_LOST = 1.5, 0.4
 _MOST_SILENCES = 2
 _TICK_SECONDS = 0.1
-# A refusal costs next to nothing, and behind a balancer each try may reach another replica.
-_MOST_TRIES, _PAUSE_SECONDS = 10, 0.02
+# A refusal costs next to nothing, and behind a balancer each try may reach another replica. The pauses are random,
+# or two calls could take turns at a round robin so that one of them always meets the dead replica.
+_MOST_TRIES, _PAUSE_SECONDS = 20, 0.02
 _PROBE_SECONDS = 1
 
 
@@ -91,7 +93,7 @@ class RunnerClient:
         for attempt in range(_MOST_TRIES):
             if attempt:
                 metrics.RETRIES.labels(self._role).inc()
-                await asyncio.sleep(_PAUSE_SECONDS)
+                await asyncio.sleep(random.uniform(0, _PAUSE_SECONDS))
             try:
                 async with _while_awake(_STATUS_SECONDS_WHEN_LOST if self._is_lost else _STATUS_SECONDS) as patience:
                     response = await self._session.post(f"{self._url}/run", data=jobs, allow_redirects=False)

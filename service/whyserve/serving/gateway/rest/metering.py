@@ -24,6 +24,8 @@ class Metered:
         async def paced(message: Message) -> None:
             """By pieces: the server would copy a whole answer to its buffer, and keep it while it is unread."""
             body, has_more = message.get("body", b""), message.get("more_body", False)
+            if message["type"] == "http.response.start" and account.was_too_slow:
+                message = {**message, "headers": [*message["headers"], (b"connection", b"close")]}
             if message["type"] == "http.response.body" and not has_more:
                 account.settle(len(body))
             try:

@@ -1,6 +1,7 @@
 """Commands, servers and other programs that the tests run."""
 
 import contextlib
+import itertools
 import json
 import os
 import shutil
@@ -21,6 +22,7 @@ from whyserve.cli import app
 
 WHYSERVE = [sys.executable, "-m", "whyserve"]
 PATIENCE = 240  # seconds before a wait counts as a hang
+_PORTS = itertools.islice(itertools.count(12_000 + 200 * (os.getpid() % 100)), 200)
 
 
 def environment(**variables):
@@ -70,8 +72,11 @@ def background(command, port, log):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """Below the ports that the system hands out, and from this worker's own range, so nothing takes it meanwhile."""
+    for port in _PORTS:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    pytest.fail("no port is free")
 
 
 def wait_until(condition):

@@ -62,7 +62,7 @@ def test_every_study_gets_one_set_whichever_of_the_three_is_killed(spots_folder,
         studies = [pacs.store(f"1.2.{number}") for number in range(1, 7)]
 
         def settle(study):
-            wait_until(lambda: pacs.results(study) and not node.spooled)
+            node.wait_until_empty()
             assert pacs.results(study) == ONE_SET
 
         def until_explaining(study):
@@ -105,7 +105,7 @@ def test_every_study_gets_one_set_whichever_of_the_three_is_killed(spots_folder,
         settle(studies[5])
         for study in studies:  # now with their results
             pacs.send(study)
-        wait_until(lambda: not node.spooled)
+        node.wait_until_empty()
         assert [pacs.results(study) for study in studies] == [ONE_SET] * 6
         assert node.metric("instances_total", "own_result") == 18
 
@@ -116,7 +116,7 @@ def test_results_return_by_stow_rs(spots_server, tmp_path):
     with contextlib.ExitStack() as stack:
         pacs.start(stack, node := stack.enter_context(Node(tmp_path, spots_server.url, rules)))
         pacs.send(study := pacs.store("1.2.1"))
-        wait_until(lambda: not node.spooled)
+        node.wait_until_empty()
         assert pacs.results(study) == ONE_SET
 
 

@@ -50,6 +50,12 @@ def test_twenty_swaps_under_load_give_no_error_and_no_mixed_answer(variants, tmp
             answer = server.http.post(path, content=body).raise_for_status().json()
             seen.append((path, answer["model"]["version"], numbers_in(answer)))
 
+    def has_answered(version):
+        return version in {each[1] for each in seen[-50:]} or any(each.done() for each in clients)
+
+    def listed():
+        return [each.labels["version"] for each in server.samples() if each.name == "whyserve_model_info"]
+
     command = [*WHYSERVE, "serve", "--model", tmp_path / "live"]
     with Server(command, tmp_path / "server", WHYSERVE_RELOAD_SECONDS=0.2) as server, ThreadPoolExecutor(8) as pool:
         clients = [pool.submit(ask, *each) for each in REQUESTS * 2]
@@ -57,16 +63,15 @@ def test_twenty_swaps_under_load_give_no_error_and_no_mixed_answer(variants, tmp
             for number in range(2, 22):
                 numbers[version := install(tmp_path / f"v{number}", tmp_path / "live")] = number
                 if number % 4:  # The others are replaced again before they have been loaded.
-                    wait_until(lambda version=version: newest(server) == version)
+                    wait_until(lambda version=version: has_answered(version))
         finally:
             stop.set()
         for each in clients:
             each.result()
-        listed = [each.labels["version"] for each in server.samples() if each.name == "whyserve_model_info"]
+        wait_until(lambda: listed() == [version] * 3)
     print(Counter(path for path, _, _ in seen))
     assert all(found == {numbers[version]} for _, version, found in seen)
     assert len({version for _, version, _ in seen}) >= 15
-    assert listed == [version] * 3
 
 
 def test_versions_side_by_side_and_a_bundle_that_only_a_runner_finds_broken(variants, tmp_path):

@@ -1,6 +1,7 @@
 """A node in its own process, and a sender and an archive for it to talk to."""
 
 import contextlib
+import glob
 import io
 import subprocess
 
@@ -40,7 +41,12 @@ class Node:
 
     @property
     def spooled(self):
-        return list(self.folder.glob("spool/*/*/*.dcm"))
+        """Unlike Path.glob, this passes over a folder that goes while it is read."""
+        return glob.glob("spool/*/*/*.dcm", root_dir=self.folder)  # noqa: PTH207
+
+    def wait_until_empty(self):
+        wait_until(lambda: not self.metric("waiting_scans"))
+        assert (self.spooled, self.metric("spool_bytes")) == ([], 0)
 
     def metric(self, name, *labels):
         text = httpx.get(f"http://127.0.0.1:{self._metrics_port}/metrics", trust_env=False).text

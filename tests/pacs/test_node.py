@@ -44,7 +44,7 @@ def results(running):
     """What the archive has got since the last call, once the spool is empty."""
 
     def results():
-        wait_until(lambda: not running[0].metric("waiting_scans"))
+        running[0].wait_until_empty()
         found, running[1][:] = list(running[1]), []
         return found
 
@@ -111,7 +111,6 @@ def test_a_scan_with_no_sound_answer_is_filed_with_no_class(node, results, reaso
 def test_a_full_spool_refuses_and_what_it_has_of_that_series_is_not_assessed(node, results):
     assert node.send(series(np.tile(FRAMES, (8, 1, 1)), "1.2.5")) == {0, 0xA700}
     assert "Not assessed" in results()[0].DerivationDescription
-    assert node.metric("spool_bytes") == 0
 
 
 def test_what_was_acknowledged_outlives_a_kill_and_an_archive_that_is_down(spots_server, tmp_path):
@@ -121,5 +120,5 @@ def test_what_was_acknowledged_outlives_a_kill_and_an_archive_that_is_down(spots
         wait_until(lambda: node.metric("retries_total", "destination"))
     assert len(node.spooled) == 6
     with archive(port) as stored, node:
-        wait_until(lambda: not node.spooled)
+        node.wait_until_empty()
     assert len(stored) == 3

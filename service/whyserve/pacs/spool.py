@@ -154,9 +154,10 @@ class Spool:
                 new.write_text("\n".join(job.instances))
             _sync(self._delivered)
         size = sum(path.stat().st_size for path in job.files)
-        shutil.rmtree(job.folder.rename(self._leaving / uuid.uuid4().hex))
         with self._lock:
+            leaving = job.folder.rename(self._leaving / uuid.uuid4().hex)
             self._used -= size
+        shutil.rmtree(leaving)
 
     def forget_old(self) -> None:
         for record in self._delivered.iterdir():
@@ -169,7 +170,8 @@ class Spool:
         metrics.OLDEST.set_function(lambda: max(self._ages(), default=0))
 
     def _ages(self) -> Iterator[float]:
-        for part in (self._receiving, self._working):
+        """A scan counts until its last file is gone. The parts are read in the order of its moves, to miss none."""
+        for part in (self._receiving, self._working, self._leaving):
             for folder in part.iterdir():
                 try:
                     yield time.time() - folder.stat().st_mtime

@@ -51,7 +51,7 @@ class Registry(Generic[Loaded]):
         self.served: Mapping[str, Sequence[Version[Loaded]]] = {}  # by name, the newest first
         self.faults: Sequence[Fault] = []
         self.refresh()
-        found = self._sources.scan()
+        found = self._sources.known
         for fault in self.faults:
             if not self.served or fault.folder not in found or found[fault.folder].is_named:
                 raise fault.error

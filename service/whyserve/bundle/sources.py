@@ -35,7 +35,7 @@ class Sources:
     def __init__(self, entries: Sequence[str]) -> None:
         self.folders = [locate(each) for each in entries] or list(shipped(MANIFEST).values())
         self._collections = {each for each in self.folders if not (each / MANIFEST).exists() and _bundles_in(each)}
-        self._known: dict[Path, Source] = {}
+        self.known: dict[Path, Source] = {}
         self._absent: set[Path] = set()
 
     def scan(self) -> dict[Path, Source]:
@@ -44,15 +44,15 @@ class Sources:
         for folder in self.folders:
             listed |= dict.fromkeys(_bundles_in(folder), False) if folder in self._collections else {folder: True}
         # A folder that is being replaced is absent for a moment. One that still exists is being written.
-        absent = self._known.keys() - listed.keys()
-        kept = {each: self._known[each] for each in absent if each not in self._absent or _stamp(each)}
+        absent = self.known.keys() - listed.keys()
+        kept = {each: self.known[each] for each in absent if each not in self._absent or _stamp(each)}
         self._absent = absent
-        self._known = kept | {folder: self._current(folder, is_named) for folder, is_named in listed.items()}
-        return self._known
+        self.known = kept | {folder: self._current(folder, is_named) for folder, is_named in listed.items()}
+        return self.known
 
     def _current(self, folder: Path, is_named: bool) -> Source:
         source = Source(_stamp(folder), is_named)
-        if (known := self._known.get(folder)) and known.stamp == source.stamp:
+        if (known := self.known.get(folder)) and known.stamp == source.stamp:
             return known
         try:
             source.bundle = open_bundle(folder)

@@ -25,8 +25,12 @@ def part_line(part: ExplainResult | Attribution) -> bytes:
     return (_PARTIAL if isinstance(part, ExplainResult) else _ATTRIBUTION) + part.model_dump_json().encode() + b"}"
 
 
-def partial_in(line: bytes) -> ExplainResult | None:
-    return ExplainResult.model_validate_json(line[len(_PARTIAL) : -1]) if line.startswith(_PARTIAL) else None
+def is_partial(line: bytes) -> bool:
+    return line.startswith(_PARTIAL)
+
+
+def partial_in(line: bytes) -> ExplainResult:
+    return ExplainResult.model_validate_json(line[len(_PARTIAL) : -1])
 
 
 def is_interim(line: bytes) -> bool:

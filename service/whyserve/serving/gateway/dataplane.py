@@ -21,7 +21,7 @@ from whyserve.planning.offers import offers
 from whyserve.planning.resolve import resolve
 from whyserve.schema.options import ExplainOptions, PredictOptions, ServedExplainOptions
 from whyserve.schema.results import ExplainResult, PredictResult
-from whyserve.schema.stream import checked, is_interim, is_progress, part_line, partial_in
+from whyserve.schema.stream import checked, is_interim, is_partial, part_line, partial_in
 from whyserve.serving.gateway import previews
 from whyserve.serving.gateway.accounts import Account
 from whyserve.serving.gateway.admission import Admission, Budget
@@ -109,7 +109,7 @@ class DataPlane:
                 yield ACCEPTED
                 async for line in lines:
                     if is_interim(checked(line)):
-                        yield line if is_progress(line) else await render(line)
+                        yield await render(line) if is_partial(line) else line
             line = await render(line)
         yield line  # Its place is free by now, however slowly this is read.
 
@@ -131,7 +131,9 @@ class DataPlane:
 
     def _coalescer(self, bundle: Bundle) -> Coalescer:
         """One for each model in use: a shared call is answered as a whole, so a slow model would hold a fast one up."""
-        return self._coalescers.setdefault(bundle.version, Coalescer(self._predictor, self.settings.max_batch))
+        if (coalescer := self._coalescers.get(bundle.version)) is None:
+            coalescer = self._coalescers[bundle.version] = Coalescer(self._predictor, self.settings.max_batch)
+        return coalescer
 
     async def _predict(self, request: Request[PredictOptions], account: Account) -> bytes:
         manifest, options, predictor = request.bundle.manifest, request.options, self._coalescer(request.bundle)
@@ -164,13 +166,12 @@ class DataPlane:
         """
         admission, account = self._explanations, upload.account
         files, values = await _parsed(upload, body, admission)
-        asked: ExplainOptions
-        asked = served = ServedExplainOptions.parse(values)
-        if served.stream == "maps" and not is_streamed:
+        asked = ServedExplainOptions.parse(values)
+        if asked.stream == "maps" and not is_streamed:
             raise BadOptionError("Bad option 'stream': maps needs the header 'Accept: application/x-ndjson'.")
 
         async def attempt() -> tuple[Lines, Callable[[bytes], Awaitable[bytes]]]:
-            request = self._request(upload, files, asked)
+            request: Request[ExplainOptions] = self._request(upload, files, asked)
             options = with_needs(asked, [output], offers(manifest := request.bundle.manifest))
             check_cost(plan := resolve(options, manifest), manifest.input.size, self.settings.max_passes)
             account.charge(result=2 * (most := result_bytes(plan, manifest)))  # It arrives in pieces, which are joined.
@@ -186,12 +187,10 @@ class DataPlane:
                 account.charge(answer=sizes.answer)
 
             async def render(line: bytes) -> bytes:
+                if not is_rendered:
+                    return line
                 work = partial(_render, line, request, output)
-                return (
-                    await admission.compute("render", account.caller, work, beside, sizes.working)
-                    if is_rendered
-                    else line
-                )
+                return await admission.compute("render", account.caller, work, beside, sizes.working)
 
             await anext(lines := self._explainer(request.job(scan, options)))
             return lines, render
@@ -218,9 +217,8 @@ async def _retrying(attempt: Callable[[], Awaitable[T]]) -> T:
 
 
 def _render(line: bytes, request: Request[ExplainOptions], output: FormatSpec, memory: int) -> bytes:
-    if is_interim(line):
-        early = partial_in(line)
-        return part_line(request.assessment.around(early)) if early and request.assessment else line
+    if request.assessment and is_partial(line):
+        return part_line(request.assessment.around(partial_in(line)))
     # The image is decoded a second time: the pixels of every waiting request would not fit where their files do.
     result, background = ExplainResult.model_validate_json(line), request.bundle.manifest.input.background
     result = request.assessment.around(result) if request.assessment else result

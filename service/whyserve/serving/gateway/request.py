@@ -52,10 +52,8 @@ class Request(Generic[Options]):
     @property
     def size(self) -> int:
         """Of the files that it holds, in bytes."""
-        image, key = self.image, self.assessment.key.file if self.assessment else b""
-        own = image.nbytes if isinstance(image, np.ndarray) else len(image) if isinstance(image, bytes) else 0
-        own += sum(map(len, image)) if isinstance(image, list) else 0
-        return own + len(key) * (key is not image)
+        key = self.assessment.key.file if self.assessment else self.image
+        return _size_of(self.image) + (0 if key is self.image else _size_of(key))
 
     @contextmanager
     def chosen(self, memory: int) -> Iterator[Chosen]:
@@ -88,3 +86,9 @@ class Request(Generic[Options]):
             yield replace(self.reading, memory=memory // parts)
         except NeedsMemoryError as error:
             raise NeedsMemoryError(parts * error.needed) from None
+
+
+def _size_of(image: Image) -> int:
+    if isinstance(image, list):
+        return sum(map(len, image))
+    return image.nbytes if isinstance(image, np.ndarray) else len(image) if isinstance(image, bytes) else 0

@@ -56,6 +56,12 @@ def _samples_for(name: str, images: list[bytes]) -> Iterator[Sample]:
         yield Sample("bad file", 2.5, f"{predict}&frame=all", body, status)
 
 
+def _role(command: list[str]) -> str:
+    if "--service-name" in command:
+        return command[command.index("--service-name") + 1]
+    return "Supervisor" if "serve" in command else "DICOM helper"
+
+
 def main(
     data: Annotated[Path, typer.Argument(help="The public data: its oct and brain folders are used.")],
     requests: Annotated[int, typer.Option(min=100, max=100_000)] = 10_000,
@@ -69,16 +75,7 @@ def main(
     memory = []
     with serving([*WHYSERVE, "--model=retina", "--model=brain"], out / "server.log") as server:
         command = [sys.executable, "-m", "locust", "--locustfile", str(Path(__file__).with_name("mixed.py"))]
-        command += [
-            "--headless",
-            "--only-summary",
-            "--host",
-            server.url,
-            "--samples",
-            str(out),
-            "--csv",
-            str(out / "load"),
-        ]
+        command += ["--headless", "--only-summary", f"--host={server.url}", f"--samples={out}", f"--csv={out / 'load'}"]
         command += ["--users", "12", "--spawn-rate", "12", "--run-time", "3600s"]
         for count in (requests // 5, requests):
             if status := subprocess.run([*command, f"--requests={count}"], check=False).returncode:
@@ -86,9 +83,7 @@ def main(
             memory.append({each: each.memory_info().rss / 2**20 for each in server.process.children(recursive=True)})
         before, after = memory
         for process, size in after.items():
-            words = process.cmdline()
-            name = words[words.index("--service-name") + 1] if "--service-name" in words else words[-1]
-            print(f"{name}: {before.get(process, 0):.0f} MiB before, {size:.0f} after")
+            print(f"{_role(process.cmdline())}: {before.get(process, 0):.0f} MiB before, {size:.0f} after")
     raise typer.Exit(sum(after.values()) > (1 + _MOST_GROWTH) * sum(before.values()))
 
 

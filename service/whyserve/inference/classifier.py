@@ -18,6 +18,8 @@ from whyserve.schema.results import Prediction, PredictResult, ResultWarning
 from whyserve.settings import Device
 
 BATCH = 16
+# ONNX Runtime keeps the memory of its largest pass, and on a CPU a larger one than this is no faster.
+_CPU_PASS = 4
 _CLASSES_NAMED = 6
 
 
@@ -88,7 +90,7 @@ class Classifier:
 
     def encode(self, images: Pixels) -> tuple[Floats, Floats]:
         """The encoder's outputs, and [N] distances from the training images: 0 where there is no threshold."""
-        latents, *means = self.encoder.outputs(unit_range(images))
+        latents, *means = self.encoder.outputs(unit_range(images), _CPU_PASS if self.device == "cpu" else None)
         return latents, self._distances(images, means)
 
     def _distances(self, images: Pixels, means: list[Floats]) -> Floats:

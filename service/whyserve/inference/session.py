@@ -63,12 +63,13 @@ class Graph:
     def __call__(self, batch: Floats) -> Floats:
         return self.outputs(batch)[0]
 
-    def outputs(self, batch: Floats) -> list[Floats]:
-        """All of them, for a batch of any size."""
-        if (size := self._fixed_batch or self.padded(len(batch))) == len(batch):
+    def outputs(self, batch: Floats, most: int | None = None) -> list[Floats]:
+        """All of them, for a batch of any size. If the graph can, it runs on `most` rows at a time."""
+        if (size := self._fixed_batch or self.padded(min(len(batch), most or len(batch)))) == len(batch):
             return self.run_all(batch)
+        pieces = [batch[at : at + size] for at in range(0, len(batch), size)]
         # An imported graph may take one batch size only. The last piece is filled up with repeats.
-        pieces = (np.resize(batch[at : at + size], (size, *batch.shape[1:])) for at in range(0, len(batch), size))
+        pieces[-1] = np.resize(pieces[-1], (self._fixed_batch or self.padded(len(pieces[-1])), *batch.shape[1:]))
         return [np.concatenate(parts)[: len(batch)] for parts in zip(*map(self.run_all, pieces), strict=True)]
 
     def padded(self, count: int) -> int:

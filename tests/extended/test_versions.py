@@ -96,10 +96,11 @@ def test_versions_side_by_side_and_a_bundle_that_only_a_runner_finds_broken(vari
             False,
         )
         assert [numbers_in(server.http.post(path, content=body).json()) for path, body in REQUESTS] == [{2}] * 4
-        assert {each["service"] for each in server.records() if each["message"] == "broken bundle"} == {
-            "explainer",
-            "gateway",
-        }
+
+        def reporters():
+            return {each["service"] for each in server.records() if each["message"] == "broken bundle"}
+
+        wait_until(lambda: reporters() == {"explainer", "gateway"})
 
 
 def test_a_runner_with_another_version_gives_whole_answers_or_none(variants, tmp_path):

@@ -15,12 +15,12 @@ import torch
 from whyserve._version import __version__
 from whyserve.explain.backends.base import Backend
 from whyserve.explain.methods import find_method, method_passes
-from whyserve.explain.subject import Maps, Subject, random_stream
+from whyserve.explain.subject import Maps, Subject, arrays_on, random_stream
 from whyserve.fusion.fuse import fuse
 from whyserve.fusion.sources import gather
 from whyserve.fusion.spec import Context
 from whyserve.imaging.prepare import Scan, with_input
-from whyserve.metrics.faithfulness import Arrays, Scorer, beats
+from whyserve.metrics.faithfulness import Scorer, beats
 from whyserve.nets.device import is_out_of_memory
 from whyserve.schema.arrays import Floats, unit_range
 from whyserve.schema.names import PATHS, PixelPath
@@ -203,11 +203,10 @@ class _Explanation:
 
         def follow(images: Any) -> Floats:
             report()
-            z = backend.encode(images)
+            z = backend.encode(torch.as_tensor(images))
             return classifier.task.probabilities(classifier.head(z))[:, self.target] if output is None else z[:, output]
 
-        arrays = Arrays(partial(torch.as_tensor, device=backend.device), torch.where)
-        return Scorer(follow, self.image, backend.chunk, arrays=arrays)
+        return Scorer(follow, self.image, backend.chunk, arrays=arrays_on(backend.device))
 
     def _score(self, attributions: list[Attribution]) -> Scores | None:
         """Score the image_to_prediction maps in place, and return a random map's scores."""

@@ -5,11 +5,13 @@ from __future__ import annotations
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from whyserve.metrics.faithfulness import ON_HOST, Arrays
 from whyserve.schema.arrays import Floats
 
 if TYPE_CHECKING:
@@ -48,8 +50,8 @@ class Subject:
         """The outputs [K] at one input."""
         return self.evaluate(self.tensor(point[None]))[0]
 
-    def tensor(self, values: NDArray[Any]) -> Tensor:
-        """Altered inputs are made on the device, so that no batch of them has to cross to it."""
+    def tensor(self, values: NDArray[Any] | Tensor) -> Tensor:
+        """On the device, with no copy if they are there already."""
         import torch
 
         return torch.as_tensor(values, device=self.device or "cpu")
@@ -75,6 +77,17 @@ class Maps:
     values: Floats  # [K, H, W] or [K, L]
     parameters: dict[str, Any] = field(default_factory=dict)
     base_values: Floats | None = None  # [K], where the values should add up to the output minus these
+
+
+def arrays_on(device: torch.device | None) -> Arrays:
+    """Altered inputs are made on the device, so that no batch of them has to cross to it.
+
+    On a CPU NumPy makes them, because PyTorch's threads would spin on, and slow ONNX Runtime's next pass.
+    """
+    import torch
+
+    is_host = device is None or device.type == "cpu"
+    return ON_HOST if is_host else Arrays(partial(torch.as_tensor, device=device), torch.where)
 
 
 def slices(total: int, size: int) -> Iterator[slice]:

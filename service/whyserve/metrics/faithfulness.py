@@ -55,7 +55,7 @@ class Arrays(NamedTuple):
     where: Callable[[Any, Any, Any], Any]
 
 
-_ON_HOST = Arrays(np.asarray, np.where)
+ON_HOST = Arrays(np.asarray, np.where)
 _IMAGE, _BASELINE = 0, 1
 
 
@@ -68,7 +68,7 @@ class Scorer:
         image: Floats,
         chunk: int = 32,
         baseline: Floats | None = None,
-        arrays: Arrays = _ON_HOST,
+        arrays: Arrays = ON_HOST,
     ) -> None:
         """`output` maps [N, C, H, W] to the [N] values to follow, usually the target's probability."""
         self._output, self._image, self._chunk, self._arrays = output, image, chunk, arrays

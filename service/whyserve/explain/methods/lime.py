@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whyserve.explain.methods.spec import MethodSpec, Setting
-from whyserve.explain.subject import Maps, Subject, random_stream
+from whyserve.explain.subject import Maps, Subject, arrays_on, random_stream
 from whyserve.imaging.segments import seed_count, superpixels
 from whyserve.schema.arrays import Floats
 from whyserve.schema.plan import Plan
@@ -26,11 +26,10 @@ def lime(subject: Subject, plan: Plan, segments: int = SEGMENTS) -> Maps:
     count = int(labels.max()) + 1
     samples = _samples(count)
     kept = random_stream(plan.seed, f"lime:{segments}").random((samples, count)) < 0.5
-    masks, places, shown, absent = map(
-        subject.tensor, (kept, labels[None] if subject.is_image else labels, x, subject.baseline)
-    )
+    place, where = arrays_on(subject.device)
+    masks, places, shown, absent = map(place, (kept, labels[None] if subject.is_image else labels, x, subject.baseline))
     parts = subject.chunks(samples, subject.chunk)
-    outputs = [subject.evaluate(shown.where(masks[part][:, places], absent)) for part in parts]
+    outputs = [subject.evaluate(subject.tensor(where(masks[part][:, places], shown, absent))) for part in parts]
     # Captum's kernel of width 1, on the cosine distance between a sample's mask and the full one.
     similarity = np.exp(-((1 - np.sqrt(kept.mean(1))) ** 2) / 2)
     slopes = ridge(kept, np.concatenate(outputs), similarity)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from whyserve.explain.methods.spec import MethodSpec
-from whyserve.explain.subject import Maps, Subject
+from whyserve.explain.subject import Maps, Subject, arrays_on
 from whyserve.schema.arrays import Floats
 from whyserve.schema.plan import Plan
 
@@ -35,12 +35,13 @@ def occlusion(subject: Subject, plan: Plan) -> Maps:
 
 def _falls(subject: Subject, rows: Floats, columns: Floats, value: float) -> Floats:
     """[windows, K], by the plain definition: a whole pass for each window."""
-    x, in_rows, in_columns = (subject.tensor(each) for each in (subject.x, rows > 0, columns > 0))
+    place, where = arrays_on(subject.device)
+    x, in_rows, in_columns = map(place, (subject.x, rows > 0, columns > 0))
     outputs = []
     for part in subject.chunks(len(rows) * len(columns), subject.chunk):
-        numbers = subject.tensor(np.arange(part.start, part.stop))
+        numbers = place(np.arange(part.start, part.stop))
         hidden = in_rows[numbers // len(columns), :, None] & in_columns[numbers % len(columns), None]
-        outputs.append(subject.evaluate(x.where(~hidden[:, None], value)))
+        outputs.append(subject.evaluate(subject.tensor(where(hidden[:, None], value, x))))
     return subject.at(subject.x) - np.concatenate(outputs)
 
 

@@ -86,7 +86,7 @@ def arrays_on(device: torch.device | None) -> Arrays:
     """
     import torch
 
-    is_host = device is None or device.type == "cpu"
+    is_host = torch.device(device or "cpu").type == "cpu"
     return ON_HOST if is_host else Arrays(partial(torch.as_tensor, device=device), torch.where)
 
 

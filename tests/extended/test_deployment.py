@@ -255,9 +255,12 @@ def test_at_five_times_capacity_every_request_gets_its_answer_or_a_429(cluster, 
 
     count = 400 if route == "/predict" else 40
     calm, capacity = traffic().closed(1, 10).median, traffic().closed(16, count).rate
-    flood = traffic().open(5 * capacity, seconds=max(2, 0.7 * count / capacity))  # enough to fill the queue
+    for times in (5, 10, 20, 40):  # The capacity comes out too low if other tests had the cores just then.
+        flood = traffic().open(times * capacity, seconds=max(2, 0.7 * count / capacity))
+        if set(flood.outcomes) != {200}:
+            break
     after = traffic().closed(1, 10).median
-    print(f"\n{capacity:.0f}/s; {dict(flood.outcomes)}; median {calm:.4f} s before, {after:.4f} s straight after")
+    print(f"\n{times} x {capacity:.0f}/s; {dict(flood.outcomes)}; median {calm:.4f} s before, {after:.4f} s after")
     assert set(flood.outcomes) == {200, 429}
     wait_until(lambda: sum(server.metric("whyserve_work") for server in cluster.pods.values()) == 0)
 

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +60,16 @@ def bars(count=90, size=33, channels=3, seed=0):
         thin, long, wide = slice(at, at + size // 8), slice(2, size - 2), slice(at, at + size // 2)
         image[:, *[(thin, long), (long, thin), (wide, wide)][label]] = rng.integers(160, 256, (channels, 1, 1))
     return Dataset(images, labels, ("across", "down", "square"), np.arange(count).astype(str))
+
+
+CODE = np.s_[..., -14:-2, 2:14]
+
+
+def with_codes(data, seed=0):
+    """The data set with a random code of black and white pixels burned into each image, and the [N, 12, 12] codes."""
+    codes, images = np.random.default_rng(seed).integers(0, 2, (len(data), 12, 12), dtype=np.uint8), data.images.copy()
+    images[CODE] = 255 * codes[:, None]
+    return replace(data, images=images), codes
 
 
 def spotted(count, seed=0, size=48):

@@ -7,7 +7,26 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/surface.txt"))
+BUNDLES = sorted(Path(__file__).parent.glob("*/bundle-*.tar.xz"))
+SPOOLS = sorted(Path(__file__).parent.glob("*/spool.tar.xz"))
+
+# The series in a recorded spool, by the state that the node was stopped in.
+SPOOLED = {
+    "delivered": "1.2.71",
+    "results made": "1.2.72",
+    "due": "1.2.73",
+    "one view": "1.2.74",
+    "arriving": "1.2.75",
+    "cut off": "1.2.76",
+}
+SPOOL_RULES = """
+quiet_seconds = {quiet}
+incomplete_seconds = {quiet}
+destination = {{host = "127.0.0.1", port = {port}, ae_title = "PACS"}}
+[[rule]]
+model = "spots"
+options = {{methods = ["grad_cam"], fusion = [], include = "none"}}
+"""
 
 # Processors round differently. That can tip a ReLU, or swap two pixels in a ranking, so these keys get more room.
 _ROOM = {"scores": 0.02, "random_scores": 0.02, "weights": 0.02, "completeness_error": 0.01}

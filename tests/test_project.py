@@ -5,6 +5,7 @@ from importlib import metadata
 
 import yaml
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from tests.support import ROOT
@@ -48,6 +49,14 @@ def test_every_dependency_has_a_tested_version_within_its_range():
     for requirement in map(Requirement, PROJECT["dependencies"] + PROJECT["optional-dependencies"]["dev"]):
         if requirement.name != "onnxruntime":  # It stands in only on platforms that CI does not run.
             assert versions[canonicalize_name(requirement.name)] in requirement.specifier
+
+
+def test_every_dependency_installs_on_the_oldest_python_that_is_promised():
+    """Debian 12's is 3.11.2, which is older than most that run these tests."""
+    oldest = PROJECT["requires-python"].removeprefix(">=")
+    names = installed_with(PROJECT["dependencies"] + PROJECT["optional-dependencies"]["dev"])
+    wanted = {name: SpecifierSet(metadata.metadata(name).get("Requires-Python", "")) for name in names}
+    assert {name: pythons for name, pythons in wanted.items() if oldest not in pythons} == {}
 
 
 def test_every_option_error_and_setting_is_documented():

@@ -98,7 +98,7 @@ class Rules(_Section):
 
 def read_rules(path: Path) -> Rules:
     try:
-        rules = Rules(**tomllib.loads(read_text(path, ConfigurationError, legacy=False)))
+        rules = Rules(**tomllib.loads(read_text(path, ConfigurationError)))
     except tomllib.TOMLDecodeError as error:
         raise ConfigurationError(f"{path} is not valid TOML: {error}.") from None
     except ValidationError as error:

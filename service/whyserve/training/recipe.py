@@ -104,7 +104,7 @@ def read_recipe(name_or_file: str | Path, overrides: Sequence[str] = ()) -> Reci
     if not path.is_file():
         raise ConfigurationError(f"There is no recipe {name_or_file}. Give a file, or one of {', '.join(recipes)}.")
     try:
-        values = tomllib.loads(read_text(path, ConfigurationError, legacy=False))
+        values = tomllib.loads(read_text(path, ConfigurationError))
     except tomllib.TOMLDecodeError as error:
         raise ConfigurationError(f"The recipe {path} is not valid TOML: {error}.") from None
     values.update(_override(text) for text in overrides)

@@ -7,14 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from captum.attr import DeepLift
 from safetensors.torch import save_file
 from scipy.special import expit
 from torch import nn
 
 import whyserve
 from tests.processes import invoke
-from tests.support import assert_same_map, bars, find, write_folders
+from tests.support import bars, find, write_folders
 from whyserve.errors import WhyserveError
 from whyserve.nets.resnet import resnet
 
@@ -56,10 +55,7 @@ def test_imported_weights_compute_what_they_did_and_get_every_method(tmp_path, b
     x = torch.tensor(IMAGE / 255).float()[None]
     np.testing.assert_allclose(result.prediction.logits, head(backbone((x - 0.2) / 0.3))[0].detach(), atol=1e-4)
     assert [each.method for each in result.attributions] == [*methods, "rbm"]
-    expected = DeepLift(nn.Sequential(model.encoder, model.head)).attribute(
-        x.requires_grad_(), 0.5, result.prediction.index
-    )
-    assert_same_map(find(result, "image_to_prediction", "deeplift").values, expected[0].sum(0).detach().numpy())
+    assert find(result, "image_to_prediction", "deeplift").completeness_error < 1e-4
     assert model.labels == ("across", "down, mostly", "square")
     assert model.predict(255 - IMAGE).warnings[0].code == "out_of_distribution"
 

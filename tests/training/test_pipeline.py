@@ -1,5 +1,6 @@
 import json
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -59,14 +60,15 @@ def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(tmp_path):
     assert not (tmp_path / "broken.checkpoint").exists()
 
 
-def test_a_checkpoint_of_other_data_or_another_recipe_is_kept_and_not_used(tmp_path):
+def test_a_checkpoint_of_other_data_other_masks_or_another_recipe_is_kept_and_not_used(tmp_path):
     def interrupt(stage, done, total):
         if done == 2:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        train(bars(), tiny_recipe(), tmp_path / "out", "out", progress=interrupt)
-    for data, recipe in ((bars(seed=1), tiny_recipe()), (bars(), tiny_recipe(beta=1))):
+        train(first := spotted(60), spots_recipe(), tmp_path / "out", "out", progress=interrupt)
+    others = (spotted(60, seed=1), replace(first, masks=~first.masks), replace(first, masks=None))
+    for data, recipe in (*((each, spots_recipe()) for each in others), (first, spots_recipe(beta=1))):
         with pytest.raises(ConfigurationError, match="other data or another recipe"):
             train(data, recipe, tmp_path / "out", "out")
     assert (tmp_path / "out.checkpoint/state.pt").exists()

@@ -7,6 +7,7 @@ from typing import Any
 import captum.attr
 import torch
 
+from whyserve.explain.max_pooling import use_deeplift_rule
 from whyserve.explain.subject import Subject
 from whyserve.schema.arrays import Floats
 
@@ -19,7 +20,10 @@ def by_captum(name: str, subject: Subject, **arguments: Any) -> Floats:
     # Captum hangs hooks on the modules, which another explanation must not run through meanwhile.
     # So they are copied, but not their weights.
     weights = {id(each): each for each in (*network.readout.parameters(), *network.readout.buffers())}
-    method = getattr(captum.attr, name)(copy.deepcopy(network.readout, weights))
+    readout = copy.deepcopy(network.readout, weights)
+    if name == "DeepLift":
+        use_deeplift_rule(readout)
+    method = getattr(captum.attr, name)(readout)
     x, outputs = network.tensor(subject.x), list(range(subject.outputs))
     values = []
     with torch.enable_grad():

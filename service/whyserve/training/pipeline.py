@@ -87,8 +87,9 @@ def input_spec(recipe: Recipe, data: Dataset) -> InputSpec:
 
 def checkpoint_for(out: Path, data: Dataset, recipe: Recipe) -> Checkpoint:
     digest = hashlib.sha256(recipe.model_dump_json(exclude=_AFTER_FITTING).encode())
-    digest.update(np.ascontiguousarray(data.images).data)
-    digest.update(np.ascontiguousarray(data.labels).data)
+    for values in (data.images, data.labels, data.masks):
+        if values is not None:
+            digest.update(np.ascontiguousarray(values).data)
     out = out.resolve()
     return Checkpoint(out.with_name(f"{out.name}.checkpoint"), digest.hexdigest())
 

@@ -13,9 +13,10 @@ def deeplift(network, x, baseline):
     return DeepLift(ours).attribute(x.clone().requires_grad_(), baseline, 0).detach()
 
 
-def around(pooling):
+def around(pooling, has_relu):
     torch.manual_seed(0)
-    layers = (nn.Conv2d(1, 4, 3), nn.ReLU(), pooling, nn.Flatten(), nn.LazyLinear(5), nn.ReLU(), nn.Linear(5, 1))
+    bend = nn.ReLU() if has_relu else nn.Identity()
+    layers = (nn.Conv2d(1, 4, 3), bend, pooling, nn.Flatten(), nn.LazyLinear(5), nn.ReLU(), nn.Linear(5, 1))
     network, (x, baseline) = nn.Sequential(*layers).double(), torch.rand(2, 2, 1, 14, 14).double()
     return network, x, baseline, (network(x) - network(baseline))[:, 0].detach()
 
@@ -28,12 +29,14 @@ def test_a_peak_that_two_windows_share_gets_both_of_their_contributions():
 
 
 @pytest.mark.parametrize("window", [(3, 2, 1), (3, 1, 1), (2, 1), (3, 2, 0, 2), (3, 2, 0, 1, False, True)])
-def test_the_map_adds_up_however_the_windows_overlap(window):
-    network, x, baseline, change = around(nn.MaxPool2d(*window))
+@pytest.mark.parametrize("has_relu", [False, True])
+def test_the_map_adds_up_however_the_windows_overlap(window, has_relu):
+    network, x, baseline, change = around(nn.MaxPool2d(*window), has_relu)
     torch.testing.assert_close(deeplift(network, x, baseline).sum((1, 2, 3)), change)
 
 
-def test_it_is_captums_rule_where_no_windows_overlap():
-    network, x, baseline, _ = around(nn.MaxPool2d(2))
-    expected = DeepLift(network).attribute(x[:1].requires_grad_(), baseline[:1], 0)
-    torch.testing.assert_close(deeplift(network, x[:1], baseline[:1]), expected)
+@pytest.mark.parametrize("has_relu", [False, True])
+def test_the_map_is_captums_where_that_adds_up(has_relu):
+    network, x, baseline, _ = around(nn.MaxPool2d(2), has_relu)
+    x, flat = x[:1], torch.full_like(baseline[:1], 0.5)
+    torch.testing.assert_close(deeplift(network, x, flat), DeepLift(network).attribute(x.requires_grad_(), flat, 0))

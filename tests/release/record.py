@@ -104,13 +104,15 @@ def _make_spool(work):
     model, port = train(spotted(360), spots_recipe(), work / "spots", "spots").folder, free_port()
     (folder := work / "node").mkdir()
     frames = spotted_volume([0, 0, 1, 1, 1, 0])
-    with Server([*WHYSERVE, "serve", "--model", model], work / "server") as server:
-        with Node(folder, server.url, SPOOL_RULES.format(port=port, quiet=0.5)) as node:
-            with archive(port) as stored:
-                node.send(series(frames, SPOOLED["delivered"]))
-                node.wait_until_empty()
-            node.send(series(frames, SPOOLED["results made"]))
-            wait_until(lambda: node.metric("retries_total", "destination"))
+    with (
+        Server([*WHYSERVE, "serve", "--model", model], work / "server") as server,
+        Node(folder, server.url, SPOOL_RULES.format(port=port, quiet=0.5)) as node,
+    ):
+        with archive(port) as stored:
+            node.send(series(frames, SPOOLED["delivered"]))
+            node.wait_until_empty()
+        node.send(series(frames, SPOOLED["results made"]))
+        wait_until(lambda: node.metric("retries_total", "destination"))
     with Node(folder, server.url, SPOOL_RULES.format(port=port, quiet=0.5)) as node:
         node.send(series(frames, SPOOLED["due"]))
         node.send(series(frames[2:3], SPOOLED["one view"], Modality="DX"))

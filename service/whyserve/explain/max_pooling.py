@@ -1,7 +1,8 @@
-"""DeepLIFT's rule for max pooling, for windows that may overlap.
+"""DeepLIFT's rule for max pooling, so that a map adds up to its output.
 
-Captum's rule unpools by assignment. Where two windows have their maximum at one place, it keeps only one of their
-contributions, so a ResNet's map falls short of its logit. This rule is the same, but adds them.
+Captum's loses contributions in two ways. It unpools by assignment, so of two windows that share a maximum only one
+counts. And straight after a ReLU, that layer's hook overwrites it with the plain gradient, which adds up only where
+the baseline is flat. Wherever Captum's maps do add up, this rule gives the same ones.
 """
 
 from typing import Any
@@ -26,30 +27,32 @@ class _Pooling(nn.Module):
         self.window = pooling.kernel_size, pooling.stride, pooling.padding, pooling.dilation, pooling.ceil_mode
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return _CrossMax.apply(inputs, self.window)
+        follows_relu = inputs.grad_fn is not None and inputs.grad_fn.name().startswith("Relu")
+        return _CrossMax.apply(inputs, self.window, follows_relu)
 
 
 class _CrossMax(torch.autograd.Function):
     """A window's rise is put down to the image's maximum in it, and its fall to the baseline's."""
 
     @staticmethod
-    def forward(context: Any, inputs: Tensor, window: tuple[Any, ...]) -> Tensor:
+    def forward(context: Any, inputs: Tensor, window: tuple[Any, ...], follows_relu: bool) -> Tensor:
         outputs, places = nn.functional.max_pool2d_with_indices(inputs, *window)
+        if follows_relu:  # Where the baseline has its maximum at the image's place too, that place takes the fall.
+            own, baselines = places.chunk(2)
+            there = inputs.chunk(2)[1].flatten(2).gather(2, own.flatten(2)).view(own.shape)
+            places = torch.cat([own, torch.where(there.isclose(outputs.chunk(2)[1]), own, baselines)])
         context.save_for_backward(inputs, outputs, places)
         return outputs
 
     @staticmethod
-    def backward(context: Any, multipliers: Tensor) -> tuple[Tensor, None]:
+    def backward(context: Any, multipliers: Tensor) -> tuple[Tensor, None, None]:
         inputs, outputs, places = context.saved_tensors
 
         def unpooled(values: Tensor) -> Tensor:
             blank = values.new_zeros(inputs.shape).flatten(2)
             return blank.scatter_add_(2, places.flatten(2), values.flatten(2)).view(inputs.shape)
 
-        change, moved = torch.sub(*outputs.chunk(2)), torch.sub(*inputs.chunk(2)).repeat(2, 1, 1, 1)
-        contributions = torch.add(
-            *unpooled(multipliers * torch.cat([change.clamp(min=0), change.clamp(max=0)])).chunk(2)
-        )
-        return torch.where(
-            moved.abs() < _NO_CHANGE, unpooled(multipliers), contributions.repeat(2, 1, 1, 1) / moved
-        ), None
+        change, moved = torch.sub(*outputs.chunk(2)), torch.sub(*inputs.chunk(2))
+        rises, falls = unpooled(multipliers * torch.cat([change.clamp(min=0), change.clamp(max=0)])).chunk(2)
+        slopes = torch.where(moved.abs() < _NO_CHANGE, unpooled(multipliers).chunk(2)[0], (rises + falls) / moved)
+        return torch.cat([slopes, slopes]), None, None

@@ -39,15 +39,14 @@ class RemoteModel:
         self.description: ModelDescription = served[name]
         self._asked = name
         if prefix is not None:
-            version = with_prefix(name, prefix, self.description.versions or [self.description.version])
+            version = with_prefix(name, prefix, self.description.versions)
             if version != self.description.version:
                 self.description = self._get(f"/models/{name}@{version}", ModelDescription)
             self.pin()
 
     def pin(self) -> None:
-        """Keep to the version in `description`, whatever the server is given later. The first release cannot."""
-        if self.description.versions:
-            self._asked = f"{self.description.name}@{self.description.version}"
+        """Keep to the version in `description`, whatever the server is given later."""
+        self._asked = f"{self.description.name}@{self.description.version}"
 
     def predict(self, image: bytes | Path, **options: Any) -> PredictResult:
         PredictOptions.parse(options)

@@ -53,7 +53,7 @@ class Model:
     """A verified bundle, from `whyserve.load`. Threads may share it. Predicting never imports PyTorch."""
 
     def __init__(self, bundle: Bundle, settings: Settings) -> None:
-        self._bundle = bundle
+        self._bundle = bundle = bundle.in_memory()
         self._settings = settings
         self._classifier = Classifier(bundle, settings.device)
 

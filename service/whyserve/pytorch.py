@@ -2,22 +2,23 @@
 
 import os
 import sys
-import weakref
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from whyserve.bundle.card import PATIENT_PIXELS_NOTICE
 from whyserve.bundle.manifest import DEFAULT_CONCEPTS
 from whyserve.bundle.writing import bundle_name, check_destination, write_bundle
+from whyserve.data.dataset import Dataset
 from whyserve.data.reading import Source, read_dataset
 from whyserve.data.stack import ImageStack
 from whyserve.errors import ConfigurationError
 from whyserve.imaging.input_spec import Filter
-from whyserve.importing import bundling
 from whyserve.importing.module import import_module
-from whyserve.importing.settings import ImportSettings
+from whyserve.importing.pipeline import import_classifier
+from whyserve.importing.settings import Imported, ImportSettings
 from whyserve.model import Model
 from whyserve.schema.names import TaskName
 from whyserve.settings import read_settings
@@ -48,12 +49,15 @@ def from_torch(
     calibrate: bool = True,
     concepts: int = DEFAULT_CONCEPTS,
     output_kind: Literal["logits", "probabilities"] | None = None,
+    unchecked: bool = False,
+    keep_patient_pixels: bool = False,
     overwrite: bool = False,
 ) -> Model:
     """A model from a module that maps [N, channels, size, size] to class scores.
 
-    The module gets (pixel in [0, 1] - mean) / std, and is left as it was. With `out`, the bundle is written to that
-    folder; without, it lasts as long as the model. The other arguments are the flags of `whyserve import`.
+    The module gets (pixel in [0, 1] - mean) / std, and is left as it was. Give `mean` and `std`, or labelled `data`
+    that shows them. With `out`, the bundle is written to that folder; without, it lasts as long as the model. The
+    other arguments are the flags of `whyserve import`.
     """
     if isinstance(labels, str):
         raise ConfigurationError("labels is a list, with a name for each of the module's scores.")
@@ -71,22 +75,25 @@ def from_torch(
         calibrate=calibrate,
         concepts=concepts,
         output_kind=output_kind,
+        unchecked=unchecked,
+        keep_patient_pixels=keep_patient_pixels,
     )
     name, say = bundle_name(Path(out or "model"), name or (None if out else "model")), partial(print, file=sys.stderr)
     if out:
         check_destination(Path(out), overwrite)
-    imported, images = import_module(module, settings), None
-    bundling.labels_of(imported)
-    say("\n".join(bundling.summary(imported)))
-    if data is not None:
-        images = read_dataset(Source(Path(data), task=imported.task), ImageStack.for_input(imported.spec))
+
+    def read_data(imported: Imported) -> Dataset:
+        images = read_dataset(Source(Path(data or ""), task=imported.task), ImageStack.for_input(imported.spec))
         for note in images.notes:
             say(note)
-    contents = bundling.package(imported, type(module).__name__, name, settings, images, say)
-    with ExitStack() as stack:
+        return images
+
+    read, origin = partial(import_module, module), type(module).__name__
+    contents = import_classifier(read, None if data is None else read_data, settings, origin, name, say)
+    if contents[0].concepts:
+        say(contents[0].concepts.verdict())
+    if contents[0].holds_patient_pixels:
+        say(PATIENT_PIXELS_NOTICE)
+    with ExitStack() as stack:  # A model holds its bundle in memory, so a scratch folder can go at once.
         folder = Path(out or stack.enter_context(scratch("whyserve-")) / "bundle")
-        bundle = write_bundle(folder, *contents, overwrite)
-        weakref.finalize(bundle, stack.pop_all().close)
-    if bundle.manifest.concepts:
-        say(bundle.manifest.concepts.verdict())
-    return Model(bundle, read_settings())
+        return Model(write_bundle(folder, *contents, overwrite), read_settings())

@@ -53,7 +53,7 @@ def test_a_saved_model_gives_the_logits_of_its_own_processor_and_network(tmp_pat
 def test_the_config_says_that_a_model_is_multi_label_and_flags_win_over_it(tmp_path):
     saved(tmp_path, "crop_pct", problem_type="multi_label_classification")
     described = imported(tmp_path, "--crop=none", "--labels=a,b,c").description
-    assert (described.task, described.preprocessing.crop, described.labels) == ("multi_label", None, ["a", "b", "c"])
+    assert (described.task, described.input.crop, described.labels) == ("multi_label", None, ["a", "b", "c"])
 
 
 def test_a_backbone_is_refused_since_its_head_would_be_random(tmp_path):

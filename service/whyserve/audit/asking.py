@@ -24,9 +24,8 @@ class Audited(NamedTuple):
     def ask(self, image: Floats, **options: Any) -> ExplainResult:
         """The image is already the model's input, so it arrives unchanged."""
         described = self.description
-        whole = unit_range(described.preprocessing.uncropped(eight_bit(image.clip(0, 1))))
-        # A server of the first release does not know the option.
-        nothing = {"fusion": "none", "include": "none", **({"concepts": 0} if described.concepts else {})}
+        whole = unit_range(described.input.uncropped(eight_bit(image.clip(0, 1))))
+        nothing = {"fusion": "none", "include": "none", "concepts": 0}
         result = self.model.explain(png(picture(whole)), **{**nothing, **options})
         if result.model.version != described.version:
             raise ConfigurationError(

@@ -9,7 +9,6 @@ from whyserve.audit.evidence import THRESHOLD, passing, swap_evidence, swap_shar
 from whyserve.audit.probes import PROBES, border_mask
 from whyserve.audit.report import AuditReport, Evidence, Example, LatentFindings, MeanMap, Swap
 from whyserve.audit.survey import Observations
-from whyserve.bundle.membership import trained_share
 from whyserve.data.dataset import Dataset
 from whyserve.inference.tasks import task_of
 from whyserve.planning.description import ModelDescription
@@ -32,12 +31,13 @@ def conclude(
     model: ModelDescription,
     seed: int,
     notes: list[str],
+    share: float | None,
 ) -> AuditReport:
+    """`share` is that of the patients that the model was trained on, if it is known."""
     columns = {name: statistics.levels(values) for name, values in data.metadata.items()}
     latents = [_latent(index, seen, data, model, columns) for index in range(len(model.latents))]
     latents.sort(key=lambda latent: (not latent.evidence, -round(latent.score, 2), -latent.reliance))
     concepts = judge_concepts(seen, read, data, model, columns) if read else []
-    share = trained_share(model.training_images, data.images)
     compared = {each.column for each in tracked(seen.logits[:, 0], data, columns)}
     if (latents or concepts) and (skipped := set(columns) - compared):
         notes = [*notes, f"These columns have one value, or too many to compare: {', '.join(sorted(skipped))}."]
@@ -66,7 +66,7 @@ def conclude(
 def _training_note(share: float | None) -> list[str]:
     flatter = "They serve to find shortcuts, but their accuracies flatter the model."
     if share is None:
-        return [f"The bundle does not say which images it was trained on, so these may be among them. {flatter}"]
+        return [f"The model does not say which images it was trained on, so these may be among them. {flatter}"]
     return [f"About {share:.0%} of these images are the model's training images. {flatter}"] * bool(share)
 
 

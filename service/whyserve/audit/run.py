@@ -13,6 +13,8 @@ from whyserve.audit.findings import conclude
 from whyserve.audit.page import render
 from whyserve.audit.report import AuditReport
 from whyserve.audit.survey import Survey
+from whyserve.bundle.manifest import BloomFilter
+from whyserve.bundle.membership import trained_share
 from whyserve.data.dataset import Dataset
 from whyserve.errors import DataError
 from whyserve.planning.description import ModelDescription
@@ -32,6 +34,7 @@ def audit(
     images: int = 1000,
     seed: int = 0,
     parallel: int = 1,
+    training_images: BloomFilter | None = None,
     progress: Progress = silent,
     say: Callable[[str], None] = lambda _: None,
 ) -> AuditReport:
@@ -42,6 +45,7 @@ def audit(
     if len(np.unique(data.strata)) < 2:
         raise DataError("The data set has only one class. An audit compares classes, so it needs at least two.")
     data = data.in_classes(description.name, description.labels)
+    share = trained_share(training_images, data.images, data.groups)
     data = data.select(data.balanced_rows(images, seed))
     digest = hashlib.sha256(f"{__version__} {description.version} {seed}".encode())
     digest.update(
@@ -53,7 +57,7 @@ def audit(
     read = ConceptSurvey(audited, len(concepts.items), data, seen.donors).observe(jobs) if concepts else None
     if jobs.reused:
         say(f"Resumed: {jobs.reused} results came from an earlier run.")
-    report = conclude(seen, read, data, description, seed, notes)
+    report = conclude(seen, read, data, description, seed, notes, share)
     for filename, text in ((JSON, report.model_dump_json(indent=2)), (PAGE, render(report, seen, read, data))):
         with replacing(out / filename) as partial:
             partial.write_text(text, encoding="utf-8")

@@ -60,7 +60,7 @@ class Survey:
         for label, found in zip(labels.tolist(), jobs.run("Attributing", self.attribute, detailed), strict=True):
             class_maps[label] = class_maps.get(label, 0) + found.pop("class_map") / np.sum(labels == label)
             totals = {key: totals.get(key, 0) + values / len(detailed) for key, values in found.items()}
-        shown = detailed[:TRAVERSED_IMAGES] if self._has_latents else []
+        shown = detailed[:TRAVERSED_IMAGES] if "traversals" in self._description.offers.include else []
         return Observations(
             **basics,
             **totals,

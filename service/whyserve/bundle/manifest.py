@@ -8,7 +8,7 @@ from whyserve.bundle.architecture import Architecture
 from whyserve.imaging.input_spec import InputSpec
 from whyserve.schema.names import TaskName
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 
 MANIFEST = "manifest.json"
@@ -62,9 +62,10 @@ class FeatureLayer(_Section):
     """The spatial feature map that Grad-CAM and concepts read."""
 
     name: str  # a tensor of a lifted encoder, or a stage of a built-in one
-    layout: Literal["channels_first", "channels_last", "tokens"]  # Tokens that are not patches come first.
+    layout: Literal["channels_first", "channels_last", "tokens"]
     height: int = Field(gt=0)
     width: int = Field(gt=0)
+    trailing_tokens: int = Field(default=0, ge=0)  # Any other token that is not a patch comes before the patches.
 
 
 class Concept(_Section):
@@ -108,31 +109,34 @@ class Calibration(_Section):
 
 
 class BloomFilter(_Section):
-    """Enough of the training images to tell what share of a data set they are, and too little to be sure of one."""
+    """Enough of the training images to tell what share of a data set they are. It is never served."""
 
     bits: str = Field(pattern=r"^([0-9a-f]{2})+$")
     sampled: float = Field(gt=0, le=1)  # the share of all images that it speaks of
 
 
+References = Literal["decoded", "means", "scans"]
 Threshold = Annotated[float, Field(gt=0, lt=1)]
 
 
 class Manifest(_Section):
-    format_version: Literal[2] = 2
+    format_version: Literal[3] = 3
     name: str = Field(pattern=NAME_PATTERN)
     description: str = ""
     labels: tuple[str, ...] = Field(min_length=1)
     task: TaskName = "single_label"
     thresholds: tuple[Threshold, ...] = ()  # multi-label: the probability at which each finding is listed
+    single_score: bool = False  # Two classes from one score z. The logits are [-z, z]: each class's log-odds.
     calibration: Calibration | None = None
     input: InputSpec
     architecture: Architecture | None  # None: there are ONNX graphs only
     lifted: Lifting | None = None
     feature_layer: FeatureLayer | None = None  # None: a built-in encoder's last, and a graph has none
-    references: Literal["images", "decoded"] | None
+    # Latent codes to decode; coarse means over many patients, or flat greys; or patients' own scans.
+    references: References | None
     defaults: MethodDefaults
-    has_extra_sources: bool = True  # A fusion may draw on more than the default sources.
     latents: tuple[Latent, ...] = ()
+    decoder_withheld: bool = False  # It had learnt its training scans by heart, so the weights leave it out.
     concepts: ConceptDictionary | None = None
     training_images: BloomFilter | None = None
     novelty_threshold: float | None = None
@@ -158,11 +162,22 @@ class Manifest(_Section):
             raise ValueError("The latents do not match the architecture")
         if (self.references is None) != (self.architecture is None and self.lifted is None):
             raise ValueError("References and gradients must come together")
-        if self.references == "decoded" and not self.latents:
-            raise ValueError("Decoded references need latents")
+        if self.references == "decoded" and not self.has_decoder:
+            raise ValueError("Decoded references need a decoder")
+        if self.single_score and (self.task, len(self.labels)) != ("single_label", 2):
+            raise ValueError("A single score stands for two classes")
         if self.concepts and not self.has_feature_map:
             raise ValueError("Concepts need a spatial feature map")
         return self
+
+    @property
+    def has_decoder(self) -> bool:
+        return bool(self.latents) and not self.decoder_withheld
+
+    @property
+    def holds_patient_pixels(self) -> bool:
+        """Whether answers can show them."""
+        return self.references == "scans" or bool(self.concepts and self.concepts.has_examples)
 
     @property
     def has_feature_map(self) -> bool:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from whyserve.bundle.catalogue import shipped
 from whyserve.bundle.manifest import FORMAT_VERSION, MANIFEST, REFERENCES, Manifest
-from whyserve.bundle.migrations import migrate
+from whyserve.bundle.migrations import Upgrade, migrate
 from whyserve.errors import BundleError, UnknownModelError, describe
 from whyserve.schema.results import ModelId
 
@@ -23,20 +23,23 @@ class Bundle:
     folder: Path
     manifest: Manifest
     version: str
+    upgrades: dict[str, Upgrade] = field(default_factory=dict, kw_only=True)  # for the files of an older format
 
     @property
     def id(self) -> ModelId:
         return ModelId(name=self.manifest.name, version=self.version)
 
     def read(self, filename: str) -> bytes:
-        """A file's bytes, checked again: the folder may have changed since it was opened."""
-        data = _read(self.folder, filename)
-        if hashlib.sha256(data).hexdigest() != self.manifest.files[filename]:
-            raise damaged(self.folder, filename, "does not match its checksum in the manifest")
-        return data
+        """A file's bytes in today's format, checked again: the folder may have changed since it was opened."""
+        data = _verified(self.folder, filename, self.manifest.files)
+        return self.upgrades[filename](data) if filename in self.upgrades else data
 
     def contents(self) -> dict[str, bytes]:
         return {name: self.read(name) for name in self.manifest.files}
+
+    def in_memory(self) -> "HeldBundle":
+        """For a holder that reads its files long after opening it, when the folder may have been replaced."""
+        return HeldBundle(self.folder, self.manifest, self.version, self.contents())
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         """The references, and the statistics of the training images."""
@@ -44,8 +47,8 @@ class Bundle:
 
 
 @dataclass(frozen=True)
-class Draft(Bundle):
-    """A bundle that is still in memory."""
+class HeldBundle(Bundle):
+    """A bundle whose files are in memory."""
 
     files: dict[str, bytes]
 
@@ -64,15 +67,16 @@ def open_bundle(name_or_folder: str | os.PathLike[str]) -> Bundle:
     except ValueError:
         raise damaged(folder, MANIFEST, "is not valid JSON") from None
     found = raw.get("format_version") if isinstance(raw, dict) else None
-    if not isinstance(found, int):
+    if not isinstance(found, int) or found < 1:
         raise damaged(folder, MANIFEST, "has no format_version")
     if found > FORMAT_VERSION:
         raise BundleError(
             f"{folder / MANIFEST} has format version {found}, newer than the {FORMAT_VERSION} that this "
             "release reads. Upgrade whyserve."
         )
+    migrated = migrate(raw, lambda filename: _verified(folder, filename, raw.get("files")))
     try:
-        manifest = Manifest.model_validate(migrate(raw))
+        manifest = Manifest.model_validate(migrated.manifest)
     except ValidationError as error:
         raise damaged(folder, MANIFEST, f"is invalid ({describe(error, 'field')})") from None
     if odd := sorted(manifest.expected_files ^ manifest.files.keys()):
@@ -80,10 +84,9 @@ def open_bundle(name_or_folder: str | os.PathLike[str]) -> Bundle:
     # The manifest holds every other file's hash. Hashing it as stored, not as parsed, keeps a
     # bundle's version the same in releases that know more fields.
     version = hashlib.sha256(json.dumps(raw, sort_keys=True).encode()).hexdigest()[:16]
-    bundle = Bundle(folder, manifest, version)
     for filename in manifest.files:
-        bundle.read(filename)
-    return bundle
+        _verified(folder, filename, manifest.files)
+    return Bundle(folder, manifest, version, upgrades=migrated.upgrades)
 
 
 def damaged(folder: Path, filename: str, cause: str) -> BundleError:
@@ -100,6 +103,13 @@ def locate(name_or_folder: str | os.PathLike[str]) -> Path:
             f"There is no model {os.fspath(name_or_folder)}. Give a bundle's folder, or one of: {', '.join(bundles)}."
         )
     return Path(name_or_folder).absolute()
+
+
+def _verified(folder: Path, filename: str, checksums: object) -> bytes:
+    data = _read(folder, filename)
+    if not isinstance(checksums, dict) or hashlib.sha256(data).hexdigest() != checksums.get(filename):
+        raise damaged(folder, filename, "does not match its checksum in the manifest")
+    return data
 
 
 def _read(folder: Path, filename: str) -> bytes:

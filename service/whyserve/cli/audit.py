@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from whyserve.cli import data as shared
-from whyserve.cli.choice import ModelOption, UrlOption, open_model
+from whyserve.cli.choice import ModelOption, UrlOption, open_local, open_model
 from whyserve.cli.console import complain, printable, progress_display
 
 _REQUESTS_IN_FLIGHT = 8
@@ -42,7 +42,7 @@ def audit(
     source = Source(
         data, skip_unreadable, csv, label_column, group_column, every_name_has_group=False, task=described.task
     )
-    dataset = shared.read_data(source, ImageStack.for_input(described.preprocessing), described.group_pattern)
+    dataset = shared.read_data(source, ImageStack.for_input(described.input), described.group_pattern)
     with progress_display(long_stages=True) as progress:
         report = run.audit(
             chosen,
@@ -52,6 +52,7 @@ def audit(
             images=images,
             seed=seed,
             parallel=parallel or (_REQUESTS_IN_FLIGHT if url else 1),
+            training_images=None if url else open_local(model).manifest.training_images,
             progress=progress,
             say=complain,
         )

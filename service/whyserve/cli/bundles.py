@@ -1,5 +1,6 @@
 """`whyserve import`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -28,7 +29,7 @@ def import_classifier(
     ] = None,
     data: Annotated[
         Path | None,
-        typer.Option(help="Images that it was not trained on, for references, concepts, calibration and warnings."),
+        typer.Option(help="Labelled images that it was not trained on, to check, calibrate and explain it."),
     ] = None,
     size: Annotated[
         int | None, typer.Option(help="The input's side. Default: the source's, or 224 for weights.")
@@ -45,9 +46,9 @@ def import_classifier(
     ] = None,
     mean: Annotated[
         str | None,
-        typer.Option(help="Subtracted from pixels in [0, 1]: one value, or r,g,b. Default: ImageNet's; ONNX 0."),
+        typer.Option(help="Subtracted from pixels in [0, 1]: one value, or r,g,b. Default: the source's, or --data's."),
     ] = None,
-    std: Annotated[str | None, typer.Option(help="Then divides them. Default: ImageNet's; ONNX 1.")] = None,
+    std: Annotated[str | None, typer.Option(help="Then divides them. Give both or neither.")] = None,
     layer: Annotated[
         str | None, typer.Option(help="The feature layer: a module, node or tensor. Default: the last.")
     ] = None,
@@ -56,6 +57,11 @@ def import_classifier(
     bgr: Annotated[bool, typer.Option("--bgr", help="ONNX: the graph takes blue first.")] = False,
     output_name: Annotated[str | None, typer.Option(help="ONNX: the output that holds the class scores.")] = None,
     output_kind: Annotated[str | None, typer.Option(help="ONNX: logits or probabilities. Default: detected.")] = None,
+    checkpoint_key: Annotated[str | None, typer.Option(help="Weights: which of several, such as model_ema.")] = None,
+    unchecked: Annotated[
+        bool, typer.Option("--unchecked", help="Import it even if it is near chance, or its scores hardly vary.")
+    ] = False,
+    keep_patient_pixels: shared.KeepPixelsOption = False,
     name: shared.NameOption = None,
     csv: shared.CsvOption = None,
     label_column: shared.LabelColumnOption = None,
@@ -72,11 +78,13 @@ def import_classifier(
     check_destination(out, overwrite)
     complain("Reading and checking the classifier...")
 
-    from whyserve.importing import bundling, sources
-    from whyserve.importing.settings import ImportSettings
+    from whyserve.data.dataset import Dataset
+    from whyserve.importing import pipeline, sources
+    from whyserve.importing.labels import read_labels
+    from whyserve.importing.settings import Imported, ImportSettings
 
     settings = ImportSettings.parse(
-        labels=None if labels is None else sources.read_labels(labels),
+        labels=None if labels is None else read_labels(labels),
         task=task,
         thresholds=thresholds,
         size=size,
@@ -91,14 +99,18 @@ def import_classifier(
         bgr=bgr,
         output_name=output_name,
         output_kind=output_kind,
+        checkpoint_key=checkpoint_key,
+        unchecked=unchecked,
+        keep_patient_pixels=keep_patient_pixels,
     )
-    imported, images = sources.read_classifier(source, settings), None
-    bundling.labels_of(imported)
-    complain("\n".join(bundling.summary(imported)))
-    if data is not None:
-        place = Source(data, skip_unreadable, csv, label_column, group_column, task=imported.task)
-        images = shared.read_data(place, ImageStack.for_input(imported.spec))
+
+    def read_data(imported: Imported) -> Dataset:
+        place = Source(data or Path(), skip_unreadable, csv, label_column, group_column, task=imported.task)
+        return shared.read_data(place, ImageStack.for_input(imported.spec), shown=progress)
+
+    read, origin = partial(sources.read_classifier, source), sources.origin_of(source)
     with progress_display() as progress:
-        origin = sources.origin_of(source)
-        contents = bundling.package(imported, origin, name, settings, images, complain, progress)
+        contents = pipeline.import_classifier(
+            read, read_data if data else None, settings, origin, name, complain, progress
+        )
     shared.announce_bundle(write_bundle(out, *contents, overwrite))

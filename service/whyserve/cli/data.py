@@ -1,10 +1,12 @@
 """The options that say where a data set is and how to read it."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from whyserve.bundle.card import PARTS, PATIENT_PIXELS_NOTICE
 from whyserve.cli.console import complain, printable, progress_display
 
 if TYPE_CHECKING:
@@ -12,6 +14,7 @@ if TYPE_CHECKING:
     from whyserve.data.dataset import Dataset
     from whyserve.data.reading import Source
     from whyserve.data.stack import ImageStack
+    from whyserve.schema.progress import Progress
 
 DataArgument = Annotated[
     Path, typer.Argument(metavar="DATA", help="Class folders, a folder with a CSV of labels, or an .npz file.")
@@ -23,13 +26,16 @@ SkipOption = Annotated[bool, typer.Option("--skip-unreadable", help="List unread
 OutOption = Annotated[Path, typer.Option(help="The bundle's folder.")]
 NameOption = Annotated[str | None, typer.Option(help="The model's name. Default: the folder's.")]
 OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace a bundle that is already there.")]
+KeepPixelsOption = Annotated[
+    bool, typer.Option("--keep-patient-pixels", help="Store scans as the references. Any caller can read them.")
+]
 
 
-def read_data(source: "Source", stack: "ImageStack", group_pattern: str | None = None) -> "Dataset":
-    """Read the data set, and say what was found."""
+def read_data(source: "Source", stack: "ImageStack", group_pattern: str | None = None, shown: "Progress | None" = None) -> "Dataset":
+    """Read the data set, and say what was found. `shown` is a progress display that is already open."""
     from whyserve.data.reading import read_dataset
 
-    with progress_display() as progress:
+    with nullcontext(shown) if shown else progress_display() as progress:
         data = read_dataset(source, stack, group_pattern, progress)
     for note in data.notes:
         complain(note)
@@ -52,7 +58,7 @@ def print_findings(accuracy: dict[str, Any]) -> None:
 
 def announce_bundle(bundle: "Bundle", accuracy: bool = True) -> None:
     metrics = bundle.manifest.metrics if accuracy else {}
-    for part in ("validation", "test"):
+    for part in PARTS:
         if scores := metrics.get(part):
             print(
                 f"{part}: accuracy {scores['accuracy']:.4f}, balanced {scores['balanced_accuracy']:.4f}, "
@@ -65,4 +71,6 @@ def announce_bundle(bundle: "Bundle", accuracy: bool = True) -> None:
         )
     if concepts := bundle.manifest.concepts:
         print(f"{len(concepts.items)} concepts. {concepts.verdict()}")
+    if bundle.manifest.holds_patient_pixels:
+        complain(PATIENT_PIXELS_NOTICE)
     print(f"Wrote {bundle.manifest.name} {bundle.version} to {bundle.folder}")

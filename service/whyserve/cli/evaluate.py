@@ -9,7 +9,6 @@ from whyserve.cli import data as shared
 from whyserve.cli.choice import ModelOption, open_local
 from whyserve.cli.console import complain, printable, progress_display
 from whyserve.errors import ConfigurationError, DataError
-from whyserve.schema.names import LISTED_FUSIONS
 
 if TYPE_CHECKING:
     from whyserve.data.dataset import Dataset
@@ -30,7 +29,7 @@ def evaluate(
     ] = None,
     images: Annotated[int, typer.Option(min=0, help="The most images to score; 0 gives accuracy alone.")] = 100,
     fuse: Annotated[str | None, typer.Option(help="The single methods, and the fusions' sources.")] = None,
-    fusion: Annotated[str, typer.Option(help="The fusions to score.")] = ",".join(LISTED_FUSIONS),
+    fusion: Annotated[str | None, typer.Option(help="The fusions to score. Default: all.")] = None,
     faithfulness: Annotated[bool, typer.Option(help="Score the maps against the model, and not only masks.")] = True,
     noise: Annotated[int, typer.Option(min=0, max=100, help="Also fuse with this many standard-normal maps.")] = 0,
     blur: Annotated[bool, typer.Option("--blur", help="Also score against a blurred baseline.")] = False,
@@ -44,12 +43,13 @@ def evaluate(
     from whyserve.data.reading import Source
     from whyserve.data.stack import ImageStack
     from whyserve.evaluation import run
+    from whyserve.fusion.fuse import FUSIONS
     from whyserve.planning.resolve import resolve
     from whyserve.schema.options import ExplainOptions
     from whyserve.settings import read_settings
 
     bundle = open_local(model)
-    plan = resolve(ExplainOptions.parse({"fuse": fuse, "fusion": fusion}), bundle.manifest)
+    plan = resolve(ExplainOptions.parse({"fuse": fuse, "fusion": fusion or list(FUSIONS)}), bundle.manifest)
     out = out or Path(f"evaluation-{plan.model}.json")
     if out.is_dir():
         raise ConfigurationError(f"{out} is a folder. Give --out the name of a file.")

@@ -23,6 +23,7 @@ def train(
     label_column: shared.LabelColumnOption = None,
     group_column: shared.GroupColumnOption = None,
     skip_unreadable: shared.SkipOption = False,
+    keep_patient_pixels: shared.KeepPixelsOption = False,
     overwrite: shared.OverwriteOption = False,
 ) -> None:
     """Train a model and write its bundle. Repeat the command to resume a run that was stopped."""
@@ -47,6 +48,14 @@ def train(
 
     with progress_display(long_stages=True) as progress:
         bundle = pipeline.train(
-            dataset, chosen, out, name, overwrite=overwrite, device=device, progress=progress, say=complain
+            dataset,
+            chosen,
+            out,
+            name,
+            overwrite=overwrite,
+            keep_patient_pixels=keep_patient_pixels,
+            device=device,
+            progress=progress,
+            say=complain,
         )
     shared.announce_bundle(bundle)

@@ -87,11 +87,12 @@ class Dataset:
         )
 
     def in_classes(self, model: str, labels: Sequence[str]) -> "Dataset":
-        """Renumbered to a model's labels, by name: the data may have fewer, or another order."""
-        if unknown := [name for name in self.classes if name not in labels]:
+        """Renumbered to a model's labels, by name: the data may have fewer, or another order or case."""
+        places = [place_of(name, labels) for name in self.classes]
+        if unknown := [name for name, place in zip(self.classes, places, strict=True) if place is None]:
             some = ", ".join(labels[:20]) + (", ..." if len(labels) > 20 else "")
             raise DataError(f"{model} has no class {quoted(unknown[0])}. Name the data's classes as it does: {some}.")
-        indices = np.array([labels.index(name) for name in self.classes])
+        indices = np.array(places)
         if not self.is_multi_label:
             return replace(self, labels=indices[self.labels], classes=tuple(labels))
         table = np.full((len(self), len(labels)), UNKNOWN, np.int8)
@@ -115,6 +116,14 @@ class Dataset:
             members = self.strata[order] == stratum
             turn[members] = np.arange(members.sum())
         return order[np.argsort(turn, kind="stable")[:count]]
+
+
+def place_of(name: str, labels: Sequence[str]) -> int | None:
+    """The label that is spelt so, or else the only one that differs from it in no more than case."""
+    if name in labels:
+        return labels.index(name)
+    alike = [at for at, label in enumerate(labels) if label.casefold() == name.casefold()]
+    return alike[0] if len(alike) == 1 else None
 
 
 def encode_labels(labels: list[str]) -> tuple[Indices, tuple[str, ...]]:

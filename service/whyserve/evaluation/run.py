@@ -104,7 +104,7 @@ def evaluate(
         accuracy=classifier.task.measure(logits, data.labels, data.groups),
         scored=data.names[scored].tolist(),
         table=tabulate(gathered(scored, False), columns, plan.sources, groups[scored]) if scored else {},
-        training_share=trained_share(bundle.manifest.training_images, data.images),
+        training_share=trained_share(bundle.manifest.training_images, data.images, data.groups),
         diagnostics=diagnose(classifier.task, logits, None if threshold is None else distances > threshold, data),
         localisation=summarise(gathered(outlined, True), data.select(np.array(outlined))) if outlined else None,
     )

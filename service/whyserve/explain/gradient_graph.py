@@ -25,8 +25,9 @@ class GradientGraph:
     """It is built when it is first needed, so as not to slow a start, and trusted only once it matches PyTorch."""
 
     def __init__(self, bundle: Bundle) -> None:
-        self._bundle, self._lock = bundle, threading.Lock()
-        self._is_tried = False
+        # They are read now, because the bundle's folder may be replaced before the graph is needed.
+        self._files = {name: bundle.read(name) for name in (ENCODER, HEAD)}
+        self._shape, self._lock = bundle.manifest.input.shape, threading.Lock()
         self._graph: Graph | None = None
 
     def readout_for(self, plain: Readout) -> Readout | None:
@@ -34,20 +35,20 @@ class GradientGraph:
         if plain.latents or len(plain.classes) != 1 or plain.activation:
             return None
         with self._lock:
-            if not self._is_tried:
-                self._graph, self._is_tried = self._build(plain), True
+            if self._files:
+                self._graph, self._files = self._build(plain), {}
         return _GraphReadout(plain, self._graph) if self._graph else None
 
     def _build(self, plain: Readout) -> Graph | None:
-        shape = self._bundle.manifest.input.shape
+        shape = self._shape
         point = torch.from_numpy(np.random.default_rng(0).random((1, 1, *shape), np.float32)), torch.ones(1, 1)
         try:
-            if not {node.op_type for node in onnx.load_from_string(self._bundle.read(HEAD)).graph.node} <= _LINEAR:
+            if not {node.op_type for node in onnx.load_from_string(self._files[HEAD]).graph.node} <= _LINEAR:
                 return None
             threads = max(1, torch.get_num_threads() // cpu_workers())
-            graph = Graph(with_gradient(self._bundle.read(ENCODER), shape), threads=threads)
+            graph = Graph(with_gradient(self._files[ENCODER], shape), threads=threads)
             found = _GraphReadout(plain, graph).gradients(*point)
-        except Exception:  # An operator has no rule, ONNX Runtime refuses the result, or the files have been replaced.
+        except Exception:  # An operator has no rule, or ONNX Runtime refuses the result.
             return None
         expected = plain.gradients(*point)
         return graph if (found - expected).norm() < _TOLERANCE * expected.norm() else None

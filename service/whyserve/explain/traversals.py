@@ -1,5 +1,7 @@
 """Latent traversals: what each latent stands for, as the decoder draws it."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -15,6 +17,12 @@ def quantile_sweep(reference_latents: Tensor, steps: int) -> Tensor:
     """[steps, L]: evenly spaced quantiles of each latent over [R, L] references."""
     levels = torch.linspace(_OUTER_QUANTILE, 1 - _OUTER_QUANTILE, steps).to(reference_latents)
     return torch.quantile(reference_latents, levels, dim=0)
+
+
+def normal_sweep(latents: Sequence[Latent], steps: int) -> Tensor:
+    """[steps, L]: the same quantiles of a Gaussian with each latent's mean and spread over the training images."""
+    deviations = torch.special.ndtri(torch.linspace(_OUTER_QUANTILE, 1 - _OUTER_QUANTILE, steps))
+    return torch.stack([each.mean + each.std * deviations for each in latents], 1)
 
 
 def sigma_sweep(mean: Tensor, log_variance: Tensor, sigmas: float, steps: int) -> Tensor:

@@ -4,7 +4,7 @@ They use only operators whose form has not changed since opset 7, so they fit an
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx
@@ -13,6 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
 from whyserve.importing.rewriting import upstream
+from whyserve.importing.scaling import Scaling
 
 PREFIX = "whyserve/"
 
@@ -32,12 +33,6 @@ class Layout:
     @property
     def size(self) -> int:
         return max(self.height, self.width)
-
-
-class Scaling(NamedTuple):
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    bgr: bool
 
 
 def adapt(model: onnx.ModelProto, layout: Layout, output: str, scaling: Scaling, flatten: bool = True) -> bytes:

@@ -2,29 +2,43 @@
 
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
 from whyserve._version import __version__
-from whyserve.bundle.manifest import CARD, ENCODER, HEAD, REFERENCES, Manifest, MethodDefaults, occlusion_defaults
+from whyserve.bundle.card import escape, model_card
+from whyserve.bundle.manifest import (
+    CARD,
+    ENCODER,
+    HEAD,
+    REFERENCES,
+    Manifest,
+    MethodDefaults,
+    References,
+    occlusion_defaults,
+)
+from whyserve.bundle.references import flat_greys
 from whyserve.data.dataset import Dataset
 from whyserve.errors import ConfigurationError, quoted
+from whyserve.importing.agreement import labelled_as
 from whyserve.importing.settings import Imported, ImportSettings
 from whyserve.inference.classifier import in_batches
 from whyserve.inference.session import Graph
-from whyserve.inference.tasks import SINGLE_LABEL, MultiLabel, Task
+from whyserve.inference.tasks import MultiLabel, SingleLabel, Task
 from whyserve.metrics.calibration import FEWEST_IMAGES
+from whyserve.schema.arrays import Floats
 from whyserve.schema.progress import Progress, silent
 from whyserve.settings import read_settings
-from whyserve.training.card import escape, model_card
 from whyserve.training.concepts import add_concepts
 from whyserve.training.novelty import fit_novelty
+from whyserve.training.references import reference_images
 
 # Imported networks are large, so their defaults ask for fewer passes than a recipe's.
 _SAMPLES = 50
 _WINDOWS_ACROSS = 7
-_FLAT_REFERENCES = 10
+_MEANS = 10
 _BASELINE = 0.5
 _CHECKED_IMAGES = 500
 
@@ -51,6 +65,12 @@ def labels_of(imported: Imported) -> tuple[str, ...]:
     return labels
 
 
+def logits_of(imported: Imported) -> Callable[[Floats], Floats]:
+    """[N, C, H, W] in [0, 1] to [N, classes]."""
+    encoder, head = Graph(imported.files[ENCODER]), Graph(imported.files[HEAD])
+    return lambda images: head(encoder(images))
+
+
 def package(
     imported: Imported,
     origin: str,
@@ -65,16 +85,20 @@ def package(
     if thresholds and len(thresholds) not in (1, len(labels)):
         raise ConfigurationError(f"There are {len(thresholds)} thresholds for {len(labels)} findings.")
     given = thresholds * (len(labels) // len(thresholds)) if thresholds else ()
-    task: Task = MultiLabel(labels, given) if imported.task == "multi_label" else SINGLE_LABEL
+    is_multi_label = imported.task == "multi_label"
+    task: Task = MultiLabel(labels, given) if is_multi_label else SingleLabel(single_score=imported.single_score)
     has_gradients = bool(imported.architecture or imported.lifted)
     arrays, novelty, tensors = fit_novelty(imported.files[ENCODER], data, _CHECKED_IMAGES, progress)
+    metrics: dict[str, Any] = {}
     if data is not None:
-        task = _checked_on(data, imported, task, not given, settings.calibrate, say, progress)
+        task, metrics = _fitted_to(data, imported, task, not given, settings.calibrate, say, progress)
+    references: References | None = None
     if has_gradients and data is not None:
-        arrays["images"] = data.images[data.balanced_rows(_SAMPLES, 0)]
+        references = "scans" if settings.keep_patient_pixels else "means"
+        count = _SAMPLES if settings.keep_patient_pixels else _MEANS
+        arrays["images"] = reference_images(data, count, 0, settings.keep_patient_pixels)
     elif has_gradients:
-        levels = np.linspace(0, 255, _FLAT_REFERENCES).round().astype(np.uint8)
-        arrays["images"] = np.stack([np.full(spec.shape, level) for level in levels])
+        references, arrays["images"] = "means", flat_greys(spec.shape)
     if imported.lifted:  # Expected gradients needs them, and a large network would take seconds at every start.
         arrays["scores"] = in_batches(Graph(imported.files[ENCODER]), arrays["images"], silent)
     if task.thresholds:
@@ -85,12 +109,13 @@ def package(
         labels=labels,
         task=task.name,
         thresholds=task.thresholds,
+        single_score=imported.single_score,
         calibration=task.calibration,
         input=spec,
         architecture=imported.architecture,
         lifted=imported.lifted,
         feature_layer=imported.feature_layer,
-        references="images" if has_gradients else None,
+        references=references,
         defaults=MethodDefaults(
             samples=_SAMPLES,
             baseline=_BASELINE,
@@ -99,6 +124,7 @@ def package(
         ),
         novelty_threshold=novelty,
         novelty_tensors=tensors,
+        metrics=metrics,
         origin={"whyserve": __version__, "imported": origin, **imported.details},
     )
     history = f"Imported from {escape(origin)}. Its authors' licence and limits apply."
@@ -112,7 +138,7 @@ def package(
     return add_concepts(contents, data, settings.concepts, read_settings().device, progress, say)
 
 
-def _checked_on(
+def _fitted_to(
     data: Dataset,
     imported: Imported,
     task: Task,
@@ -120,34 +146,32 @@ def _checked_on(
     calibrate: bool,
     say: Callable[[str], None],
     progress: Progress,
-) -> Task:
-    """Say how well the import does, which shows up a wrong scaling or wiring; calibrate it, and choose any thresholds.
+) -> tuple[Task, dict[str, Any]]:
+    """The task, calibrated and with any thresholds chosen; and the accuracy, as a manifest's metrics.
 
     Thresholds that the user gave are for the model's own probabilities, so without `tune` those stay.
     """
-    labels = labels_of(imported)
-    if not set(data.classes) <= set(labels):
-        say("The data's classes are not the model's labels, so it was neither checked nor calibrated.")
-        return task
-    data = data.in_classes("The model", labels)
+    if (labelled := labelled_as(data, labels_of(imported))) is None:
+        say("The data does not have two of the model's classes, so the model was neither checked nor calibrated.")
+        return task, {}
+    if len(labelled) < len(data):
+        say(
+            f"{len(data) - len(labelled)} images are of classes that the model lacks, and do not count in its accuracy."
+        )
+    data = labelled
     is_held_out = data.parts is None or "validation" in data.parts
-    if data.parts is not None:  # The test images stay unseen.
-        data = data.select(data.parts == ("validation" if is_held_out else "train"))
+    if data.parts is not None and is_held_out:
+        data = data.select(data.parts == "validation")
     if not (tune and task.thresholds):
         data = data.select(np.random.default_rng(0).permutation(len(data))[:_CHECKED_IMAGES])
-    if not len(data):
-        return task
-    encoder, head = Graph(imported.files[ENCODER]), Graph(imported.files[HEAD])
-    logits = in_batches(lambda images: head(encoder(images)), data.images, progress)
+    logits = in_batches(logits_of(imported), data.images, progress)
     if calibrate and tune and is_held_out and len(data) >= FEWEST_IMAGES:
         task = task.calibrated(logits, data.labels)
         say(f"Calibrated on {len(data)} images. If the model was trained on those, it stays too sure: use others.")
     elif calibrate and tune:
         say(f"The probabilities are not calibrated: that needs {FEWEST_IMAGES} validation images.")
     task = task.tuned(logits, data.labels) if tune else task
-    score = task.measure(logits, data.labels, None).balanced_accuracy
-    say(
-        f"Balanced accuracy on {len(data)} of the images: {score:.3f}. "
-        "If the model should do better, check its scaling, crop and order of labels."
-    )
-    return task
+    accuracy = task.measure(logits, data.labels, data.groups)
+    say(f"Balanced accuracy on {len(data)} of the images: {accuracy.balanced_accuracy:.3f}.")
+    part = "validation" if is_held_out else "train"
+    return task, {"grouped": data.groups is not None, part: accuracy.model_dump(mode="json")}

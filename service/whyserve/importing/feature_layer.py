@@ -16,7 +16,8 @@ from whyserve.nets.features import as_grid
 
 # These belong to the pooling, not to the features. Pow begins a generalised mean.
 _POOLING = {"MaxPool", "AveragePool", "Pad", "Slice", "Gather", "Pow"}
-_OTHER_TOKENS = (0, 1, 2, 5)  # none; a class token; with a distillation token; with four registers
+# Where no join shows them, as after a stage that pools its patches: none, a class token, and a distillation token too.
+_USUAL_OTHER_TOKENS = (0, 1, 2)
 
 
 def find_feature_layer(
@@ -58,7 +59,9 @@ def _feature_maps(
     A transformer that reads its class token has no use for the patches that its last block puts out.
     """
     scores = tensors[output]
-    layers = [layer for node in nodes if (layer := _on_grid(node, tensors[node.output[0]].shape, len(scores), aspect))]
+    patches = _patch_tokens([tensors[node.output[0]] for node in nodes if node.op_type == "Concat"])
+    shaped = (_on_grid(node, tensors[node.output[0]].shape, len(scores), aspect, patches) for node in nodes)
+    layers = [layer for layer in shaped if layer]
     if not layers:
         return {}
     mixed = (scores * torch.randn(scores.shape, generator=torch.Generator().manual_seed(0))).sum()
@@ -66,7 +69,22 @@ def _feature_maps(
     return {layer.name: layer for layer, each in zip(layers, gradients, strict=True) if as_grid(each, layer).any()}
 
 
-def _on_grid(node: NodeProto, shape: torch.Size, batch: int, aspect: float) -> FeatureLayer | None:
+def _patch_tokens(joined: list[Tensor]) -> dict[int, range]:
+    """By the length of a sequence of tokens, the places of its patches.
+
+    Class tokens and registers are learnt, so where they join the patches, they are the same for two images.
+    """
+    found: dict[int, range] = {}
+    for tokens in (each for each in joined if each.ndim == 3 and len(each) > 1):
+        places = (tokens[0] != tokens[1]).any(1).nonzero().flatten().tolist()
+        if places and len(places) == places[-1] + 1 - places[0] < tokens.shape[1]:
+            found.setdefault(tokens.shape[1], range(places[0], places[-1] + 1))
+    return found
+
+
+def _on_grid(
+    node: NodeProto, shape: torch.Size, batch: int, aspect: float, patch_tokens: dict[int, range]
+) -> FeatureLayer | None:
     def fits(height: int, width: int) -> bool:
         """Each halving may round a side up or down."""
         return height * width > 1 and (height == width if aspect == 1 else abs(height - aspect * width) <= 1 + aspect)
@@ -79,10 +97,13 @@ def _on_grid(node: NodeProto, shape: torch.Size, batch: int, aspect: float) -> F
         if first:
             return FeatureLayer(name=name, layout="channels_first", height=shape[2], width=shape[3])
     if len(shape) == 3 and shape[0] == batch and shape[2] > 1:  # [N, C, 1] is already pooled.
-        for patches in (shape[1] - others for others in _OTHER_TOKENS if others < shape[1]):
-            height = max(1, round(math.sqrt(patches * aspect)))
-            if patches % height == 0 and fits(height, patches // height):
-                return FeatureLayer(name=name, layout="tokens", height=height, width=patches // height)
+        tokens = shape[1]
+        guesses = [range(others, tokens) for others in _USUAL_OTHER_TOKENS if others < tokens]
+        for patches in [patch_tokens[tokens]] if tokens in patch_tokens else guesses:
+            height = max(1, round(math.sqrt(len(patches) * aspect)))
+            if len(patches) % height == 0 and fits(height, width := len(patches) // height):
+                trailing = tokens - patches.stop
+                return FeatureLayer(name=name, layout="tokens", height=height, width=width, trailing_tokens=trailing)
     return None
 
 

@@ -8,22 +8,24 @@ import numpy as np
 import onnx
 import onnx.inliner
 import torch
-from onnx import TensorProto
 from scipy.special import expit, softmax
 
 from whyserve.bundle.manifest import ENCODER, HEAD
 from whyserve.errors import ConfigurationError
-from whyserve.importing.adapter import Layout, Scaling, adapt
+from whyserve.importing.adapter import Layout, adapt
 from whyserve.importing.lifting import with_gradients
+from whyserve.importing.preprocessing import published_settings, scaling_inside
 from whyserve.importing.probes import agree, probe_images
 from whyserve.importing.rewriting import behind_views, training_operators, with_free_reshapes
+from whyserve.importing.scaling import EIGHT_BIT, UNIT, Scaling
 from whyserve.importing.scores import Logits, meaning_of
-from whyserve.importing.settings import Imported, ImportSettings, per_channel
-from whyserve.importing.signature import check_scores, image_input, scores_output
+from whyserve.importing.settings import Imported, ImportSettings
+from whyserve.importing.signature import bag_of_tiles, check_scores, image_input, scores_output
 from whyserve.inference.session import Graph
 from whyserve.schema.arrays import Floats
 from whyserve.training.export import to_onnx
 
+_STD_OF_SMALL_VALUES = 0.05  # With a larger one, the values that a network gets span less than 20.
 _ACTIVATIONS = {"Sigmoid": expit, "Softmax": lambda logits: softmax(logits, 1)}
 
 
@@ -36,19 +38,19 @@ def read_graph(path: Path) -> onnx.ModelProto:
 
 
 def import_graph(model: onnx.ModelProto, settings: ImportSettings) -> Imported:
+    settings = settings.with_published(**published_settings(model))
     layout, output = image_input(model, settings), scores_output(model, settings.output_name)
     if operator := next(training_operators(model.graph, output), None):
         raise ConfigurationError(
             f"The graph was exported in training mode: its {operator} makes an answer depend on chance, or on the "
             "other images of a batch. Call eval() on the network, and export it again."
         )
-    usual_std = 1 / 255 if layout.element == TensorProto.UINT8 else 1.0
-    mean, std = settings.mean or (0.0,), settings.std or (usual_std,)
-    scaling = Scaling(
-        per_channel(mean, layout.channels, "--mean"), per_channel(std, layout.channels, "--std"), settings.bgr
-    )
+    known = _known_scaling(model, layout, settings)
+    scaling = (known or UNIT)._replace(bgr=settings.bgr).per_channel(layout.channels)
     probes = probe_images(spec := settings.input_spec(layout.size, layout.channels))
     fixed = replace(layout, batch=layout.batch or 1)
+    if _pools_its_batch(adapt(model, layout, output, scaling, flatten=False), probes, layout.batch):
+        raise bag_of_tiles()
     scores = _scores(adapt(model, fixed, output, scaling, flatten=False), probes, fixed.batch or 1)
     meaning = meaning_of(scores, model.graph, output, settings)
     details: dict[str, object] = {**scaling._asdict(), "output": output}
@@ -62,8 +64,34 @@ def import_graph(model: onnx.ModelProto, settings: ImportSettings) -> Imported:
     encoder = next(batched, None) or adapt(model, fixed, output, scaling)
     head = Logits(meaning, scores.shape[1])
     files = {ENCODER: encoder, HEAD: to_onnx(head, torch.from_numpy(scores), "scores", "logits")}
-    imported = Imported(spec, meaning.task, scores.shape[1] + head.is_binary, files, details, settings.labels)
+    classes = scores.shape[1] + head.is_binary
+    imported = Imported(
+        spec, meaning.task, classes, files, details, settings.labels, scaling, bool(known), head.is_binary
+    )
     return with_gradients(imported, layout, probes, scores, not meaning.probabilities, settings.layer)
+
+
+def _known_scaling(model: onnx.ModelProto, layout: Layout, settings: ImportSettings) -> Scaling | None:
+    stated, inside = settings.scaling(layout.channels), scaling_inside(model, layout)
+    if stated and inside == EIGHT_BIT and min(stated.std) > _STD_OF_SMALL_VALUES and not settings.unchecked:
+        raise ConfigurationError(
+            f"The graph takes pixels of 0 to 255, and {stated.flags} gives it far less. Leave out --mean and --std."
+        )
+    return stated or inside
+
+
+def _pools_its_batch(encoder: bytes, probes: Floats, batch: int | None) -> bool:
+    """Whether several images get one answer between them."""
+    if batch == 1:
+        return False
+    try:
+        graph = Graph(encoder)
+        shapes = {
+            graph.run(np.resize(probes, (size, *probes.shape[1:]))).shape for size in ([batch] if batch else (2, 3))
+        }
+    except Exception:  # Its batch size is free in name only, or `_scores` will say what is wrong.
+        return False
+    return len(shapes) == 1 and shapes.pop()[:1] != (batch,)
 
 
 def _scores(encoder: bytes, probes: Floats, batch: int) -> Floats:

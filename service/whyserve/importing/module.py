@@ -16,7 +16,7 @@ from whyserve.errors import ConfigurationError
 from whyserve.importing.graph import import_graph
 from whyserve.importing.probes import agree, probe_images
 from whyserve.importing.settings import Imported, ImportSettings
-from whyserve.importing.signature import check_scores, several_inputs, three_dimensional
+from whyserve.importing.signature import bag_of_tiles, check_scores, several_inputs, three_dimensional
 from whyserve.inference.session import Graph
 from whyserve.training.export import to_onnx
 
@@ -87,13 +87,24 @@ def _run(network: _Scores, images: Tensor) -> Tensor:
             raise several_inputs(needed) from None
         if _has_3d_layers(network):
             raise three_dimensional() from None
+        if _takes_a_bag(network, images):
+            raise bag_of_tiles() from None
         shape = " x ".join(map(str, images.shape[1:]))
         raise ConfigurationError(f"The module fails on images of {shape}: {_first_line(error)}") from error
     if scores.shape[:1] != images.shape[:1]:
         # A 3-D convolution takes a batch of images for one volume.
-        raise three_dimensional() if _has_3d_layers(network) else ConfigurationError("The module mixes up a batch.")
+        raise three_dimensional() if _has_3d_layers(network) else bag_of_tiles()
     check_scores(tuple(scores.shape[1:]))
     return scores
+
+
+def _takes_a_bag(network: _Scores, images: Tensor) -> bool:
+    """Whether it runs on [1, tiles, C, H, W]."""
+    try:
+        network(images[None].clone())
+    except Exception:
+        return False
+    return True
 
 
 def _required_arguments(module: nn.Module) -> list[str]:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from whyserve.errors import ConfigurationError
 from whyserve.importing.rewriting import VIEWS, WEIGHTED, upstream
 from whyserve.importing.settings import ImportSettings
+from whyserve.importing.signature import regression
 from whyserve.schema.arrays import Floats
 from whyserve.schema.names import TaskName
 
@@ -38,8 +39,8 @@ def meaning_of(scores: Floats, graph: GraphProto, output: str, settings: ImportS
         independent = by_sigmoid or not (sum_to_one or np.allclose(scores.sum(1), 1, atol=5e-2))
         task: TaskName = "multi_label" if independent else "single_label"
         if not several:
-            return Meaning(settings.task or "single_label", True)
-        if settings.task not in (None, task):
+            return Meaning(settings.implied_task or "single_label", True)
+        if settings.implied_task not in (None, task):
             what = "are independent, as a sigmoid's" if independent else "sum to 1, as a softmax's"
             raise ConfigurationError(f"The graph's probabilities {what}, so its task is {task}. Leave out --task.")
         return Meaning(task, True)
@@ -48,7 +49,14 @@ def meaning_of(scores: Floats, graph: GraphProto, output: str, settings: ImportS
             "The graph's scores lie in [0, 1], but come from no softmax or sigmoid. Say what they are with "
             "--output-kind."
         )
-    return Meaning(settings.task or "single_label", False)
+    check_not_regression(scores, settings)
+    return Meaning(settings.implied_task or "single_label", False)
+
+
+def check_not_regression(scores: Floats, settings: ImportSettings) -> None:
+    """Of a network's raw [N, K] scores. Ages, sizes and grades are positive, and a logit lies around 0."""
+    if scores.shape[1] == 1 and scores.min() > 1 and not settings.vouches_for_classifier:
+        raise regression(f"its one score is {scores.min():.3g} or more for every test pattern")
 
 
 class Logits(nn.Module):
@@ -60,9 +68,7 @@ class Logits(nn.Module):
         self.is_binary = count == 1 and meaning.task == "single_label"  # one score, for the second of two classes
 
     def forward(self, scores: Tensor) -> Tensor:
-        if not self.meaning.probabilities:
-            return torch.cat([0 * scores, scores], 1) if self.is_binary else scores
-        present, absent = scores.clamp(min=_TINY).log(), (1 - scores).clamp(min=_TINY).log()
-        if self.is_binary:
-            return torch.cat([absent, present], 1)
-        return present - absent if self.meaning.task == "multi_label" else present
+        if self.meaning.probabilities:
+            present, absent = scores.clamp(min=_TINY).log(), (1 - scores).clamp(min=_TINY).log()
+            scores = present - absent if self.is_binary or self.meaning.task == "multi_label" else present
+        return torch.cat([-scores, scores], 1) if self.is_binary else scores

@@ -9,6 +9,7 @@ from whyserve.bundle.architecture import Architecture
 from whyserve.bundle.manifest import DEFAULT_CONCEPTS, MOST_CONCEPTS, FeatureLayer, Lifting, Threshold
 from whyserve.errors import ConfigurationError, describe, quoted
 from whyserve.imaging.input_spec import Crop, Filter, InputSpec
+from whyserve.importing.scaling import UNIT, Scaling, check_units, usual_choices
 from whyserve.schema.names import TaskName
 
 
@@ -32,6 +33,9 @@ class ImportSettings(BaseModel):
     concepts: int = Field(default=DEFAULT_CONCEPTS, ge=0, le=MOST_CONCEPTS)
     output_name: str | None = None
     output_kind: Literal["logits", "probabilities"] | None = None
+    checkpoint_key: str | None = None
+    unchecked: bool = False
+    keep_patient_pixels: bool = False
 
     @field_validator("mean", "std", "thresholds", mode="before")
     @classmethod
@@ -50,19 +54,40 @@ class ImportSettings(BaseModel):
 
     @classmethod
     def parse(cls, **values: Any) -> Self:
-        try:
-            settings = cls(**values)
-        except ValidationError as error:
-            raise ConfigurationError(describe(error, "option")) from None
+        """The user's own."""
+        settings = cls._validated(values)
         if settings.thresholds and settings.task == "single_label":
             raise ConfigurationError("Thresholds are for a multi-label task. Leave out one of the two.")
-        if settings.task is None and (settings.thresholds or len(settings.labels or ()) == 1):
-            return settings.model_copy(update={"task": "multi_label"})
+        check_units(settings.mean or UNIT.mean, settings.std or UNIT.std)
         return settings
+
+    @classmethod
+    def _validated(cls, values: dict[str, Any]) -> Self:
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            raise ConfigurationError(describe(error, "option")) from None
 
     def with_published(self, **published: Any) -> Self:
         """What the user left open, filled in from what the model's authors say."""
-        return self.parse(**{**published, **{key: value for key, value in self if _is_given(key, value)}})
+        return self._validated({**published, **{key: value for key, value in self if _is_given(key, value)}})
+
+    @property
+    def implied_task(self) -> TaskName | None:
+        return self.task or ("multi_label" if self.thresholds or len(self.labels or ()) == 1 else None)
+
+    @property
+    def vouches_for_classifier(self) -> bool:
+        """Whether the user has said that a single score is a logit, and not a regression's value."""
+        return bool(self.task or self.thresholds or self.output_kind or len(self.labels or ()) > 1)
+
+    def scaling(self, channels: int) -> Scaling | None:
+        if not (self.mean or self.std):
+            return None
+        scaling = Scaling(self.mean or UNIT.mean, self.std or UNIT.std, self.bgr).per_channel(channels)
+        if not (self.mean and self.std):
+            raise ConfigurationError(f"Give both --mean and --std. {usual_choices(channels)}")
+        return scaling
 
     def input_spec(self, size: int, channels: int) -> InputSpec:
         crop = None if self.crop == "none" else self.crop
@@ -77,6 +102,9 @@ class Imported:
     files: dict[str, bytes]
     details: dict[str, object]  # how the source was read, for the manifest and the user
     labels: tuple[str, ...] | None
+    scaling: Scaling  # which the encoder applies
+    knows_scaling: bool  # If not, that is a stand-in, with which other scalings can be tried.
+    single_score: bool = False
     architecture: Architecture | None = None
     lifted: Lifting | None = None
     feature_layer: FeatureLayer | None = None
@@ -85,12 +113,6 @@ class Imported:
 
 def _is_given(key: str, value: object) -> bool:
     return value is not None and (key != "bgr" or bool(value))
-
-
-def per_channel(values: tuple[float, ...], channels: int, flag: str) -> tuple[float, ...]:
-    if len(values) not in (1, channels):
-        raise ConfigurationError(f"{flag} has {len(values)} values, and the network takes {channels} channels.")
-    return values * (channels // len(values))
 
 
 def unknown_layer(wanted: str, choices: list[str]) -> ConfigurationError:

@@ -14,6 +14,20 @@ def three_dimensional() -> ConfigurationError:
     return ConfigurationError("This is a 3-D network: it takes a volume, and whyserve explains 2-D images.")
 
 
+def bag_of_tiles() -> ConfigurationError:
+    return ConfigurationError(
+        "This network gives one answer for a bag of tiles, as in multiple-instance learning, and whyserve classifies "
+        "one image at a time. Import its classifier of single tiles, if it has one."
+    )
+
+
+def regression(evidence: str) -> ConfigurationError:
+    return ConfigurationError(
+        f"This looks like a regression model: {evidence}. whyserve serves classifiers, and would turn its value into "
+        "a probability. If the score is a logit, say so with two --labels or with --task."
+    )
+
+
 def several_inputs(names: list[str]) -> ConfigurationError:
     return ConfigurationError(
         f"The network has {len(names)} inputs ({', '.join(names)}), and a request brings only an image. "
@@ -38,9 +52,14 @@ def image_input(model: onnx.ModelProto, settings: ImportSettings) -> Layout:
     tensor = inputs[0].type.tensor_type
     sizes = [dimension.dim_value if dimension.dim_value > 0 else None for dimension in tensor.shape.dim]
     if len(sizes) == 5:
-        raise three_dimensional()
+        kernels = (each for node in model.graph.node for each in node.attribute if each.name == "kernel_shape")
+        has_tiles = {len(each.ints) for each in kernels} == {2} and {sizes[2], sizes[4]} & {1, 3}
+        raise bag_of_tiles() if has_tiles else three_dimensional()
     if len(sizes) != 4 or tensor.elem_type not in (*_FLOATS, TensorProto.UINT8):
-        raise ConfigurationError("The graph's input is not an image: [N, C, H, W] or [N, H, W, C], float or uint8.")
+        raise ConfigurationError(
+            "The graph's input is not an image: [N, C, H, W] or [N, H, W, C], float or uint8. A model that takes "
+            "features, such as those of a bag of tiles, cannot be served."
+        )
     channels_last = sizes[3] in (1, 3) and sizes[1] not in (1, 3)
     channels, height, width = (sizes[3], sizes[1], sizes[2]) if channels_last else sizes[1:]
     for flag, given, own in (

@@ -5,17 +5,15 @@ import json
 from pathlib import Path
 from typing import Any
 
-from whyserve.errors import ConfigurationError, DataError
+from whyserve.errors import ConfigurationError
 from whyserve.importing.graph import import_graph, read_graph
 from whyserve.importing.settings import Imported, ImportSettings
 from whyserve.importing.timm_models import import_timm
 from whyserve.importing.transformers_models import import_transformers
 from whyserve.importing.weights import import_weights
-from whyserve.nets.pretrained import hub_file, is_hub_name
-from whyserve.storage.text import read_text
+from whyserve.nets.pretrained import PUBLISHED_WEIGHTS, hub_file, is_hub_name
 
 _CONFIG = "config.json"
-_PUBLISHED_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 
 
 def read_classifier(source: str, settings: ImportSettings) -> Imported:
@@ -34,7 +32,7 @@ def _config(source: str) -> dict[str, Any]:
     """What was published with the weights. Beside a file of another name, it may be about something else."""
     path = Path(source)
     with contextlib.suppress(ConfigurationError, ValueError, OSError):
-        beside = path.with_name(_CONFIG) if path.name in _PUBLISHED_WEIGHTS else path / _CONFIG
+        beside = path.with_name(_CONFIG) if path.name in PUBLISHED_WEIGHTS else path / _CONFIG
         config = json.loads((hub_file(source, _CONFIG) if is_hub_name(source) else beside).read_bytes())
         return config if isinstance(config, dict) else {}
     return {}
@@ -43,12 +41,3 @@ def _config(source: str) -> dict[str, Any]:
 def origin_of(source: str) -> str:
     """For the manifest, which holds no local path."""
     return source if is_hub_name(source) else Path(source).absolute().name
-
-
-def read_labels(text: str) -> list[str]:
-    """Names with commas between them, or a file with one on each line."""
-    is_file = len(text) <= 255 and Path(text).is_file()
-    if not is_file and "," not in text and ("." in text or "/" in text):
-        raise ConfigurationError(f"There is no labels file {text}. Give a file, or names with commas between them.")
-    names = read_text(Path(text), DataError).strip().splitlines() if is_file else text.split(",")
-    return [name.strip() for name in names]

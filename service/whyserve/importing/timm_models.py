@@ -18,12 +18,12 @@ def is_plain_resnet(config: dict[str, Any]) -> bool:
 
 def import_timm(source: str, config: dict[str, Any], settings: ImportSettings) -> Imported:
     """`source` is a hub name, a saved folder, or a weights file in one."""
-    published = config.get("pretrained_cfg", {})
+    published = config.get("pretrained_cfg", config)  # Before timm 0.8, the settings stood at the top level.
     channels, *_, size = published.get("input_size", [None, None])
     fraction, mode = min(published.get("crop_pct", 1), 1), published.get("crop_mode", "center")
     if mode == "border" and settings.crop is None:
         raise ConfigurationError(f"{source} pads its images, which whyserve does not. Pass --crop to import it anyway.")
-    labels = config.get("label_names")
+    labels = config.get("label_names") or published.get("label_names") or published.get("labels")
     settings = settings.with_published(
         size=size,
         mean=published.get("mean"),

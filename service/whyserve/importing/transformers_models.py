@@ -12,6 +12,7 @@ from whyserve.imaging.picture import Picture
 from whyserve.imaging.prepare import prepare
 from whyserve.importing.module import import_module
 from whyserve.importing.settings import Imported, ImportSettings
+from whyserve.importing.signature import regression
 from whyserve.schema.arrays import Floats, unit_range
 
 _LARGEST_ERROR = 0.01  # the mean, on a scale of 0 to 1
@@ -40,11 +41,15 @@ def import_transformers(source: str, settings: ImportSettings) -> Imported:
             f"{source} has no trained {missing[0]}, so its answers would be random. It is a backbone, not a classifier."
         )
     config = module.config
+    if config.problem_type == "regression":
+        raise ConfigurationError(f"{source} is a regression model, as its config says. whyserve serves classifiers.")
+    if config.num_labels == 1 and not config.problem_type and not settings.vouches_for_classifier:
+        raise regression("it has one output and no problem_type, which transformers trains for regression")
     is_multi_label = config.problem_type == "multi_label_classification"
     published = _preprocessing(processor, getattr(config, "num_channels", 3), settings)
     labels = _distinct([config.id2label[index] for index in range(config.num_labels)])
     # One score stands for the second of two classes, unless the user or the model says otherwise.
-    if len(labels) == 1 and not is_multi_label and settings.task != "multi_label":
+    if len(labels) == 1 and not is_multi_label and settings.implied_task != "multi_label":
         labels = [f"not {labels[0]}", labels[0]]
     task = "multi_label" if is_multi_label else None
     return import_module(module, settings.with_published(**published, labels=labels, task=task))
@@ -80,7 +85,7 @@ def _preprocessing(processor: Any, channels: int, settings: ImportSettings) -> d
     if settings.crop is None and settings.size is None:
         pattern = Image.fromarray(np.random.default_rng(0).integers(0, 256, (9, 13, 3), np.uint8))
         pattern = pattern.resize((3 * size, 2 * size), Image.Resampling.BICUBIC)
-        ours = prepare(Picture(pattern), ImportSettings.parse(**published).input_spec(size, channels)).pixels
+        ours = prepare(Picture(pattern), ImportSettings().with_published(**published).input_spec(size, channels)).pixels
         theirs = ((process(pattern) - zero[:, None, None]) / gain[:, None, None])[order]
         if theirs.shape != ours.shape or np.abs(unit_range(ours) - theirs).mean() > _LARGEST_ERROR:
             raise ConfigurationError(

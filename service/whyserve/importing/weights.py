@@ -6,11 +6,14 @@ from torch import Tensor
 from whyserve.bundle.architecture import Architecture
 from whyserve.errors import ConfigurationError
 from whyserve.importing.feature_layer import describe_layer
-from whyserve.importing.settings import Imported, ImportSettings, per_channel, unknown_layer
+from whyserve.importing.probes import probe_images
+from whyserve.importing.scaling import UNIT
+from whyserve.importing.scores import check_not_regression
+from whyserve.importing.settings import Imported, ImportSettings, unknown_layer
 from whyserve.importing.variants import variant_signs
 from whyserve.nets.features import last_stage, stages
 from whyserve.nets.network import Network
-from whyserve.nets.pretrained import IMAGENET_MEAN, IMAGENET_STD, load_backbone, read_saved, resnet_state
+from whyserve.nets.pretrained import load_backbone, read_saved, resnet_state
 from whyserve.training.export import export
 
 # timm's names for them, today's and older ones.
@@ -29,24 +32,23 @@ _UNSURE = (
 def import_weights(source: str, settings: ImportSettings, is_known_plain: bool = False) -> Imported:
     if settings.bgr or settings.output_name or settings.output_kind:
         raise ConfigurationError("--bgr, --output-name and --output-kind are for ONNX files only.")
-    weights = resnet_state(saved := read_saved(source), source)
+    weights = resnet_state(saved := read_saved(source), source, settings.checkpoint_key)
     if sign := next(variant_signs(saved, source), None):
         raise ConfigurationError(
             f"{source} is not a plain ResNet, though its weights have the same names: {sign}. Build the network and "
             "pass it to whyserve.from_torch, or export it to ONNX."
         )
     is_grey = "conv1.weight" in weights and weights["conv1.weight"].shape[1] == 1
-    if is_grey and not (settings.mean and settings.std):
-        raise ConfigurationError(
-            "These weights take one channel, so ImageNet's scaling cannot apply. Pass --mean and --std."
-        )
-    channels, task = 1 if is_grey else 3, settings.task or "single_label"
-    mean = per_channel(settings.mean or IMAGENET_MEAN, channels, "--mean")
-    std = per_channel(settings.std or IMAGENET_STD, channels, "--std")
+    channels, task = 1 if is_grey else 3, settings.implied_task or "single_label"
+    known = settings.scaling(channels)
+    mean, std, _ = scaling = (known or UNIT).per_channel(channels)
     spec = settings.input_spec(settings.size or _USUAL_SIZE, 1 if is_grey else settings.channels or 3)
     depth = "resnet50" if "layer1.0.conv3.weight" in weights else "resnet18"
     architecture = Architecture(encoder=depth, latents=0, hidden=(), head=())
-    head = _classifier(weights, source, task == "single_label")
+    head = _classifier(weights, source)
+    scores = len(head["0.bias"])
+    if single_score := scores == 1 and task == "single_label":
+        head = {name: torch.cat([-values, values]) for name, values in head.items()}
     network = Network(architecture, spec, len(head["0.bias"])).eval()
     load_backbone(network.encoder.backbone, weights, source)
     if head["0.weight"].shape[1] != network.encoder.outputs:
@@ -55,6 +57,8 @@ def import_weights(source: str, settings: ImportSettings, is_known_plain: bool =
         )
     network.head.load_state_dict(head)
     network.encoder.normalise.set(mean, std)
+    with torch.no_grad():
+        check_not_regression(network(torch.from_numpy(probe_images(spec)))[:, -scores:].numpy(), settings)
     layers = {each.name: each for each in stages(network.encoder, spec)}
     if settings.layer is not None and settings.layer not in layers:
         raise unknown_layer(settings.layer, list(layers))
@@ -66,13 +70,16 @@ def import_weights(source: str, settings: ImportSettings, is_known_plain: bool =
         files=export(network, torch.rand(17, *spec.shape, generator=torch.Generator().manual_seed(0))),
         details={"network": depth, "mean": mean, "std": std},
         labels=settings.labels,
+        scaling=scaling,
+        knows_scaling=bool(known),
+        single_score=single_score,
         architecture=architecture,
         feature_layer=layer,
         notes=(describe_layer(layer, layer.name), *[_UNSURE.format(depth)] * (not is_known_plain)),
     )
 
 
-def _classifier(weights: dict[str, Tensor], source: str, is_single_label: bool) -> dict[str, Tensor]:
+def _classifier(weights: dict[str, Tensor], source: str) -> dict[str, Tensor]:
     """The one linear layer under `fc`, as the head's state."""
     names = [name for name in weights if name.startswith("fc.") and name.endswith("weight")]
     if len(names) != 1 or weights[names[0]].ndim != 2:
@@ -82,6 +89,4 @@ def _classifier(weights: dict[str, Tensor], source: str, is_single_label: bool) 
         )
     weight = weights[names[0]]
     bias = weights.get(names[0].removesuffix("weight") + "bias", torch.zeros(len(weight)))
-    if len(weight) == 1 and is_single_label:  # sigmoid(z) is the second entry of softmax([0, z]).
-        weight, bias = (torch.cat([torch.zeros_like(part), part]) for part in (weight, bias))
     return {"0.weight": weight, "0.bias": bias}

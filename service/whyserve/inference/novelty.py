@@ -1,6 +1,6 @@
 """How unlike the training images an image is: a Mahalanobis distance between the network's mean activations.
 
-Bundles of the first release, those with few images, and graphs that show no layer, use the pixels' statistics.
+Bundles of format 1, those with few images, and graphs that show no layer, use the pixels' statistics.
 """
 
 from dataclasses import dataclass

@@ -87,21 +87,24 @@ class SingleLabel(Task):
 
     name = "single_label"
 
-    def __init__(self, calibration: Calibration | None = None) -> None:
-        self.calibration = calibration
+    def __init__(self, calibration: Calibration | None = None, single_score: bool = False) -> None:
+        """With `single_score`, the logits are [-z, z]. The softmax of their halves is the sigmoid of each."""
+        self.calibration, self.single_score = calibration, single_score
+        self._scale = 0.5 if single_score else 1.0
 
     def probabilities(self, logits: Floats) -> Floats:
-        logits = self._calibrated(logits)
+        logits = self._calibrated(logits) * self._scale
         powers = np.exp(logits - logits.max(-1, keepdims=True))
         return powers / powers.sum(-1, keepdims=True)
 
     def torch_probabilities(self, logits: "Tensor") -> "Tensor":
-        return self._torch_calibrated(logits).softmax(-1)
+        return (self._torch_calibrated(logits) * self._scale).softmax(-1)
 
     def calibrated(self, logits: Floats, truth: Indices) -> "SingleLabel":
-        scaling = Calibration(images=len(truth), temperature=fit_temperature(logits, truth))
-        chances = SingleLabel(scaling).probabilities(logits)[np.arange(len(truth)), truth]
-        return SingleLabel(scaling.model_copy(update={"set_threshold": set_threshold(chances), "coverage": COVERAGE}))
+        scaling = Calibration(images=len(truth), temperature=fit_temperature(logits * self._scale, truth))
+        chances = SingleLabel(scaling, self.single_score).probabilities(logits)[np.arange(len(truth)), truth]
+        with_sets = scaling.model_copy(update={"set_threshold": set_threshold(chances), "coverage": COVERAGE})
+        return SingleLabel(with_sets, self.single_score)
 
     def is_right(self, logits: Floats, truth: Indices) -> NDArray[np.bool_]:
         return self.label(logits) == truth
@@ -109,7 +112,7 @@ class SingleLabel(Task):
     def loss(self, logits: "Tensor", truth: "Tensor") -> "Tensor":
         from torch.nn.functional import cross_entropy
 
-        return cross_entropy(logits, truth)
+        return cross_entropy(logits * self._scale, truth)
 
     def measure(self, logits: Floats, truth: Indices, groups: NDArray[Any] | None) -> Accuracy:
         return measure(truth, self.label(logits), groups)
@@ -181,9 +184,11 @@ class _Described(Protocol):
     def thresholds(self) -> Sequence[float]: ...
     @property
     def calibration(self) -> Calibration | None: ...
+    @property
+    def single_score(self) -> bool: ...
 
 
 def task_of(model: _Described) -> Task:
     if model.task == "multi_label":
         return MultiLabel(model.labels, model.thresholds, model.calibration)
-    return SingleLabel(model.calibration)
+    return SingleLabel(model.calibration, model.single_score)

@@ -62,6 +62,12 @@ def measure_findings(
     )
 
 
+def weighted_auc(truth: Indices, scores: Floats) -> Callable[[Indices], float]:
+    """One finding's AUC, as a function of the images' weights. NaN without both positives and negatives."""
+    rates = _rates(truth, scores, np.zeros(len(truth), bool))
+    return lambda weights: rates(weights)[0]
+
+
 def _rates(truth: Indices, scores: Floats, called: NDArray[np.bool_]) -> Callable[[Indices], list[float]]:
     """One finding's AUC, sensitivity, specificity and accuracy, as a function of the images' weights."""
     ranks = np.unique(scores, return_inverse=True)[1]

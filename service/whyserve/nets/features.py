@@ -41,7 +41,8 @@ def as_grid(values: Tensor, layer: FeatureLayer) -> Tensor:
     if layer.layout == "channels_first":
         return values
     if layer.layout == "tokens":
-        values = values[:, -layer.height * layer.width :].unflatten(1, (layer.height, layer.width))
+        end = values.shape[1] - layer.trailing_tokens
+        values = values[:, end - layer.height * layer.width : end].unflatten(1, (layer.height, layer.width))
     return values.permute(0, 3, 1, 2)
 
 

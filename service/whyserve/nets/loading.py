@@ -31,6 +31,8 @@ def load_network(bundle: Bundle, device: torch.device) -> Network:
         raise BadOptionError(f"{manifest.name} is an ONNX graph that was not lifted, so it has no PyTorch modules.")
     with torch.random.fork_rng(devices=[]):  # Initial weights must not use up the caller's random numbers.
         network = Network(manifest.architecture, manifest.input, len(manifest.labels))
+    if manifest.decoder_withheld:
+        network.decoder = None
     try:
         network.load_state_dict(safetensors.torch.load(bundle.read(WEIGHTS)))
     except RuntimeError:
@@ -52,7 +54,7 @@ def halves_of(network: Network | LiftedNetwork, manifest: Manifest, device: torc
 def load_references(bundle: Bundle, network: Network | LiftedNetwork, device: torch.device) -> Tensor:
     """[R, C, H, W] in [0, 1], on the network's device."""
     arrays = bundle.arrays()
-    if isinstance(network, LiftedNetwork) or network.decoder is None or bundle.manifest.references == "images":
+    if isinstance(network, LiftedNetwork) or network.decoder is None or bundle.manifest.references != "decoded":
         return torch.from_numpy(unit_range(arrays["images"])).to(device)
     codes = torch.tensor(arrays["codes"], device=device)
     return torch.cat([network.decoder(part) for part in codes.split(16)]).contiguous()

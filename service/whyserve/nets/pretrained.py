@@ -1,19 +1,27 @@
 """Published ResNet weights, in torchvision or timm naming."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from whyserve.errors import ConfigurationError
+from whyserve.errors import ConfigurationError, quoted
 from whyserve.nets.checkpoints import Inert, read_checkpoint
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
+PUBLISHED_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+
 _STEM = "layer1.0.conv1.weight"
+_AVERAGED = re.compile(r"(?<![a-z])(ema|swa)(?![a-z])|averaged", re.IGNORECASE)
+# A training wrapper saves the buffers of its loss and its metrics beside the network's own.
+_LOSS = re.compile(
+    r"(?<![a-z])(criteri(on|a)|loss(es)?|ce|bce|focal|metrics?|(class|pos)_weights?|n_averaged)(?![a-z])", re.I
+)
 _HUB_NAME = re.compile(r"[\w.-]+/[\w.-]+")
 _WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".onnx")
 
@@ -23,14 +31,15 @@ def is_hub_name(source: str) -> bool:
 
 
 def read_weights(source: str) -> dict[str, Tensor]:
-    """The tensors of a weights file or a Hugging Face repository, without any wrapper's prefix."""
-    return resnet_state(read_saved(source), source)
+    """The tensors to start training from, without any wrapper's prefix. An average of them is passed over."""
+    saved = read_saved(source)
+    plain = [place for place in _resnets(saved) if not _AVERAGED.search(place)]
+    return resnet_state(saved, source, plain[0] if len(plain) == 1 else None)
 
 
 def read_saved(source: str) -> Any:
     """All that a weights file holds."""
-    path = hub_file(source, "model.safetensors") if is_hub_name(source) else Path(source)
-    path = path / "model.safetensors" if path.is_dir() else path
+    path = _published_weights(source) if is_hub_name(source) or Path(source).is_dir() else Path(source)
     if not path.is_file():
         raise ConfigurationError(f"There is no weights file {source}. Give a file, or a hub name as owner/model.")
     try:
@@ -46,27 +55,71 @@ def _not_weights(source: str) -> ConfigurationError:
     )
 
 
-def resnet_state(saved: Any, source: str) -> dict[str, Tensor]:
-    """The one ResNet among what a training script saved."""
-    for key in ("state_dict", "model_state_dict", "model"):
-        if isinstance(saved, dict) and isinstance(saved.get(key), dict):
-            saved = saved[key]
+def _published_weights(source: str) -> Path:
+    """Of a hub name or a folder."""
+    usual, older = PUBLISHED_WEIGHTS
+    if not is_hub_name(source):
+        return Path(source, usual if Path(source, usual).exists() else older)
+    try:
+        return hub_file(source, usual)
+    except ConfigurationError:
+        with suppress(ConfigurationError):
+            return hub_file(source, older)
+        raise
+
+
+def resnet_state(saved: Any, source: str, key: str | None = None) -> dict[str, Tensor]:
+    """The one ResNet among what a training script saved, or the one that `key` names."""
     if not isinstance(saved, dict) or isinstance(saved.get("model"), Inert):
         raise _not_weights(source)
-    states = {"": saved} | {f"{key}/": value for key, value in saved.items() if isinstance(value, dict)}
-    stems = [(at, key) for at, state in states.items() for key in state if str(key).endswith(_STEM)]
-    stems = [stem for stem in stems if not stem[0]] or stems
-    if len(stems) != 1:
-        places = ", ".join(at + key.removesuffix(_STEM) for at, key in stems)
+    if not (found := _resnets(saved)):
         raise ConfigurationError(
-            f"{source} holds several ResNets ({places}). Save the one to import by itself."
-            if stems
-            else f"{source} holds no ResNet in torchvision or timm naming. Weights do not say how a network is wired, "
+            f"{source} holds no ResNet in torchvision or timm naming. Weights do not say how a network is wired, "
             "so pass any other network to whyserve.from_torch, or export it to ONNX."
         )
-    state, prefix = states[stems[0][0]], stems[0][1].removesuffix(_STEM)
-    named = {key.removeprefix(prefix): value for key, value in state.items() if str(key).startswith(prefix)}
-    return {key: value for key, value in named.items() if isinstance(value, Tensor)}
+    if key is not None and key not in found:
+        raise ConfigurationError(f"--checkpoint-key {quoted(key)} is none of {', '.join(map(quoted, found))}.")
+    chosen = found[next(iter(found)) if key is None else key]
+    if key is None and not all(_is_same(chosen.weights, each.weights) for each in found.values()):
+        hint = " An EMA is a running average of the weights, and usually the one that was evaluated."
+        raise ConfigurationError(
+            f"{source} holds several ResNets: {', '.join(map(quoted, found))}. Choose one with --checkpoint-key, or "
+            f"save it by itself.{hint * any(map(_AVERAGED.search, found))}"
+        )
+    if key is None and chosen.beside:
+        raise ConfigurationError(
+            f"{source} holds {chosen.beside[0]} beside its ResNet, which may be only a part of the network. Pass the "
+            f"whole to whyserve.from_torch, or the ResNet alone with --checkpoint-key {quoted(next(iter(found)))}."
+        )
+    return chosen.weights
+
+
+class _Found(NamedTuple):
+    weights: dict[str, Tensor]
+    beside: list[str]  # the names of other tensors in its state
+
+
+def _resnets(saved: Any, path: str = "", depth: int = 3) -> dict[str, _Found]:
+    """By their places, such as `model_ema` or `state_dict/module`."""
+    if not isinstance(saved, dict) or not depth:
+        return {}
+    tensors = {
+        str(name): value for name, value in saved.items() if isinstance(value, Tensor) and not _LOSS.search(str(name))
+    }
+    prefixes = tuple(name.removesuffix(_STEM) for name in tensors if name.endswith(_STEM))
+    beside = [name for name, value in tensors.items() if not name.startswith(prefixes) and value.ndim]
+    found = {}
+    for prefix in prefixes:
+        longer = tuple(each for each in prefixes if len(each) > len(prefix))
+        own = (name for name in tensors if name.startswith(prefix) and not name.startswith(longer))
+        found[(path + prefix).rstrip("./")] = _Found({name.removeprefix(prefix): tensors[name] for name in own}, beside)
+    for name, value in saved.items():
+        found |= _resnets(value, f"{path}{name}/", depth - 1)
+    return found
+
+
+def _is_same(one: dict[str, Tensor], other: dict[str, Tensor]) -> bool:
+    return one.keys() == other.keys() and all(values.equal(other[name]) for name, values in one.items())
 
 
 def hub_file(name: str, filename: str) -> Path:

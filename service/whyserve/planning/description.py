@@ -1,27 +1,14 @@
 """What GET /models says about a bundle."""
 
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel, Field
 
-from whyserve.bundle.manifest import BloomFilter, Calibration, ConceptDictionary, FeatureLayer, Latent, MethodDefaults
+from whyserve.bundle.manifest import Calibration, ConceptDictionary, FeatureLayer, Latent, MethodDefaults, References
 from whyserve.bundle.reading import Bundle
-from whyserve.imaging.input_spec import Filter, InputSpec
+from whyserve.imaging.input_spec import InputSpec
 from whyserve.planning.offers import Offers, offers
 from whyserve.schema.names import TaskName
-
-
-class ListedInput(BaseModel):
-    """The first release's client rejects another key here, and another filter than Lanczos."""
-
-    size: int
-    channels: Literal[1, 3]
-    resize: Filter = Field(default="lanczos", exclude_if=lambda name: name != "lanczos")
-    background: float = 0.0
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return self.channels, self.size, self.size
 
 
 class ModelDescription(BaseModel):
@@ -30,7 +17,7 @@ class ModelDescription(BaseModel):
     versions: list[str] = Field(default=[], description="All that a server offers under this name, newest first.")
     description: str
     labels: list[str]
-    input: ListedInput
+    input: InputSpec
     latents: list[Latent]
     offers: Offers
     defaults: MethodDefaults
@@ -39,14 +26,12 @@ class ModelDescription(BaseModel):
     group_pattern: str | None = Field(default=None, description="Finds the patient in a file's name, as in training.")
     task: TaskName = "single_label"
     thresholds: list[float] = Field(default=[], description="Multi-label: one for each label.")
-    preprocessing: InputSpec = Field(
-        default_factory=lambda known: InputSpec(**dict(known["input"])), description="input, with its filter and crop."
-    )
     feature_layer: FeatureLayer | None = Field(default=None, description="An imported model's, for Grad-CAM.")
-    has_extra_sources: bool = Field(default=False, description="guided draws on more than the default sources.")
+    single_score: bool = Field(default=False, description="Two classes from one score z. The logits are [-z, z].")
     calibration: Calibration | None = Field(default=None, description="How logits become probabilities and sets.")
     concepts: ConceptDictionary | None = Field(default=None, description="Their names, and how well they explain.")
-    training_images: BloomFilter | None = Field(default=None, description="Lets an audit know a training set.")
+    references: References | None = Field(default=None, description="What expected gradients starts from.")
+    holds_patient_pixels: bool = Field(default=False, description="Its answers can show patients' scans, or patches.")
 
 
 class BundleProblem(BaseModel):
@@ -69,7 +54,7 @@ def describe_model(bundle: Bundle) -> ModelDescription:
     return ModelDescription(
         **manifest.model_dump(include=set(ModelDescription.model_fields)),
         version=bundle.version,
-        preprocessing=manifest.input,
+        holds_patient_pixels=manifest.holds_patient_pixels,
         offers=offers(manifest),
         warns_out_of_distribution=manifest.novelty_threshold is not None,
         group_pattern=manifest.origin.get("recipe", {}).get("group_pattern"),

@@ -5,7 +5,8 @@ from pydantic import BaseModel
 from whyserve.bundle.manifest import Manifest
 from whyserve.explain.backends import Capability, capabilities
 from whyserve.explain.methods import METHODS
-from whyserve.schema.names import LISTED_FUSIONS, PATHS, Extra, ListedFusion, PathName
+from whyserve.fusion.fuse import FUSIONS
+from whyserve.schema.names import PATHS, Extra, PathName
 
 
 class Offers(BaseModel):
@@ -13,7 +14,7 @@ class Offers(BaseModel):
 
     paths: list[PathName]
     methods: list[str]
-    fusion: list[ListedFusion]
+    fusion: list[str]
     include: list[Extra]
 
 
@@ -22,6 +23,6 @@ def offers(manifest: Manifest) -> Offers:
     return Offers(
         paths=list(PATHS if Capability.LATENTS in able else PATHS[:1]),
         methods=[name for name, method in METHODS.items() if able.issuperset(method.needs) and not method.source_only],
-        fusion=list(LISTED_FUSIONS),
+        fusion=list(FUSIONS),
         include=["input", "scores", "sources", *["traversals"] * (Capability.DECODER in able)],
     )

@@ -58,7 +58,7 @@ def with_defaults(options: ExplainOptions, manifest: Manifest | ModelDescription
     values["extra_sources"] = {
         fusion: [name for name in FUSIONS[fusion].extra_sources if name in offered.methods]
         for fusion in options.fusion
-        if options.fuse is None and manifest.has_extra_sources and FUSIONS[fusion].extra_sources
+        if options.fuse is None and FUSIONS[fusion].extra_sources
     }
     values["concepts"] = _concept_count(options.concepts, manifest)
     values["fuse_paths"] = [path for path in options.fuse_paths if path in values["paths"] and options.fusion]
@@ -121,6 +121,8 @@ def _check_latents(options: ExplainOptions, manifest: Manifest, offered: Offers)
     count = len(manifest.latents)
     asked = (*(options.paths or ()), *options.fuse_paths, *options.include)
     lacking = [name for name in asked if name not in (*offered.paths, *offered.include)]
+    if count and lacking:
+        raise BadOptionError(f"{manifest.name} has no traversals, because its decoder could draw its training scans.")
     if wanted := lacking or ["latents"] * bool(options.latents and not count):
         raise BadOptionError(
             f"{manifest.name} is a plain classifier with no latent space, so it does not offer {wanted[0]}. "

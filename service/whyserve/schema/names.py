@@ -7,11 +7,8 @@ PixelPath = Literal["image_to_prediction", "image_to_latent"]
 Extra = Literal["input", "scores", "sources", "traversals"]
 Solver = Literal["flow", "sklearn"]
 TaskName = Literal["single_label", "multi_label"]
-# What `offers.fusion` may hold: the first release's client rejects any other value there.
-ListedFusion = Literal["rbm", "rbm_metric", "rbm_robust", "guided", "mean", "variance"]
 
 PATHS: tuple[PathName, ...] = get_args(PathName)
-LISTED_FUSIONS: tuple[ListedFusion, ...] = get_args(ListedFusion)
 
 # What an image with none of a multi-label model's findings is called, as in the public chest X-ray sets.
 NO_FINDING = "No Finding"

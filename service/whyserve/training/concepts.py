@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from whyserve.bundle.card import with_concepts_section
 from whyserve.bundle.manifest import CARD, CONCEPTS, Concept, ConceptDictionary, Manifest
-from whyserve.bundle.reading import Bundle, Draft
+from whyserve.bundle.reading import Bundle, HeldBundle
 from whyserve.concepts.dictionary import Dictionary, Readout, maps_per_pass
 from whyserve.concepts.fitting import fit_dictionary, fit_linear_readout
 from whyserve.concepts.places import patch_at, peak_of, spread
@@ -25,7 +26,6 @@ from whyserve.nets.loading import halves_of, load_lifted, load_network
 from whyserve.schema.arrays import Indices, unit_range
 from whyserve.schema.progress import Progress, silent
 from whyserve.settings import Device
-from whyserve.training.card import with_concepts_section
 
 Contents = tuple[Manifest, dict[str, bytes]]
 
@@ -45,7 +45,7 @@ def add_concepts(
     if not count:
         return contents
     try:
-        fitter = ConceptFitter(Draft(Path(), contents[0], "", contents[1]), data, device, progress)
+        fitter = ConceptFitter(HeldBundle(Path(), contents[0], "", contents[1]), data, device, progress)
         fitter.fit(count)
         return fitter.contents()
     except (BundleError, DataError) as error:

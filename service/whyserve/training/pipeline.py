@@ -8,7 +8,17 @@ import numpy as np
 import safetensors.numpy
 
 from whyserve._version import __version__
-from whyserve.bundle.manifest import CARD, CURVES, ENCODER, REFERENCES, Manifest, MethodDefaults, occlusion_defaults
+from whyserve.bundle.card import model_card
+from whyserve.bundle.manifest import (
+    CARD,
+    CURVES,
+    ENCODER,
+    REFERENCES,
+    Manifest,
+    MethodDefaults,
+    References,
+    occlusion_defaults,
+)
 from whyserve.bundle.membership import bloom_filter
 from whyserve.bundle.reading import Bundle
 from whyserve.bundle.writing import check_destination, write_bundle
@@ -22,16 +32,17 @@ from whyserve.nets.device import torch_device
 from whyserve.nets.network import Network
 from whyserve.schema.progress import Progress, silent
 from whyserve.settings import Device
-from whyserve.training.card import model_card
 from whyserve.training.checkpoint import Checkpoint
 from whyserve.training.concepts import add_concepts
 from whyserve.training.export import CHECKED_BATCH_SIZES, export
 from whyserve.training.fit import as_input, fit_encoder, fit_head, new_network
+from whyserve.training.memorisation import LARGEST_GAP, memorisation_gap
 from whyserve.training.novelty import fit_novelty
 from whyserve.training.recipe import Recipe
+from whyserve.training.references import reference_codes, reference_images
 from whyserve.training.summary import held_out_scores, latent_statistics, posterior
 
-_NOVELTY_SAMPLE = 5000
+_NOVELTY_SAMPLE, _LATENT_SAMPLE = 5000, 500
 # Recipe keys that play no part in the checkpointed stage, so that changing them does not void it.
 _AFTER_FITTING = {
     *("description", "credit", "calibrate", "concepts", "references", "reference_count", "samples", "baseline"),
@@ -47,6 +58,7 @@ def train(
     name: str,
     *,
     overwrite: bool = False,
+    keep_patient_pixels: bool = False,
     device: Device = "auto",
     progress: Progress = silent,
     say: Callable[[str], None] = lambda _: None,
@@ -71,7 +83,12 @@ def train(
     curves = fit_encoder(network, parts.train, recipe, progress, checkpoint, parts.validation)
     head_curves = fit_head(network, parts.train, recipe, progress) if recipe.latents else []
     progress("Measuring and exporting", 0, 1)
-    contents = package(network, parts, recipe, name)
+    contents = package(network, parts, recipe, name, keep_patient_pixels)
+    if contents[0].decoder_withheld:
+        say(
+            "The decoder can redraw the training scans, and would show them to callers. So it is left out, and there "
+            "are no traversals. Train on more patients, for fewer epochs, or with more augmentation."
+        )
     contents[1][CURVES] = curves_figure(curves, head_curves)
     progress("Measuring and exporting", 1, 1)
     if recipe.calibrate and not contents[0].calibration:
@@ -94,18 +111,25 @@ def checkpoint_for(out: Path, data: Dataset, recipe: Recipe) -> Checkpoint:
     return Checkpoint(out.with_name(f"{out.name}.checkpoint"), digest.hexdigest())
 
 
-def package(network: Network, parts: Split, recipe: Recipe, name: str) -> tuple[Manifest, dict[str, bytes]]:
+def package(
+    network: Network, parts: Split, recipe: Recipe, name: str, keep_patient_pixels: bool = False
+) -> tuple[Manifest, dict[str, bytes]]:
     """The manifest and files of a fitted network."""
     data = parts.train
     latents, disentanglement = latent_statistics(network, data)
-    references = data.images[data.balanced_rows(recipe.reference_count, recipe.seed)]
+    sample = data.images[data.balanced_rows(_LATENT_SAMPLE, recipe.seed)]
+    is_withheld = bool(latents) and not keep_patient_pixels and memorisation_gap(network, parts) > LARGEST_GAP
+    if is_withheld:
+        network.decoder = None
     task, scores = held_out_scores(network, parts, recipe.calibrate)
-    files = export(network, as_input(references[: max(CHECKED_BATCH_SIZES)], network))
+    files = export(network, as_input(sample[: max(CHECKED_BATCH_SIZES)], network))
     arrays, threshold, tensors = fit_novelty(files[ENCODER], data, _NOVELTY_SAMPLE)
-    if recipe.references == "images":
-        arrays["images"] = references
+    references: References = "scans" if keep_patient_pixels else "means"
+    if references == "means" and network.decoder and recipe.references == "decoded":
+        references, means = "decoded", posterior(network, sample)[0].cpu().numpy()
+        arrays["codes"] = reference_codes(means, recipe.reference_count, recipe.seed)
     else:
-        arrays["codes"] = posterior(network, references)[0].cpu().numpy()
+        arrays["images"] = reference_images(data, recipe.reference_count, recipe.seed, keep_patient_pixels)
     manifest = Manifest(
         name=name,
         description=recipe.description,
@@ -115,7 +139,7 @@ def package(network: Network, parts: Split, recipe: Recipe, name: str) -> tuple[
         calibration=task.calibration,
         input=input_spec(recipe, data),
         architecture=recipe.architecture,
-        references=recipe.references,
+        references=references,
         defaults=MethodDefaults(
             samples=recipe.samples,
             baseline=recipe.baseline,
@@ -123,7 +147,8 @@ def package(network: Network, parts: Split, recipe: Recipe, name: str) -> tuple[
             **occlusion_defaults(recipe.size, recipe.occlusion_window, recipe.occlusion_stride),
         ),
         latents=latents,
-        training_images=bloom_filter(data.images),
+        decoder_withheld=is_withheld,
+        training_images=bloom_filter(data.images, data.groups),
         novelty_threshold=threshold,
         novelty_tensors=tensors,
         metrics={**scores, **disentanglement},

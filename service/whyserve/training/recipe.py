@@ -58,7 +58,7 @@ class Recipe(Architecture):
 
     calibrate: bool = True
     concepts: int = Field(default=DEFAULT_CONCEPTS, ge=0, le=MOST_CONCEPTS)
-    references: Literal["images", "decoded"] = "decoded"
+    references: Literal["images", "decoded"] = "decoded"  # With no decoder, they are images in any case.
     reference_count: int = Field(default=100, gt=0, le=1000)
     samples: int = Field(default=200, gt=0, le=10_000)
     baseline: float = Field(default=0.0, ge=0, le=1)
@@ -82,8 +82,6 @@ class Recipe(Architecture):
             raise ValueError(f"{len(self.widths)} widths halve a size of {self.size} to nothing; list fewer")
         if self.encoder == "cnn" and self.pretrained:
             raise ValueError("pretrained weights need encoder = 'resnet18' or 'resnet50'")
-        if not self.latents and self.references == "decoded":
-            raise ValueError("latents = 0 has no decoder, so it needs references = 'images'")
         if max(self.occlusion_window or 0, self.occlusion_stride or 0) > self.size:
             raise ValueError("occlusion_window and occlusion_stride must not exceed size")
         if self.occlusion_stride and self.occlusion_stride > (self.occlusion_window or 0):

@@ -34,7 +34,7 @@ class BackendSpec(NamedTuple):
 
 
 def _native(manifest: Manifest) -> set[Capability]:
-    latent = {Capability.LATENTS, Capability.DECODER} if manifest.latents else set()
+    latent = [Capability.LATENTS] * bool(manifest.latents) + [Capability.DECODER] * manifest.has_decoder
     return {Capability.GRADIENTS, Capability.RELU_MODULES, Capability.FEATURE_MAP, *latent}
 
 

@@ -23,7 +23,9 @@ class LiftedBackend(Backend):
         super().__init__(classifier, device)
         self._network = network = load_lifted(classifier.bundle, self.device)
         self._references = load_references(classifier.bundle, network, self.device)
-        self._reference_scores = self._references.new_tensor(classifier.bundle.arrays()["scores"])
+        if (scores := classifier.bundle.arrays().get("scores")) is None:  # A migration has made new references.
+            scores = classifier.encoder(self._references.cpu().numpy())
+        self._reference_scores = self._references.new_tensor(scores)
         image, encoder = self._references[:1].clone().requires_grad_(), network.encoder
         with torch.enable_grad():
             tensors = encoder.trace(image)

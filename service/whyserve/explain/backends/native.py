@@ -11,7 +11,7 @@ from whyserve.explain.fast_cnn.transposed import ChainReadout, transposed_kernel
 from whyserve.explain.gradient_graph import GradientGraph
 from whyserve.explain.readout import Readout
 from whyserve.explain.subject import Report, Subject
-from whyserve.explain.traversals import quantile_sweep, sigma_sweep, traverse
+from whyserve.explain.traversals import normal_sweep, quantile_sweep, sigma_sweep, traverse
 from whyserve.inference.classifier import Classifier
 from whyserve.nets.features import last_stage, tap_stage
 from whyserve.nets.loading import halves_of, load_network, load_references
@@ -28,9 +28,7 @@ class NativeBackend(Backend):
         self._references = load_references(classifier.bundle, network, self.device)  # [R, C, H, W]
         self.chunk = self.chunk_for(_activation_bytes(network.encoder, self._references[:1]))
         self._reference_latents = torch.cat([network.encoder(part) for part in self._references.split(self.chunk)])
-        # Those of the images that the references stand for. A decoded image's own lie nearer the middle.
-        codes = classifier.bundle.arrays().get("codes")
-        self._training_latents = self._reference_latents if codes is None else self._references.new_tensor(codes)
+        self._codes = classifier.bundle.arrays().get("codes")
         self._chain = chain_of(network.encoder)
         self._kernels = transposed_kernels(self._chain) if self._chain else []
         layer = self.manifest.feature_layer or last_stage(network.encoder, self.manifest.input)
@@ -65,10 +63,12 @@ class NativeBackend(Backend):
 
     def traversals(self, image: Floats, plan: Plan, report: Report) -> list[Traversal]:
         (mean,), (log_variance,) = self._network.encoder.posterior(self._references.new_tensor(image[None]))
-        if plan.traversal_sigmas is None:
-            sweep = quantile_sweep(self._training_latents, plan.traversal_steps)
-        else:
+        if plan.traversal_sigmas is not None:
             sweep = sigma_sweep(mean, log_variance, plan.traversal_sigmas, plan.traversal_steps)
+        elif self._codes is not None:
+            sweep = quantile_sweep(mean.new_tensor(self._codes), plan.traversal_steps)
+        else:
+            sweep = normal_sweep(self.manifest.latents, plan.traversal_steps).to(mean)
         swept, task = [], self.classifier.task
         for done, index in enumerate(plan.latents):
             report(done, len(plan.latents))

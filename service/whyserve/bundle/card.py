@@ -6,11 +6,15 @@ from typing import Any
 from whyserve.bundle.manifest import ConceptDictionary, Manifest
 from whyserve.schema.results import NOTICE
 
-_REFERENCES = {
+REFERENCE_NOTES = {
     "decoded": "The references are latent codes, decoded at load time. They hold no image's pixels.",
-    "images": "The references are stored as images. Where they are scans, share the bundle as you would those.",
+    "means": "The references are coarse means over many patients, or flat greys. They show no patient.",
+    "scans": "**The references are patients' scans, and any caller can read them.** Share and serve the bundle as you "
+    "would those scans.",
     None: "The bundle holds no reference images.",
 }
+PATIENT_PIXELS_NOTICE = "Warning: the bundle holds patients' pixels, and any caller of this model can read them."
+PARTS = ("train", "validation", "test")  # An import measures the first only where its data has no other.
 _ANSWERS = {
     "single_label": "Every image gets one of the classes above, whatever it shows.",
     "multi_label": "An image with none of the findings above may still show something else.",
@@ -35,7 +39,7 @@ def model_card(manifest: Manifest, credit: str, history: str) -> bytes:
         f"- {history}\n- {_calibration(manifest)}",
         "## Data",
         escape(credit) or "No source or licence was given for the data.",
-        _REFERENCES[manifest.references],
+        REFERENCE_NOTES[manifest.references],
         *_results(manifest),
         "## Limits",
         "Scores hold for images like the training data, and say nothing of other devices, sites or "
@@ -62,8 +66,6 @@ def with_concepts_section(card: bytes, concepts: ConceptDictionary) -> bytes:
         f"## Concepts\n\n{len(concepts.items)} concepts were fitted to {concepts.fitted_images} images. {patches} "
         f"{concepts.verdict()} Where the manifest marks a name as `model_labelled`, no clinician chose it.\n"
     )
-    # The first release's cards said this of the whole bundle.
-    card = card.replace(b"The bundle holds no image's pixels.", b"They hold no image's pixels.")
     return re.sub(rb"(?ms)^## Concepts\r?\n.*?(?=^## |\Z)", b"", card).rstrip() + b"\n\n" + section.encode()
 
 
@@ -78,7 +80,7 @@ def _findings(manifest: Manifest) -> list[str]:
         f"| {part} | {escape(name)} | {thresholds[name]:.3g} | {scores['positives']} | "
         + " | ".join(_cell(scores, key) for key in ("auc", "sensitivity", "specificity"))
         + " |"
-        for part in ("validation", "test")
+        for part in PARTS
         for name, scores in manifest.metrics.get(part, {}).get("findings", {}).items()
     ]
     header = ["| Part | Finding | Threshold | Positives | AUC | Sensitivity | Specificity |", "| --- " * 7 + "|"]
@@ -91,16 +93,18 @@ def _results(manifest: Manifest) -> list[str]:
 
     rows = [
         f"| {part} | {scores['images']} | {_cell(scores, 'accuracy')} | {_cell(scores, 'balanced_accuracy')} |"
-        for part in ("validation", "test")
+        for part in PARTS
         if (scores := metrics.get(part))
     ]
     if not rows:
         return ["## Results", "Accuracy was not measured on held-out images."]
+    split = "No group has images in two parts." if metrics["grouped"] else "The data gave no groups to split by."
+    if "imported" in manifest.origin:
+        split = "These images were given at import. If the model was trained on them, they flatter it."
     sections = [
         "## Results",
         "\n".join(["| Part | Images | Accuracy | Balanced accuracy |", "| --- | --- | --- | --- |", *rows]),
-        "The ranges are 95% bootstrap intervals. "
-        + ("No group has images in two parts." if metrics["grouped"] else "The data gave no groups to split by."),
+        f"The ranges are 95% bootstrap intervals. {split}",
     ]
     if manifest.thresholds:
         sections += _findings(manifest)
@@ -109,4 +113,6 @@ def _results(manifest: Manifest) -> list[str]:
             f"{metrics['active_latents']} of {len(manifest.latents)} latents are active. Their total "
             f"correlation is {metrics['total_correlation']:.2f} nats; lower is better disentangled."
         )
+    if manifest.latents and not manifest.has_decoder:
+        sections.append("Its decoder could draw the training scans, so it was left out, and there are no traversals.")
     return sections

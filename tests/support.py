@@ -41,6 +41,11 @@ TINY = {
 }
 
 
+# For networks with random weights, which take pixels as they are and may be near chance.
+AS_IT_IS = {"mean": 0, "std": 1, "unchecked": True}
+AS_IT_IS_FLAGS = ("--mean=0", "--std=1", "--unchecked")
+
+
 def tiny_recipe(**changes):
     return Recipe(**{**TINY, **changes})
 
@@ -153,11 +158,11 @@ def spotted_volume(labels, seed=5):
     return np.stack([next(pools[label]) for label in labels])
 
 
-def variant(folder, out, number):
+def variant(folder, out, number, **changes):
     """A copy of a bundle with another version, whose labels end in this number: so any mixing of two shows."""
     shutil.copytree(folder, out, copy_function=shutil.copyfile)
     manifest = json.loads((out / "manifest.json").read_text())
     manifest["labels"] = [f"{label}-{number}" for label in manifest["labels"]]
-    (out / "manifest.json").write_text(json.dumps(manifest))
+    (out / "manifest.json").write_text(json.dumps(manifest | changes))
     os.utime(out / "manifest.json", (number, number))
     return open_bundle(out).version

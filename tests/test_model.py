@@ -1,5 +1,6 @@
 import base64
 import json
+import shutil
 import sys
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 
 import whyserve
 from tests.processes import run
-from tests.support import EXAMPLES
+from tests.support import EXAMPLES, spotted
 from whyserve.errors import ConfigurationError
 from whyserve.nets.device import torch_device
 
@@ -63,3 +64,14 @@ def test_a_wrong_setting_is_named(monkeypatch):
     monkeypatch.setenv("WHYSERVE_DEVICE", "gpu")
     with pytest.raises(whyserve.WhyserveError, match=r"WHYSERVE_DEVICE.*'cuda'"):
         whyserve.load("digits")
+
+
+def test_a_loaded_model_outlives_the_replacement_of_its_folder(spots_folder, tiny_folder, tmp_path):
+    model, scan = whyserve.load(shutil.copytree(spots_folder, tmp_path / "mine")), spotted(3).images[2]
+    shutil.rmtree(tmp_path / "mine")
+    shutil.copytree(tiny_folder, tmp_path / "mine")
+    found, expected = (
+        each.explain(scan, fusion="none", include="none") for each in (model, whyserve.load(spots_folder))
+    )
+    np.testing.assert_array_equal(found.attributions[0].values, expected.attributions[0].values)
+    assert (len(model.references), found.model) == (12, expected.model)

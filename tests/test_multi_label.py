@@ -1,7 +1,6 @@
 """Several findings at once, from a CSV to a served explanation and an audit."""
 
 import json
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -13,9 +12,8 @@ from sklearn.metrics import roc_auc_score
 from torch import nn
 
 import whyserve
-from tests.processes import WHYSERVE, Server, invoke, run
-from tests.release.records import RELEASES, unpack
-from tests.support import CASES, FINDINGS, assert_same_map, encode, planted, tiny_flags
+from tests.processes import WHYSERVE, Server, invoke
+from tests.support import AS_IT_IS, AS_IT_IS_FLAGS, CASES, FINDINGS, assert_same_map, encode, planted, tiny_flags
 from whyserve.figures.captions import headline
 from whyserve.inference.tasks import MultiLabel
 
@@ -116,7 +114,7 @@ def test_the_audit_tells_the_finding_that_is_read_from_the_border_from_the_one_t
     layer = nn.Linear(1024, 3)
     layer.weight.data, layer.bias.data = weights.flatten(1), torch.tensor([-8.0, -19.0, -6.5])
     options = {"size": 32, "channels": 1, "labels": FINDINGS, "task": "multi_label", "crop": 0.8}
-    whyserve.from_torch(nn.Sequential(nn.Flatten(), layer), **options, out=tmp_path / "reader")
+    whyserve.from_torch(nn.Sequential(nn.Flatten(), layer), **options, out=tmp_path / "reader", **AS_IT_IS)
     data = replace(UNSEEN, images=np.pad(UNSEEN.images, ((0, 0), (0, 0), (4, 4), (4, 4))))
     invoke(
         "audit", write_chexpert(data, tmp_path / "data"), "--model", tmp_path / "reader", "--out", tmp_path / "audit"
@@ -142,22 +140,25 @@ def test_an_import_takes_its_thresholds_from_the_data_unless_they_are_given(trai
     module = nn.Sequential(network.encoder, network.head, nn.Linear(3, 3))
     module[2].weight.data, module[2].bias.data = torch.eye(3) / 10, torch.full((3,), -4.0)  # It never reaches 0.5.
     options = {"size": 32, "channels": 1, "labels": FINDINGS, "data": write_chexpert(planted(90, seed=2), tmp_path)}
-    tuned = whyserve.from_torch(module, **options, task="multi_label")
+    tuned = whyserve.from_torch(module, **options, task="multi_label", **AS_IT_IS)
     assert set(tuned.predict(image_with(1, 0, 1)).prediction.findings) == {"Effusion", "Edema"}
-    assert whyserve.from_torch(module, **options, thresholds=0.5).predict(image_with(1, 0, 1)).prediction.findings == []
+    assert (
+        whyserve.from_torch(module, **options, thresholds=0.5, **AS_IT_IS)
+        .predict(image_with(1, 0, 1))
+        .prediction.findings
+        == []
+    )
 
 
-def test_over_http_a_graphs_probabilities_are_its_own_for_todays_client_and_the_first_releases(tmp_path):
+def test_over_http_a_graphs_probabilities_are_its_own_and_a_finding_that_was_found_is_explained(tmp_path):
     flags = ["--labels", ",".join(FINDINGS), "--thresholds=0.9,0.1,0.2", "--crop=0.9", "--resize=bicubic"]
-    invoke("import", GRAPH, "--out", tmp_path / "chest", *flags)
+    invoke("import", GRAPH, *AS_IT_IS_FLAGS, "--out", tmp_path / "chest", *flags)
     with Server([*WHYSERVE, "serve", "--model", tmp_path / "chest"], tmp_path / "server") as server:
         answers = [
             server.http.post(route, params={"include": "input"}, content=SCAN.read_bytes()).raise_for_status().text
             for route in ("/predict", "/explain")
         ]
         counts = [server.metric("whyserve_predictions_total", label=name) for name in FINDINGS]
-        released = unpack(RELEASES[0] / "package.tar.xz", tmp_path / "release")
-        old = run([sys.executable, "-m", "whyserve", "predict", SCAN, "--json", "--url", server.url], released)
         data = CASES / "csv-several-findings"
         for place in (["--url", server.url], ["--model", tmp_path / "chest"]):
             invoke("audit", data, "--out", tmp_path / place[0][2:], *place)
@@ -167,5 +168,7 @@ def test_over_http_a_graphs_probabilities_are_its_own_for_todays_client_and_the_
         np.testing.assert_allclose(list(result.prediction.probabilities.values()), own, atol=1e-6)
         assert (result.prediction.label, result.prediction.findings) == ("Effusion", ["Mass", "Edema"])
     assert counts == [0, 2, 2]
-    np.testing.assert_allclose(list(json.loads(old.stdout)["prediction"]["probabilities"].values()), own, atol=1e-6)
+    assert (
+        whyserve.ExplainResult.model_validate_json(answers[1]).target == "Mass"
+    )  # It was found, and Effusion was not.
     assert (tmp_path / "url/audit.json").read_text() == (tmp_path / "model/audit.json").read_text()

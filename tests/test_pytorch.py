@@ -1,19 +1,20 @@
-import gc
+import tempfile
 
 import numpy as np
 import pytest
 import torch
+from captum.attr import IntegratedGradients
 from torch import nn
 
 import whyserve
 from tests.importing.networks import export
 from tests.processes import invoke
-from tests.support import bars, write_folders
+from tests.support import AS_IT_IS, assert_same_map, bars, write_folders
 from whyserve.errors import WhyserveError
 
 IMAGE = bars(2, 16).images[1]
 X = torch.tensor(IMAGE / 255).float()[None]
-SMALL = {"size": 16, "channels": 3, "labels": ["across", "down", "square"]}
+SMALL = {"size": 16, "channels": 3, "labels": ["across", "down", "square"], **AS_IT_IS}
 
 
 def small():
@@ -51,7 +52,7 @@ def test_a_module_in_training_is_read_in_evaluation_mode_and_left_as_it_was():
     module[1].eval()
     state = {name: value.clone() for name, value in module.state_dict().items()}
     mean, std = torch.tensor([0.1, 0.2, 0.3]).view(3, 1, 1), 0.5
-    logits = whyserve.from_torch(module, **SMALL, mean=mean, std=std).predict(IMAGE).prediction.logits
+    logits = whyserve.from_torch(module, **{**SMALL, "mean": mean, "std": std}).predict(IMAGE).prediction.logits
     assert [layer.training for layer in module] == [True, False, True, True, True, True]
     assert all(torch.equal(value, state[name]) for name, value in module.state_dict().items())
     assert all(each.requires_grad and each.grad is None for each in module.parameters())
@@ -103,26 +104,48 @@ def test_an_ensemble_of_sigmoids_keeps_its_probabilities():
     assert result.attributions[0].completeness_error < 0.01
 
 
-def test_the_bundle_is_kept_where_asked_and_otherwise_goes_with_the_model(tmp_path, capsys):
+def test_the_bundle_is_kept_where_asked_and_otherwise_leaves_nothing_on_disk(tmp_path, capsys, monkeypatch):
     data = write_folders(bars(30, 16), tmp_path / "data")
     model = whyserve.from_torch(small(), **SMALL, out=tmp_path / "mine", data=data)
     assert "Balanced accuracy on 30 of the images" in capsys.readouterr().err
-    assert (whyserve.load(tmp_path / "mine").version, model.name, len(model.references)) == (model.version, "mine", 30)
+    assert (whyserve.load(tmp_path / "mine").version, model.name, len(model.references)) == (model.version, "mine", 3)
     assert {path.suffix for path in (tmp_path / "mine").iterdir()} == {".json", ".onnx", ".safetensors", ".md"}
     assert model.predict(255 - IMAGE).warnings[0].code == "out_of_distribution"
     with pytest.raises(WhyserveError, match="already holds a bundle"):
         whyserve.from_torch(small(), **SMALL, out=tmp_path / "mine")
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     model = whyserve.from_torch(small(), **SMALL)
-    folder = model._bundle.folder
-    gc.collect()
+    assert not list(scratch.glob("**/*.onnx"))
     assert model.explain(IMAGE, methods="saliency", fusion="none", include="none").attributions
-    del model
-    gc.collect()
-    assert not folder.exists()
+
+
+@pytest.mark.parametrize("labels", [["bone age"], ["young", "old"]])
+def test_a_single_score_that_is_never_near_0_is_a_regression_unless_two_classes_are_named(labels):
+    module, settings = Around(lambda inner, x: 120 + inner(x)[:, :1]).eval(), {**SMALL, "labels": labels}
+    if len(labels) == 2:
+        assert whyserve.from_torch(module, **settings).predict(IMAGE).prediction.label == "old"
+    else:
+        with pytest.raises(WhyserveError, match="a regression model"):
+            whyserve.from_torch(module, **settings)
+
+
+@pytest.mark.parametrize("last", [nn.Identity(), nn.Sigmoid()])
+def test_both_classes_of_a_single_score_have_maps_and_they_are_opposite(last):
+    module = Around(lambda inner, x: last(inner(x)[:, :1])).eval()
+    model = whyserve.from_torch(module, **{**SMALL, "labels": ["normal", "abnormal"]})
+    options = {"methods": "integrated_gradients", "fusion": "none", "include": "none"}
+    against, towards = (model.explain(IMAGE, target=target, **options) for target in model.labels)
+    expected = IntegratedGradients(module.inner).attribute(X, 0.5, 0)[0].sum(0).detach().numpy()
+    assert_same_map(towards.attributions[0].values, expected, 0.02)
+    assert_same_map(against.attributions[0].values, -expected, 0.02)
+    assert towards.prediction.probabilities["abnormal"] == pytest.approx(module.inner(X)[0, 0].sigmoid().item())
 
 
 NOT_CLASSIFIERS = {
     "3-D network": (nn.Sequential(nn.Conv3d(1, 3, 3), nn.AdaptiveAvgPool3d(1), nn.Flatten()), [(1, 1, 8, 16, 16)]),
+    "bag of tiles": (Around(lambda inner, x: inner(x).amax(0, keepdim=True)).eval(), [(4, 3, 16, 16)]),
+    "a bag of tiles": (Around(lambda inner, x: inner(x[0].squeeze(1)).mean(0)[None]).eval(), [(1, 4, 3, 16, 16)]),
     "2 inputs": (TwoInputs(), [(1, 3, 16, 16), (1, 1)]),
     "segmentation": (nn.Conv2d(3, 3, 1), [(1, 3, 16, 16)]),
 }

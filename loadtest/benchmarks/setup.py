@@ -46,7 +46,13 @@ class Setup:
         folder = folder.with_name(f"imported-{folder.name}")
         if not folder.exists():
             shape: dict[str, Any] = {"size": networks.SIZE, "channels": 3, "mean": networks.MEAN, "std": networks.STD}
-            whyserve.from_torch(module, **shape, labels=list(map(str, range(networks.CLASSES))), out=folder)
+            whyserve.from_torch(
+                module,
+                **shape,
+                labels=list(map(str, range(networks.CLASSES))),
+                unchecked=True,
+                out=folder,
+            )
         (normalise := Normalise(3)).set(networks.MEAN, networks.STD)
         return torch.nn.Sequential(normalise, module).eval().requires_grad_(False).to(self.device), folder.resolve()
 

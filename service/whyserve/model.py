@@ -22,7 +22,7 @@ from whyserve.imaging.volumes.volume import open_volume
 from whyserve.inference.classifier import BATCH, Classifier
 from whyserve.inference.volumes import Assessment, assess
 from whyserve.planning.description import ModelDescription, describe_model
-from whyserve.planning.frames import for_key_frame, normal_label, reading_for
+from whyserve.planning.frames import for_key_frame, is_whole_volume, normal_label, reading_for
 from whyserve.planning.resolve import resolve
 from whyserve.results import Batch, Explanation, Original, Predicted, Result
 from whyserve.schema.options import ExplainOptions, PredictOptions
@@ -46,7 +46,7 @@ def load(name_or_folder: str | os.PathLike[str]) -> "Model":
 class _Input(NamedTuple):
     chosen: Chosen
     picture: Picture
-    assessment: Assessment | None  # with frame=all, where the picture is the key frame
+    assessment: Assessment | None  # of a volume, whose key frame the picture is
 
 
 class Model:
@@ -85,7 +85,7 @@ class Model:
     def predict(self, image: Any, **options: Any) -> Predicted | Batch[Predicted]:
         """Classify a path, a file's bytes, a PIL image, an array or a tensor; or a batch of them.
 
-        The options are those of /predict. With `frame="all"`, a file or a folder is one volume.
+        The options are those of /predict. A file of several frames, or a folder, is one volume.
         """
         parsed = PredictOptions.parse(options)
         self._check_name(parsed)
@@ -195,23 +195,22 @@ class Model:
     def _read(
         self, source: Any, options: PredictOptions | ExplainOptions, normal: str | None, progress: Progress
     ) -> _Input:
-        reading, assessment = reading_for(options, self._settings), None
+        reading = reading_for(options, self._settings)
         source = bytes(source) if isinstance(source, bytearray) else source
-        if not isinstance(source, bytes | Path):
-            if options.frame == "all":
-                raise UnfitOptionError("Bad option 'frame': all takes a file or a folder, not an array or a PIL image.")
-            chosen = Chosen(source, reading)
-        elif options.frame == "all":
-            with ThreadPoolExecutor(1) as thread:
+        is_files = isinstance(source, bytes | Path)
+        if options.frame == "all" and not is_files:
+            raise UnfitOptionError("Bad option 'frame': all takes a file or a folder, not an array or a PIL image.")
+        if not (is_files and is_whole_volume(options, source)):
+            chosen = choose_frame(source, reading) if is_files else Chosen(source, reading)
+            if not is_whole_volume(options, frames=(picture := chosen.picture()).frames):
+                return _Input(chosen, picture, None)
+        with ThreadPoolExecutor(1) as thread:
 
-                def submit(scans: list[Scan]) -> Future[list[PredictResult]]:
-                    return thread.submit(self._classifier.predict, scans)
+            def submit(scans: list[Scan]) -> Future[list[PredictResult]]:
+                return thread.submit(self._classifier.predict, scans)
 
-                assessment = assess(open_volume(source, reading), self._bundle.manifest.input, submit, normal, progress)
-            chosen = assessment.key
-        else:
-            chosen = choose_frame(source, reading)
-        return _Input(chosen, chosen.picture(), assessment)
+            assessment = assess(open_volume(source, reading), self._bundle.manifest.input, submit, normal, progress)
+        return _Input(assessment.key, assessment.key.picture(), assessment)
 
     def _scan(self, picture: Picture) -> Scan:
         return prepare(picture, self._bundle.manifest.input)

@@ -120,7 +120,7 @@ class Batch(list[Result]):
         self._files = list(zip(results, files, strict=True))  # by result, since a list can be sorted or cut
 
     def to_dataframe(self) -> "DataFrame":
-        """A row for each image: its file, label, probability, findings, warnings, and p(CLASS) for each class."""
+        """A row for each image: its file, label, probability, verdict, findings, warnings, and each p(CLASS)."""
         import pandas
 
         files = {id(result): file for result, file in self._files}
@@ -132,6 +132,7 @@ def _row(result: PredictResult) -> dict[str, Any]:
     return {
         "label": prediction.label,
         "probability": prediction.probabilities[prediction.label],
+        "verdict": result.verdict.status,
         **({} if prediction.prediction_set is None else {"prediction_set": prediction.prediction_set}),
         **({} if prediction.findings is None else {"findings": prediction.findings}),
         **({"target": result.target} if isinstance(result, ExplainResult) else {}),

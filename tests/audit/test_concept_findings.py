@@ -35,7 +35,7 @@ def framed(count, seed):
 
 def audited(data, out, model=None, training=None):
     model = model or whyserve.load(train(training, spots_recipe(), out / "model", "model").folder)
-    return audit(model, model.description, data, out)
+    return audit(model, model.description, data, out, training_images=model._bundle.manifest.training_images)
 
 
 def test_a_stamp_inside_the_image_heads_the_suspects_with_its_place_and_its_removal(tmp_path):

@@ -10,7 +10,7 @@ from sklearn import metrics
 
 import whyserve
 from tests.processes import invoke
-from tests.support import find, spots_recipe, spotted, write_npz
+from tests.support import AS_IT_IS, find, spots_recipe, spotted, write_npz
 from whyserve.metrics.localisation import hits
 from whyserve.training.pipeline import train
 
@@ -61,7 +61,8 @@ def test_an_import_with_data_is_calibrated_and_keeps_its_logits(spots, tmp_path)
     data, unseen = write_npz(faint(300, 4), tmp_path / "data.npz"), faint(300, 5)
     options = {"size": 48, "channels": 1, "labels": spots.labels, "data": data, "concepts": 0}
     raw, fitted = (
-        whyserve.from_torch(module, calibrate=each, **options).predict(unseen.images) for each in (False, True)
+        whyserve.from_torch(module, calibrate=each, **options, **AS_IT_IS).predict(unseen.images)
+        for each in (False, True)
     )
     logits = np.array([each.prediction.logits for each in raw])
     np.testing.assert_array_equal([each.prediction.logits for each in fitted], logits)

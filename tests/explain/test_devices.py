@@ -7,7 +7,7 @@ import torch
 import whyserve
 from tests.importing.networks import SIZE, build
 from tests.pretended_gpu import pretended_gpu
-from tests.support import assert_same_map, bars, channels_last, tiny_recipe
+from tests.support import AS_IT_IS, assert_same_map, bars, channels_last, tiny_recipe
 from whyserve.explain.backends import load_backend
 from whyserve.explain.backends.base import Backend
 from whyserve.explain.engine import explain
@@ -29,7 +29,7 @@ def native_resnet(folder):
 
 
 def imported(family):
-    return lambda folder: whyserve.from_torch(build(family), size=SIZE, channels=3, labels=["a", "b", "c"])
+    return lambda folder: whyserve.from_torch(build(family), size=SIZE, channels=3, labels=["a", "b", "c"], **AS_IT_IS)
 
 
 MODELS = {"resnet": native_resnet, "densenet": imported("densenet"), "vit": imported("vit"), "swin": imported("swin")}

@@ -7,7 +7,7 @@ import pytest
 
 import whyserve
 from tests.importing.networks import FAMILIES, SIZE, build
-from tests.support import assert_same_map, bars, channels_last, spotted
+from tests.support import AS_IT_IS, assert_same_map, bars, channels_last, spotted
 from whyserve.explain.engine import explain
 from whyserve.explain.gradient_graph import GradientGraph
 from whyserve.imaging.decode import decode
@@ -20,7 +20,9 @@ IMAGE = channels_last(bars(2, SIZE).images[1])
 
 @pytest.fixture(scope="module", params=FAMILIES)
 def imported(request):
-    return request.param, whyserve.from_torch(build(request.param), size=SIZE, channels=3, labels=["a", "b", "c"])
+    return request.param, whyserve.from_torch(
+        build(request.param), size=SIZE, channels=3, labels=["a", "b", "c"], **AS_IT_IS
+    )
 
 
 def run(backend, image=IMAGE, **options):

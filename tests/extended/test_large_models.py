@@ -8,7 +8,7 @@ from skimage import data as photographs
 
 import whyserve
 from tests.processes import WHYSERVE, Server, invoke
-from tests.support import ROOT, assert_same_map, bars, encode, write_folders
+from tests.support import AS_IT_IS_FLAGS, ROOT, assert_same_map, bars, encode, write_folders
 from whyserve.nets.pretrained import read_weights
 
 CAT = encode(photographs.chelsea())
@@ -22,7 +22,7 @@ def served(tmp_path_factory):
     invoke("import", "timm/resnet18.a1_in1k", "--out", folder / "imagenet")
     # To the importer, a bundle's encoder is one more ONNX file with an image in and scores out.
     graph = shutil.copy(ROOT / "models/digits/encoder.onnx", folder / "foreign.onnx")
-    invoke("import", graph, "--out", folder / "graph")
+    invoke("import", graph, *AS_IT_IS_FLAGS, "--out", folder / "graph")
     data = write_folders(bars(9, 256, 1), folder / "data")
     steps = ["--set=max_steps=3", "--set=batch_size=2", "--set=reference_count=3"]
     invoke("train", data, "--recipe=paper-oct", "--out", folder / "full", *steps)

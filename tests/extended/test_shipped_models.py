@@ -10,6 +10,7 @@ from torch import nn
 
 import whyserve
 from tests.files import dicom
+from tests.support import AS_IT_IS
 from whyserve.bundle.membership import trained_share
 from whyserve.metrics.calibration import reliability
 from whyserve.metrics.localisation import centre_map, hits
@@ -25,7 +26,7 @@ def test_the_stated_accuracy_holds_and_the_confidence_is_honest(held_out, name, 
     score = balanced_accuracy_score(data.labels, [each.index for each in answers])
     assert score == pytest.approx(model.description.metrics["test"]["balanced_accuracy"], abs=0.005)
     assert score >= least
-    assert trained_share(model.description.training_images, data.images) == 0
+    assert trained_share(model._bundle.manifest.training_images, data.images, data.groups) == 0
     sure = np.array([each.probabilities[each.label] for each in answers])
     assert reliability(sure, data.labels == [each.index for each in answers], data.groups).error < 0.05
     covered = [model.labels[label] in each.prediction_set for label, each in zip(data.labels, answers, strict=True)]
@@ -88,7 +89,7 @@ def test_maps_change_when_the_weights_are_randomised(held_out, name):
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d | nn.Linear | nn.BatchNorm2d):
             layer.reset_parameters()
-    random = whyserve.from_torch(network, size=128, channels=1, labels=trained.labels)
+    random = whyserve.from_torch(network, size=128, channels=1, labels=trained.labels, **AS_IT_IS)
     data, likeness = held_out[name].select(held_out[name].balanced_rows(12, 0)), []
     for image, label in zip(data.images, data.labels, strict=True):
         options = {**ALONE, "methods": "grad_cam,integrated_gradients", "target": int(label)}

@@ -17,7 +17,7 @@ from tests.extended.browser import button, finished, open_files, pixels, screens
 from tests.files import dicom, series
 from tests.importing.networks import export
 from tests.processes import WHYSERVE, Server, invoke, wait_until
-from tests.support import CASES, EXAMPLES, encode, find, spotted, spotted_volume, write_npz
+from tests.support import AS_IT_IS_FLAGS, CASES, EXAMPLES, encode, find, spotted, spotted_volume, write_npz
 from whyserve.concepts.places import OUTLINE_LEVEL, strength
 from whyserve.figures.overlays import scale_of
 
@@ -38,13 +38,15 @@ def folder(spots_folder, tmp_path_factory):
     invoke("concepts", data, "--model", spots_folder, "--out", folder / "spots", "--count=6", "--examples")
     invoke("name-concepts", folder / "spots", f"0={HOSTILE}", *(f"{at}=pattern {at}" for at in range(1, 6)))
     flags = ["--labels=Effusion,Mass,Edema", "--crop=0.8", "--thresholds=0.01,0.01,0.99"]
-    invoke("import", CASES / "onnx-multi-label-sigmoid/input.onnx", "--out", folder / "chest", *flags)
+    invoke("import", CASES / "onnx-multi-label-sigmoid/input.onnx", *AS_IT_IS_FLAGS, "--out", folder / "chest", *flags)
 
     class Stepped(torch.nn.Linear):
         def forward(self, x):
             return super().forward((9 * x).floor().flatten(1)) / 999
 
-    invoke("import", export(Stepped(256, 2), folder / "box.onnx", (1, 1, 16, 16)), "--out", folder / "box")
+    invoke(
+        "import", export(Stepped(256, 2), folder / "box.onnx", (1, 1, 16, 16)), *AS_IT_IS_FLAGS, "--out", folder / "box"
+    )
     return folder
 
 

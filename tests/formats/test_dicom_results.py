@@ -8,6 +8,7 @@ import pytest
 
 from tests.files import PATIENT, dicom, instance, item, series
 from tests.support import encode, spotted, spotted_volume
+from whyserve.schema.results import NOTICE
 
 FRAMES = spotted_volume([0, 0, 1, 1, 1, 0])
 MULTIPART = {"accept": 'multipart/related; type="application/dicom"'}
@@ -76,6 +77,29 @@ def test_the_capture_keeps_the_pixels_shape_and_the_side(ask):
     )
     capture = ask(dicom(instance(FRAMES, SharedFunctionalGroupsSequence=[shared])))[0]
     assert (capture.PixelSpacing, capture.ImageLaterality) == ([0.004, 0.012], "R")
-    assert "Frame 1 of 6 only" in capture.DerivationDescription
+    assert "Key frame" in capture.DerivationDescription
     capture = ask(dicom(instance(FRAMES[0], PixelAspectRatio=[4, 3], Laterality="L")))[0]
     assert (capture.PixelAspectRatio, capture.Laterality) == ([4, 3], "L")
+
+
+def test_a_why_not_report_keeps_the_other_classs_reasons_out_of_the_finding(spots, ask):
+    expected = spots.explain(FRAMES[2], target="dark", preset="quick").concepts.items
+    _, report, evidence = ask(dicom(FRAMES[2]), target="dark")
+    answer, reasons = report.content.get_image_measurement_groups()
+    assert (answer.finding_type.meaning, reasons.finding_type) == ("bright", None)
+    assert {each.name.meaning.split()[0] for each in answer.get_measurements()} == {"Probability"}
+    assert (reasons.tracking_identifier, evidence.ContentDescription) == ("Why not dark", "Why not dark?")
+    assert all(each.name.meaning.startswith("Contribution to dark") for each in reasons.get_measurements())
+    found = [each.value for each in reasons.get_measurements()]
+    assert found == pytest.approx([each.contribution for each in expected], abs=1e-3)
+
+
+@pytest.mark.parametrize("scan", [np.random.default_rng(0).choice(np.uint8([0, 255]), (48, 48)), 0 * FRAMES[0]])
+def test_with_no_reliable_answer_none_of_the_three_gives_a_class(ask, scan):
+    capture, report, evidence = results = ask(dicom(scan))
+    assert capture.DerivationDescription.removeprefix(NOTICE).startswith(" No reliable answer.")
+    assert evidence.ContentDescription.startswith("No reliable answer.")
+    assert all("not assessed" in each.SeriesDescription for each in results)
+    (answer,) = report.content.get_image_measurement_groups()
+    assert (answer.finding_type, answer.get_measurements()) == (None, [])
+    assert [each.value.meaning for each in answer.get_qualitative_evaluations()] == ["Not assessed"]

@@ -9,7 +9,7 @@ from PIL import ExifTags, Image
 from torch import nn
 
 import whyserve
-from tests.support import encode
+from tests.support import AS_IT_IS, encode
 from whyserve.imaging.input_spec import Crop, InputSpec
 from whyserve.imaging.picture import Picture
 from whyserve.imaging.prepare import prepare
@@ -42,7 +42,9 @@ def test_an_input_with_its_margins_comes_through_unchanged(size, fraction, odd_m
 def brightness():
     layer = nn.Linear(32 * 32, 2)
     layer.weight.data = torch.tensor([[1.0], [-1.0]]).expand(2, 32 * 32).clone()
-    return whyserve.from_torch(nn.Sequential(nn.Flatten(), layer), size=32, channels=1, labels=["a", "b"], crop=0.8)
+    return whyserve.from_torch(
+        nn.Sequential(nn.Flatten(), layer), size=32, channels=1, labels=["a", "b"], crop=0.8, **AS_IT_IS
+    )
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

@@ -13,7 +13,7 @@ from torch import nn
 import whyserve
 from tests.importing.networks import export
 from tests.processes import invoke
-from tests.support import CASES, find
+from tests.support import AS_IT_IS_FLAGS, CASES, find
 from whyserve.errors import BadOptionError, WhyserveError
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (16, 16, 3), dtype=np.uint8)
@@ -42,8 +42,8 @@ def classifier(path, shape=("n", 3, 16, 16), element=TensorProto.FLOAT, classes=
     return weights
 
 
-def imported(tmp_path, *flags):
-    invoke("import", tmp_path / "model.onnx", "--out", tmp_path / "mine", *flags)
+def imported(tmp_path, *flags, scaling=AS_IT_IS_FLAGS):
+    invoke("import", tmp_path / "model.onnx", "--out", tmp_path / "mine", *scaling, *flags)
     return whyserve.load(tmp_path / "mine")
 
 
@@ -83,7 +83,7 @@ def test_an_imported_graph_gives_its_own_probabilities_and_can_be_occluded(tmp_p
     if "last" not in form:
         expected = softmax(expected) if len(expected) > 1 else expit(expected)
     expected = expected if len(expected) > 1 else [1 - expected[0], expected[0]]
-    model = imported(tmp_path, *flags)
+    model = imported(tmp_path, *flags, scaling=() if "uint8" in case else AS_IT_IS_FLAGS)
     result = model.explain(IMAGE, fusion="none", include="none", occlusion_window=6)
     np.testing.assert_allclose(
         list(result.prediction.probabilities.values()), expected, atol=1e-3 if case == "float16" else 1e-5
@@ -136,7 +136,7 @@ def test_a_graph_that_passes_no_gradient_stays_a_black_box_and_says_why(tmp_path
         ({}, ["--layer=scores"], "names no spatial feature map"),
         ({}, ["--labels=a,b"], "3 classes, but 2 labels"),
         ({}, ["--labels=a,b,a"], "stands twice"),
-        ({}, ["--mean=1,2"], "--mean has 2 values"),
+        ({}, ["--mean=0.1,0.2"], "--mean has 2 values"),
         ({}, ["--std=0"], "'std'"),
     ],
 )

@@ -12,7 +12,7 @@ from torch import nn
 import whyserve
 from tests.importing.networks import FAMILIES, SIZE, Logits, build, export
 from tests.processes import invoke
-from tests.support import assert_same_map, bars, find
+from tests.support import AS_IT_IS, AS_IT_IS_FLAGS, assert_same_map, bars, find
 from whyserve.errors import BadOptionError, WhyserveError
 from whyserve.nets.lifted import LiftedGraph
 
@@ -46,7 +46,7 @@ def captum_grad_cams(function, layer, classes=3):
 
 def by_onnx(network, folder, *flags, batch=1):
     export(network, folder / "model.onnx", (batch, 3, SIZE, SIZE))
-    said = invoke("import", folder / "model.onnx", "--out", folder / "mine", *flags).stderr
+    said = invoke("import", folder / "model.onnx", *AS_IT_IS_FLAGS, "--out", folder / "mine", *flags).stderr
     return whyserve.load(folder / "mine"), said
 
 
@@ -57,7 +57,9 @@ def test_each_family_gives_captums_maps(family, way, tmp_path):
     if way == "onnx":
         model = by_onnx(Logits(network).eval(), tmp_path, "--mean=0.25", "--std=0.5")[0]
     else:
-        model = whyserve.from_torch(network, size=SIZE, channels=3, labels=["a", "b", "c"], mean=0.25, std=0.5)
+        model = whyserve.from_torch(
+            network, size=SIZE, channels=3, labels=["a", "b", "c"], mean=0.25, std=0.5, unchecked=True
+        )
 
     def function(x):
         return Logits(network)((x - 0.25) / 0.5)
@@ -159,7 +161,7 @@ def test_an_operator_with_no_pytorch_form_is_named(tmp_path):
     node.op_type, node.domain = "QuickGelu", "com.microsoft"
     graph.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
     onnx.save(graph, tmp_path / "model.onnx")
-    said = invoke("import", tmp_path / "model.onnx", "--out", tmp_path / "mine").stderr
+    said = invoke("import", tmp_path / "model.onnx", *AS_IT_IS_FLAGS, "--out", tmp_path / "mine").stderr
     assert "the operator QuickGelu has no PyTorch form" in said
     assert whyserve.load(tmp_path / "mine").explain(IMAGE, **BARE).attributions[0].method == "occlusion"
 
@@ -193,7 +195,7 @@ def test_no_name_in_a_graph_reaches_the_generated_source(tmp_path):
 @pytest.mark.parametrize("layer", ["stem", "stem.0", "dense.1.1", "/module/transition/transition.0/Conv"])
 def test_another_layer_can_be_chosen_by_module_or_node(layer, capsys):
     network = build("densenet")
-    model = whyserve.from_torch(network, size=SIZE, channels=3, labels=["a", "b", "c"], layer=layer)
+    model = whyserve.from_torch(network, size=SIZE, channels=3, labels=["a", "b", "c"], layer=layer, **AS_IT_IS)
     module = "transition.0" if "/" in layer else layer
     assert f"Feature layer for Grad-CAM and concepts: {module}" in capsys.readouterr().err
     cams = captum_grad_cams(network, network.get_submodule(module))
@@ -206,7 +208,7 @@ def test_another_layer_can_be_chosen_by_module_or_node(layer, capsys):
 @pytest.mark.parametrize("layer", ["nowhere", "classifier", "vit.layers.1"])
 def test_a_layer_that_would_give_no_map_is_refused_with_some_that_would(layer):
     with pytest.raises(WhyserveError, match=r"no spatial feature map.*vit\.layers\.0"):
-        whyserve.from_torch(build("vit"), size=SIZE, channels=3, labels=["a", "b", "c"], layer=layer)
+        whyserve.from_torch(build("vit"), size=SIZE, channels=3, labels=["a", "b", "c"], layer=layer, **AS_IT_IS)
 
 
 def test_a_channels_last_graph_that_is_not_square_has_its_map_where_the_evidence_is(tmp_path):
@@ -221,7 +223,7 @@ def test_a_channels_last_graph_that_is_not_square_has_its_map_where_the_evidence
             return torch.cat([total, -total], 1)
 
     export(Brightness(), tmp_path / "model.onnx", (1, 32, 16, 3))
-    invoke("import", tmp_path / "model.onnx", "--out", tmp_path / "mine")
+    invoke("import", tmp_path / "model.onnx", *AS_IT_IS_FLAGS, "--out", tmp_path / "mine")
     image = np.zeros((32, 32, 3), np.uint8)
     image[4:7, 24:27] = 255
     result = whyserve.load(tmp_path / "mine").explain(image, methods="grad_cam", **BARE)
@@ -233,7 +235,7 @@ def test_a_channels_last_graph_that_is_not_square_has_its_map_where_the_evidence
 @pytest.mark.gpu
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_gpu_gives_the_cpus_maps(family, tmp_path, monkeypatch):
-    whyserve.from_torch(build(family), size=SIZE, channels=3, labels=["a", "b", "c"], out=tmp_path / "mine")
+    whyserve.from_torch(build(family), size=SIZE, channels=3, labels=["a", "b", "c"], out=tmp_path / "mine", **AS_IT_IS)
     maps = []
     for device in ("cpu", "cuda"):
         monkeypatch.setenv("WHYSERVE_DEVICE", device)

@@ -35,7 +35,7 @@ def saved(folder, kind="warped", network=None, **config):
 
 
 def imported(folder, *flags):
-    invoke("import", folder / "saved", "--out", folder / "mine", *flags)
+    invoke("import", folder / "saved", "--out", folder / "mine", "--unchecked", *flags)
     return whyserve.load(folder / "mine")
 
 
@@ -74,3 +74,11 @@ def test_without_the_extra_the_error_names_it(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(WhyserveError, match=r"\[huggingface]"):
         imported(tmp_path)
+
+
+def test_one_output_of_no_stated_kind_is_refused_as_a_regression_until_the_user_says(tmp_path):
+    config = transformers.ResNetConfig(num_labels=1, embedding_size=8, hidden_sizes=[8], depths=[1])
+    saved(tmp_path, network=transformers.ResNetForImageClassification(config), id2label={0: "grade"})
+    with pytest.raises(WhyserveError, match="a regression model"):
+        imported(tmp_path)
+    assert imported(tmp_path, "--task=single_label").labels == ("not grade", "grade")

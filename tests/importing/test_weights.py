@@ -13,8 +13,9 @@ from torch import nn
 
 import whyserve
 from tests.processes import invoke
-from tests.support import bars, find, write_folders
+from tests.support import AS_IT_IS_FLAGS, bars, find, write_folders
 from whyserve.errors import WhyserveError
+from whyserve.nets.pretrained import resnet_state
 from whyserve.nets.resnet import resnet
 
 IMAGE = bars(2, 32, seed=3).images[1]
@@ -32,9 +33,9 @@ def checkpoint(backbone, head):
     return {"epoch": 3, "state_dict": {f"module.{name}": value.detach() for name, value in state.items()}}
 
 
-def imported(tmp_path, content, *flags):
+def imported(tmp_path, content, *flags, scaling=AS_IT_IS_FLAGS):
     torch.save(content, tmp_path / "weights.pth")
-    invoke("import", tmp_path / "weights.pth", "--out", tmp_path / "mine", "--size=32", *flags)
+    invoke("import", tmp_path / "weights.pth", "--out", tmp_path / "mine", "--size=32", *scaling, *flags)
     return whyserve.load(tmp_path / "mine")
 
 
@@ -64,8 +65,8 @@ def test_grey_weights_with_one_logit_become_two_classes(tmp_path, backbone):
     head, stem = nn.Linear(512, 1), nn.Conv2d(1, 64, 7, 2, 3, bias=False)
     content = checkpoint(backbone, head)
     content["state_dict"]["module.conv1.weight"] = stem.weight.detach()
-    with pytest.raises(WhyserveError, match="Pass --mean and --std"):
-        imported(tmp_path, content)
+    with pytest.raises(WhyserveError, match="state it with --mean and --std"):
+        imported(tmp_path, content, scaling=())
     result = imported(tmp_path, content, "--mean=0", "--std=1").predict(IMAGE[0])
     expected = head(backbone[1:](stem(torch.tensor(IMAGE[None, :1] / 255).float()))).sigmoid()
     assert result.prediction.probabilities["1"] == pytest.approx(expected.item(), abs=1e-5)
@@ -138,8 +139,37 @@ def test_formats_that_cannot_be_read_without_running_them_are_refused(tmp_path):
 
 
 def test_two_resnets_in_one_checkpoint_are_named(tmp_path, backbone):
-    with pytest.raises(WhyserveError, match=r"several ResNets \(student/, teacher/\)"):
-        imported(tmp_path, {"student": backbone.state_dict(), "teacher": backbone.state_dict()})
+    states = {name: checkpoint(backbone, nn.Linear(512, 3))["state_dict"] for name in ("student", "teacher")}
+    with pytest.raises(WhyserveError, match="several ResNets: 'student/module', 'teacher/module'"):
+        imported(tmp_path, states)
+
+
+def test_a_checkpoint_gives_the_resnet_that_is_meant_or_says_what_is_in_doubt(backbone):
+    plain = {**backbone.state_dict(), "fc.weight": torch.zeros(3, 512)}
+    averaged = {**plain, "fc.weight": torch.ones(3, 512)}
+
+    def under(prefix, state):
+        return {prefix + name: value for name, value in state.items()}
+
+    def fc(saved, key=None):
+        return resnet_state(saved, "it", key)["fc.weight"].mean()
+
+    both = [
+        {"state_dict": plain, "state_dict_ema": averaged},
+        {"state_dict": under("model.", plain) | under("model_ema.module.", averaged)},
+        {"model": plain, "ema": {"module": averaged, "updates": 3}},
+        plain | under("ema.", averaged),
+    ]
+    for saved, key in zip(both, ("state_dict_ema", "state_dict/model_ema.module", "ema/module", "ema"), strict=True):
+        with pytest.raises(WhyserveError, match=f"'{key}'.*EMA"):
+            fc(saved)
+        assert fc(saved, key) == 1
+    assert fc({"model": plain, "model_ema": plain}) == 0
+    for extra in ("criterion.weight", "loss_fn.pos_weight", "class_weights", "val_metrics.confmat"):
+        assert resnet_state({"state_dict": {**plain, extra: torch.ones(3)}}, "it").keys() == plain.keys()
+    for extra in ("head.weight", "normalise.mean"):
+        with pytest.raises(WhyserveError, match=f"{extra} beside its ResNet"):
+            fc(under("backbone.", plain) | {extra: torch.ones(3)})
 
 
 @pytest.mark.parametrize(
@@ -174,7 +204,13 @@ def timm_folder(tmp_path, backbone, monkeypatch):
     """Weights with timm's config.json, where timm itself is not installed."""
     monkeypatch.setitem(sys.modules, "timm", None)
     save_file(checkpoint(backbone, nn.Linear(512, 3))["state_dict"], tmp_path / "model.safetensors")
-    published = {"input_size": [3, 64, 64], "crop_pct": 0.8, "interpolation": "bicubic", "mean": [0, 0, 0]}
+    published = {
+        "input_size": [3, 64, 64],
+        "crop_pct": 0.8,
+        "interpolation": "bicubic",
+        "mean": [0, 0, 0],
+        "std": [1] * 3,
+    }
 
     def write(**changes):
         config = {"architecture": "resnet18", "pretrained_cfg": published, **changes}
@@ -194,10 +230,24 @@ def test_timms_config_tells_a_variant(timm_folder, tmp_path, changes, name):
 
 
 def test_timms_config_gives_the_crop_and_filter_and_flags_the_task_and_layer(timm_folder, tmp_path):
-    said = invoke("import", timm_folder(), "--out", tmp_path / "mine", "--task=multi_label", "--layer=layer3").stderr
+    said = invoke(
+        "import", timm_folder(), "--out", tmp_path / "mine", "--task=multi_label", "--layer=layer3", "--unchecked"
+    ).stderr
     assert "from the central 0.8 by bicubic" in said
     assert "Feature layer for Grad-CAM and concepts: layer3, 4 x 4" in said
     assert "Warning" not in said
     result = whyserve.load(tmp_path / "mine").explain(IMAGE, methods="grad_cam", fusion="none", include="none")
     np.testing.assert_allclose(list(result.prediction.probabilities.values()), expit(result.prediction.logits))
     assert (result.attributions[0].parameters["layer"], result.geometry.crop) == ("layer3", [0.1, 0.1, 0.9, 0.9])
+
+
+def test_timms_old_config_has_its_settings_at_the_top_level(backbone, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", None)
+    torch.save(checkpoint(backbone, head := nn.Linear(512, 3))["state_dict"], tmp_path / "pytorch_model.bin")
+    config = {"architecture": "resnet18", "input_size": [3, 32, 32], "mean": [0.2] * 3, "std": [0.1] * 3}
+    (tmp_path / "config.json").write_text(json.dumps({**config, "crop_pct": 1.0, "labels": ["a", "b", "c"]}))
+    invoke("import", tmp_path, "--out", tmp_path / "mine")
+    prediction = whyserve.load(tmp_path / "mine").predict(IMAGE).prediction
+    expected = head(backbone((torch.tensor(IMAGE / 255).float()[None] - 0.2) / 0.1))[0].detach()
+    np.testing.assert_allclose(prediction.logits, expected, atol=1e-4)
+    assert list(prediction.probabilities) == ["a", "b", "c"]

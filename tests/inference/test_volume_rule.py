@@ -1,3 +1,5 @@
+from itertools import compress
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -44,8 +46,12 @@ def verdict(text, normal="."):
         ("a...bab.", ("b", 4, ["frames_disagree"])),
         ("....aa|a.....", (".", 0, ["frames_disagree"])),
         ("___....", (".", 3, [])),
-        ("....AAA", ("a", 4, ["out_of_distribution"])),
+        ("." * 97 + "AAA", (".", 0, ["frames_disagree", "unfamiliar_frames"])),
+        ("....AAA", (".", 0, ["frames_disagree", "unfamiliar_frames", "uncertain"])),
+        ("..AAAAA", (".", 0, ["frames_disagree", "out_of_distribution"])),
+        ("AAAAA", ("a", 0, ["out_of_distribution"])),
         ("....Aaa", ("a", 5, ["unfamiliar_frames"])),
+        ("....aaBBa", ("a", 4, ["frames_disagree", "unfamiliar_frames"])),
         ("BBBBaaa...", ("a", 4, ["frames_disagree", "unfamiliar_frames"])),
         (".a", ("a", 1, [])),
         (".a.", (".", 0, ["frames_disagree"])),
@@ -65,6 +71,37 @@ def test_a_volume_is_normal_unless_three_neighbours_are_not_and_its_key_frame_ag
     label, key, _ = verdict(text)
     assert (label != ".") == ("aaa" in text.replace("b", "a"))
     assert text[key] == label
+
+
+@given(st.text(".abAB_|", min_size=2, max_size=30).filter(lambda text: "a" in text and "." in text))
+def test_the_key_frame_is_never_an_unfamiliar_or_a_blank_one(text):
+    label, key, _ = verdict(text)
+    assert text.replace("|", "")[key] == label
+
+
+def findings(chances, thresholds, unfamiliar=()):
+    """[findings, frames] of probabilities."""
+    limits = dict(zip(LABELS, thresholds, strict=True))
+    frames = [
+        frame(
+            row,
+            ["out_of_distribution"] * (at in unfamiliar),
+            thresholds=limits,
+            findings=list(compress(LABELS, row > thresholds)),
+        )
+        for at, row in enumerate(np.transpose(chances))
+    ]
+    return decide(frames, [0] * len(frames), None)
+
+
+def test_unfamiliar_frames_alone_make_no_finding():
+    chances = [[0.1] * 40, [0.1] * 37 + [0.9] * 3, [0.1] * 40]
+    assert [findings(chances, [0.5] * 3, odd).prediction.findings for odd in ((), (37, 38, 39))] == [["a"], []]
+
+
+def test_the_key_frame_is_of_the_finding_that_was_found_and_not_of_a_likelier_one():
+    key, prediction, _ = findings([[0.7] * 3 + [0.1] * 4, [0.1] * 4 + [0.3, 0.4, 0.3], [0.1] * 7], [0.8, 0.2, 0.5])
+    assert (key, prediction.label, prediction.findings, prediction.leading) == (5, ".", ["a"], "a")
 
 
 def test_each_finding_of_a_multi_label_model_needs_its_own_run():

@@ -1,18 +1,19 @@
-"""frame=all, by Python, the command line and HTTP."""
+"""Whole volumes, by Python, the command line and HTTP."""
 
 import base64
 import io
 import json
 
+import nibabel
 import numpy as np
 import pydicom
 import pytest
 from PIL import Image
 
-from tests.files import dicom, series, zipped
+from tests.files import dicom, series, tiff, zipped
 from tests.processes import invoke
-from tests.support import EXAMPLES, spotted_volume
-from whyserve.errors import BadOptionError
+from tests.support import EXAMPLES, encode, spotted_volume
+from whyserve.errors import BadOptionError, DataError, MalformedInputError
 from whyserve.figures.captions import frames_line
 
 FRAMES = spotted_volume([0] * 17 + [1] * 4 + [0] * 3)
@@ -46,20 +47,16 @@ def test_every_way_to_send_a_series_gives_pythons_answer(spots, spots_server):
     expected, http = spots.explain(zipped(SLICES), frame="all", **CHEAP), spots_server.http
     bodies = {"content": zipped(SLICES)}, {"files": [("image", each) for each in SLICES]}
     for body in (*bodies, {"json": {"image": [base64.b64encode(each).decode() for each in SLICES]}}):
-        streamed = http.post(
-            "/explain", params={"frame": "all", **CHEAP}, headers={"accept": "application/x-ndjson"}, **body
-        )
-        plain = http.post("/explain", params={"frame": "all", **CHEAP}, **body).json()
+        streamed = http.post("/explain", params=CHEAP, headers={"accept": "application/x-ndjson"}, **body)
+        plain = http.post("/explain", params=CHEAP, **body).json()
         for answer in (
-            http.post("/predict?frame=all&include=input", **body).json(),
+            http.post("/predict?include=input", **body).json(),
             plain,
             json.loads(streamed.text.splitlines()[-1]),
         ):
             assert answer["prediction"]["probabilities"] == pytest.approx(expected.prediction.probabilities, abs=1e-5)
             assert (answer["frame"], len(answer["frames"])) == (expected.frame, 24)
             assert base64.b64decode(answer["input"]["data"]) == expected.input.tobytes()
-        refused = http.post("/predict", **body)
-        assert (refused.status_code, "'frame' to all" in refused.text) == (400, True)
 
 
 @pytest.mark.parametrize("is_remote", [False, True])
@@ -68,13 +65,8 @@ def test_the_command_line_takes_a_folder(spots_folder, spots_server, tmp_path, i
     for at, data in enumerate(SLICES):
         (folder / str(at)).write_bytes(data)
     model = f"--url={spots_server.url}" if is_remote else f"--model={spots_folder}"
-    assert "\tbright\t" in invoke("predict", folder, "--frame=all", model).stdout
-    assert (
-        invoke(
-            "explain", folder, "--frame=all", model, "--methods=none", "--fusion=none", "--out", tmp_path / "out"
-        ).exit_code
-        == 0
-    )
+    assert "\tbright\t" in invoke("predict", folder, model).stdout
+    assert invoke("explain", folder, model, "--methods=none", "--fusion=none", "--out", tmp_path / "out").exit_code == 0
     key = json.loads((tmp_path / "out/series/result.json").read_text())["frame"]
     capture = pydicom.dcmread(io.BytesIO((tmp_path / "out/series/capture.dcm").read_bytes()))
     assert capture.SourceImageSequence[0].ReferencedSOPInstanceUID == f"1.2.3.4.{key + 1}"
@@ -84,3 +76,50 @@ def test_a_vote_that_no_class_wins_outright_is_uncertain(digits):
     for picks, is_uncertain in (((0, 1, 2), True), ((1, 1, 2), False)):
         volume = dicom(np.stack([np.asarray(Image.open(EXAMPLES[at])) for at in picks]))
         assert ("uncertain" in [each.code for each in digits.predict(volume, frame="all").warnings]) == is_uncertain
+
+
+HALF = spotted_volume([0] * 4 + [1] * 4)
+WHOLE_FILES = {
+    "DICOM": dicom(HALF),
+    "TIFF": tiff(HALF, photometric="minisblack"),
+    "NIfTI": nibabel.Nifti1Image(HALF.T, np.diag([-1, -1, 1, 1])).to_bytes(),
+    "animation": encode(HALF[0], save_all=True, append_images=list(map(Image.fromarray, HALF[1:]))),
+    "numbered pictures": zipped({f"slice{at}.png": encode(frame) for at, frame in enumerate(HALF)}),
+}
+
+
+@pytest.mark.parametrize("kind", WHOLE_FILES)
+def test_with_no_frame_a_finding_on_the_later_frames_is_found_by_every_route(
+    spots, spots_folder, spots_server, tmp_path, kind
+):
+    (path := tmp_path / "scan").write_bytes(data := WHOLE_FILES[kind])
+    assert spots.predict(data, frame=0).prediction.label == "none"
+    answers = [spots.predict(path).model_dump(), spots.explain(data, preset="quick").model_dump()]
+    answers += [spots_server.http.post(route, content=data).json() for route in ("/predict", "/explain?preset=quick")]
+    invoke("explain", path, "--model", spots_folder, "--preset=quick", "--out", tmp_path / "out")
+    answers.append(json.loads((tmp_path / "out/scan/result.json").read_text()))
+    assert {(each["prediction"]["label"], len(each["frames"]), each["frame"] > 3) for each in answers} == {
+        ("bright", 8, True)
+    }
+    files = [base64.b64encode(each).decode() for each in (data, encode(HALF[0]), data)]
+    request = {"inputs": [{"name": "image", "datatype": "BYTES", "shape": [3], "data": files}]}
+    answer = spots_server.http.post("/v2/models/spots/infer", json=request).json()
+    assert answer["outputs"][2]["data"] == ["bright", "none", "bright"]
+
+
+def test_what_may_or_may_not_be_one_volume_is_refused_until_the_caller_says(spots):
+    pictures = zipped({f"{name}.png": encode(frame) for name, frame in zip("abc", HALF[-3:], strict=True)})
+    with pytest.raises(MalformedInputError, match="'frame' to all"):
+        spots.predict(pictures)
+    assert spots.predict(pictures, frame="all").prediction.label == "bright"
+    with pytest.raises(BadOptionError, match="several frames"):
+        spots.predict(opened := Image.open(io.BytesIO(WHOLE_FILES["TIFF"])))
+    assert spots.predict(opened, frame=0).prediction.label == "none"
+
+
+def test_a_data_set_refuses_a_volume(tmp_path):
+    for name in ("a/1.tif", "b/2.tif"):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_bytes(WHOLE_FILES["TIFF"] if "a" in name else tiff(HALF[0]))
+    with pytest.raises(DataError, match=r"a/1\.tif: It is a volume of 8 frames"):
+        invoke("train", tmp_path, "--out", tmp_path / "out")

@@ -64,10 +64,26 @@ class Node:
         return entity.associate("127.0.0.1", self.port, ae_title="WHYSERVE", **options)
 
     def send(self, datasets, release=True):
-        association = self.associate()
-        statuses = [association.send_c_store(pydicom.dcmread(io.BytesIO(dicom(each)))).Status for each in datasets]
+        statuses = store(association := self.associate(), datasets)
         association.release() if release else association.abort()
-        return set(statuses)
+        return statuses
+
+
+def store(association, datasets):
+    return {association.send_c_store(pydicom.dcmread(io.BytesIO(dicom(each)))).Status for each in datasets}
+
+
+def said(report):
+    return " ".join(
+        str(element.value) for element in report.iterall() if element.keyword in ("TextValue", "CodeMeaning")
+    )
+
+
+def replaced_by(report):
+    """The UIDs of the reports that this one names as its predecessors."""
+    studies = report.get("PredecessorDocumentsSequence", [])
+    series = (each for study in studies for each in study.ReferencedSeriesSequence)
+    return [each.ReferencedSOPSequence[0].ReferencedSOPInstanceUID for each in series]
 
 
 @contextlib.contextmanager

@@ -15,5 +15,5 @@ def test_a_scan_counts_as_waiting_until_its_last_file_is_gone(tmp_path, monkeypa
     assert gauges() == [1, 100]
     remove, while_removing = shutil.rmtree, []
     monkeypatch.setattr(shutil, "rmtree", lambda folder: while_removing.append(gauges()[0]) or remove(folder))
-    spool.finish(job, False)
+    spool.finish(job)
     assert (while_removing, gauges(), list(tmp_path.rglob("*.dcm"))) == ([1], [0, 0], [])

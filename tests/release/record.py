@@ -64,12 +64,12 @@ def _make_bundles(work):
     data, out = write_folders(with_codes(bars(size=32))[0], work / "data"), work / "bundles"
 
     def imported(kind, source, *flags):
-        invoke("import", source, "--out", out / kind, "--mean=0.3", "--std=0.5", "--data", data, *flags)
+        invoke("import", source, "--out", out / kind, "--mean=0.3", "--std=0.5", "--data", data, "--unchecked", *flags)
 
     invoke("train", data, "--out", out / "latent", *tiny_flags(size=32, concepts=4))
     invoke("name-latents", out / "latent", "1=thickness")
     invoke("name-concepts", out / "latent", "1=edge")
-    invoke("train", data, "--out", out / "latent-scans", *tiny_flags(size=32, references="images"))
+    invoke("train", data, "--out", out / "latent-scans", *tiny_flags(size=32), "--keep-patient-pixels")
     invoke("train", data, "--out", out / "plain", *tiny_flags(size=32, latents=0, references="images"))
     invoke("train", write_npz(planted(360), work / "x.npz"), "--out", out / "multi-label", *tiny_flags(size=32))
     invoke("concepts", data, "--model", out / "latent", "--out", out / "patches", "--keep", "--examples")
@@ -80,7 +80,7 @@ def _make_bundles(work):
     imported("onnx", _small_cnn(work / "cnn.onnx", 3), three, "--concepts=3", "--crop=0.9", "--resize=bicubic")
     imported("onnx-one-logit", _small_cnn(work / "cnn.onnx", 1), two, "--concepts=3")
     classifier(work / "linear.onnx", element=TensorProto.UINT8, last="Softmax")
-    invoke("import", work / "linear.onnx", "--out", out / "black-box", "--data", data, three)
+    invoke("import", work / "linear.onnx", "--out", out / "black-box", "--data", data, "--unchecked", three)
     return [each for each in sorted(out.iterdir()) if each.is_dir()]
 
 

@@ -40,16 +40,16 @@ def unpack(archive, folder):
     return folder
 
 
-def _array(encoded):
+def array_of(encoded):
     return np.frombuffer(base64.b64decode(encoded["data"]), "<f4").reshape(encoded["shape"])
 
 
 def assert_holds(answer, recorded, where="answer", room=1e-4):
     """All of the recorded JSON is in the answer, which may have gained keys and warnings."""
     if isinstance(recorded, dict) and "dtype" in recorded:
-        expected = _array(recorded)
+        expected = array_of(recorded)
         assert answer["shape"] == recorded["shape"], where
-        np.testing.assert_allclose(_array(answer), expected, atol=_MAP_ROOM * np.abs(expected).max(), err_msg=where)
+        np.testing.assert_allclose(array_of(answer), expected, atol=_MAP_ROOM * np.abs(expected).max(), err_msg=where)
     elif isinstance(recorded, dict):
         for key in recorded.keys() - _FREE_TO_CHANGE:
             assert key in answer, f"{where}.{key} is gone"

@@ -16,7 +16,7 @@ import whyserve
 from tests.importing import networks
 from tests.processes import invoke
 from tests.release.records import RELEASES, unpack
-from tests.support import bars, encode, spots_recipe, spotted, write_folders, write_npz
+from tests.support import AS_IT_IS, AS_IT_IS_FLAGS, bars, encode, spots_recipe, spotted, write_folders, write_npz
 from whyserve.bundle.reading import open_bundle
 from whyserve.data.split import split
 from whyserve.errors import BadOptionError, BundleError, ConfigurationError, DataError
@@ -223,10 +223,10 @@ def test_an_import_with_data_has_concepts_that_account_for_its_logits(family, co
     module = networks.build(family) if family in networks.FAMILIES else ReadsItsBatchSize().eval()
     if family == "fixed batch":
         graph = networks.export(module, tmp_path / "model.onnx", (8, 3, 64, 64))
-        invoke("import", graph, "--out", tmp_path / "out", "--data", colour_bars, "--concepts=8")
+        invoke("import", graph, *AS_IT_IS_FLAGS, "--out", tmp_path / "out", "--data", colour_bars, "--concepts=8")
         model = whyserve.load(tmp_path / "out")
     else:
-        model = whyserve.from_torch(module, size=64, channels=3, labels=list("abc"), data=colour_bars)
+        model = whyserve.from_torch(module, size=64, channels=3, labels=list("abc"), data=colour_bars, **AS_IT_IS)
     assert model.description.concepts.readout == ("linear" if family == "vit" else "network")
     images = bars(12, networks.SIZE, seed=5).images
     expected = networks.Logits(module)(torch.tensor(images / 255).float()).detach().numpy()

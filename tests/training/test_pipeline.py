@@ -32,8 +32,8 @@ def test_a_trained_model_classifies_unseen_images(tiny, tiny_folder):
 @pytest.mark.parametrize(("size", "channels"), [(32, 1), (47, 3), (256, 1)])
 def test_any_size_trains_exports_and_decodes(tmp_path, size, channels):
     data = bars(9, size, channels)
-    recipe = tiny_recipe(size=size, max_steps=2, references="images")
-    model = whyserve.load(train(data, recipe, tmp_path / "out", "out").folder)
+    recipe = tiny_recipe(size=size, max_steps=2)
+    model = whyserve.load(train(data, recipe, tmp_path / "out", "out", keep_patient_pixels=True).folder)
     result = model.explain(data.images[0], methods="none", fusion="none", include="traversals,input", latents=0)
     assert result.traversals[0].images.shape == (7, channels, size, size)
     logits = model.head(model.encoder(torch.tensor(result.input)[None]))[0]

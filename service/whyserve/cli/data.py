@@ -31,7 +31,9 @@ KeepPixelsOption = Annotated[
 ]
 
 
-def read_data(source: "Source", stack: "ImageStack", group_pattern: str | None = None, shown: "Progress | None" = None) -> "Dataset":
+def read_data(
+    source: "Source", stack: "ImageStack", group_pattern: str | None = None, shown: "Progress | None" = None
+) -> "Dataset":
     """Read the data set, and say what was found. `shown` is a progress display that is already open."""
     from whyserve.data.reading import read_dataset
 

@@ -15,11 +15,13 @@ from whyserve.schema.names import NO_FINDING
 from whyserve.schema.options import ExplainOptions, PredictOptions
 from whyserve.schema.results import PredictResult
 
+_SHORT_OF_CERTAIN = 0.9999  # Four decimals would round a higher probability to 1.
+
 Images = Annotated[
     list[Path],
     typer.Argument(
         metavar="IMAGE...",
-        help="DICOM, NIfTI, PNG, JPEG, TIFF, BMP or WebP; with --frame, also a series as a folder or zip.",
+        help="DICOM, NIfTI, PNG, JPEG, TIFF, BMP or WebP; or a series, as a folder or zip.",
     ),
 ]
 
@@ -73,7 +75,7 @@ def explain(
 
     def work(path: Path, data: bytes | Path) -> None:
         nonlocal announced
-        volume = open_volume(data, reading) if parsed.frame == "all" else None
+        volume = open_volume(data, reading) if parsed.frame in (None, "all") else None
         shown = Chosen.of(volume, next(iter(volume.frames))) if volume else choose_frame(data, reading)
         shown.picture()  # A bad file is refused before any work.
         if not announced:
@@ -151,11 +153,19 @@ def _read(path: Path) -> bytes | Path:
 
 
 def _summarise(path: Path, result: PredictResult, *more: str) -> None:
-    prediction = result.prediction
-    named = [prediction.label] if prediction.findings is None else prediction.findings
-    chances = "|".join(f"{prediction.probabilities[label]:.4f}" for label in named)
-    cells = (str(path), "|".join(named) or NO_FINDING, chances, *more)
+    prediction, verdict = result.prediction, result.verdict
+    chances = "|".join(
+        f"{min(prediction.probabilities[label], _SHORT_OF_CERTAIN):.4f}" for label in prediction.answered
+    )
+    answer = (
+        (verdict.headline, "")
+        if verdict.status == "unreliable"
+        else ("|".join(prediction.answered) or NO_FINDING, chances)
+    )
+    cells = (str(path), *answer, *more)
     print(*map(printable, cells), sep="\t", flush=True)
+    if verdict.status != "sure":
+        complain(f"{path}: {verdict.headline}. {verdict.detail}")
     if result.frames and result.frame_count:
         complain(f"{path}: of {result.frame_count} frames, the key one is --frame {result.frame}.")
     for warning in result.warnings:

@@ -83,7 +83,7 @@ def read_entries(
     kept, problems = [], list(problems)
     for done, entry in enumerate(entries, 1):
         try:
-            picture = decode(entry.path)
+            picture = _single_frame(entry.path)
             stack.add(picture, [_read_mask(path, picture) for path in entry.masks])
             kept.append(entry)
         except WhyserveError as error:
@@ -107,9 +107,18 @@ def read_entries(
     )
 
 
+def _single_frame(path: Path) -> Picture:
+    if (picture := decode(path)).frames > 1:
+        raise DataError(
+            f"It is a volume of {picture.frames} frames, and a data set takes single images: save each frame as a "
+            "file, with its own label."
+        )
+    return picture
+
+
 def _read_mask(path: Path, image: Picture) -> Mask:
     try:
-        if (mask := decode(path)).image.mode == "L":  # Whatever the file's depth, a 1 must not round to 0.
+        if (mask := _single_frame(path)).image.mode == "L":  # Whatever the file's depth, a 1 must not round to 0.
             mask = decode(path, window=(128, 256))
     except WhyserveError as error:
         raise MalformedInputError(f"Its mask {path.name} cannot be read: {error}") from None

@@ -60,7 +60,7 @@ class _Explanation:
         predicted, self.backend, self.features = backend.first_pass(scan)
         self.image = unit_range(scan.pixels)
         self.predicted = with_input(predicted, scan, "input" in plan.include)
-        self.label = self.predicted.prediction.label if plan.target is None else plan.target
+        self.label = self.predicted.prediction.leading if plan.target is None else plan.target
         self.target = backend.manifest.labels.index(self.label)
         self.plan = plan.model_copy(update={"target": self.label})
         self.warnings = [*self.predicted.warnings, *plan.warnings]
@@ -219,7 +219,8 @@ class _Explanation:
             random_scores = scorer.scores(random_stream(self.plan.seed, "random map").random(self.image.shape[1:]))
             for found in scored:
                 done += 1
-                found.scores = scorer.scores(found.values)
+                # A flat map ranks its pixels at random, so any lead over the random map would be luck.
+                found.scores = scorer.scores(found.values) if np.ptp(found.values) else random_scores
         self.progress("scores", done + 1, done + 1)
         if poor := [found.method for found in scored if found.scores and not beats(found.scores, random_scores)]:
             message = f"On this image, these maps are no more faithful than a random one: {', '.join(poor)}."

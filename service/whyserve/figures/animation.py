@@ -6,9 +6,10 @@ import math
 from PIL import Image
 
 from whyserve.figures.canvas import FAINT, Canvas
-from whyserve.figures.captions import frames_line
+from whyserve.figures.captions import caution, frames_line
 from whyserve.figures.pictures import fitted, latent_title, picture
 from whyserve.schema.results import NOTICE, ExplainResult, Traversal
+from whyserve.schema.verdict import percent
 
 _BOX, _GAP, _ACROSS = 160, 8, 5
 _SWEEP_MILLISECONDS = 1800
@@ -33,9 +34,8 @@ def _frame(result: ExplainResult, traversals: list[Traversal], step: int, size: 
         canvas.text(title, left, top, _BOX, 12, bold=True, most_lines=1)
         canvas.paste(picture(traversal.images[step]).resize(size, Image.Resampling.BICUBIC), left, top + 18)
         chances = traversal.probabilities[step]
-        answer = f"{traversal.values[step]:+.2f}: {labels[chances.argmax()]} ({chances.max():.0%})"
+        answer = f"{traversal.values[step]:+.2f}: {labels[chances.argmax()]} ({percent(chances.max())})"
         canvas.text(answer, left, top + size[1] + 20, _BOX, 12, FAINT, most_lines=1)
     top = _GAP + math.ceil(len(traversals) / _ACROSS) * row_height
-    return canvas.finish(
-        canvas.text(f"{frames_line(result)} {NOTICE}".strip(), _GAP, top, canvas.width - 2 * _GAP, 12, FAINT) + _GAP
-    )
+    notes = " ".join(filter(None, (caution(result), frames_line(result), NOTICE)))
+    return canvas.finish(canvas.text(notes, _GAP, top, canvas.width - 2 * _GAP, 12, FAINT) + _GAP)

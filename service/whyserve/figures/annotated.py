@@ -2,7 +2,7 @@
 
 from PIL import Image
 
-from whyserve.figures.canvas import ALERT, FAINT, Canvas
+from whyserve.figures.canvas import ALERT, FAINT, INK, Canvas
 from whyserve.figures.captions import frames_line, headline, model_line, scores_line
 from whyserve.figures.contributions import draw_contributions
 from whyserve.figures.outlines import with_concepts
@@ -26,6 +26,7 @@ def describe_map(result: ExplainResult, found: Attribution) -> str:
     latent = found.latent
     output = result.target if latent is None else latent_title(latent, result.prediction.latent_names[latent])
     scores = f": {scores_line(found.scores)}" if found.scores else ""
+    scores = scores if found.values.any() else ": blank"
     return f"Map of {output} by {found.method}{' fusion' * (found.weights is not None)}{scores}."
 
 
@@ -39,7 +40,8 @@ def annotated(result: ExplainResult, scan: Image.Image, pixel_aspect: float = 1)
     width = min(across, _notes_width(scan.height, aspect))
     size = max(13, width // 44)
     notes, inner = Canvas(width), width - 2 * size
-    top = notes.text(headline(result), size, size // 2, inner, size * 5 // 4, bold=True, most_lines=4)
+    colour = INK if result.verdict.status == "sure" else ALERT
+    top = notes.text(headline(result), size, size // 2, inner, size * 5 // 4, colour, bold=True, most_lines=4)
     if frames := frames_line(result):
         top = notes.text(frames, size, top, inner, size, bold=True)
     for warning in result.warnings[:4]:
@@ -91,3 +93,16 @@ def not_assessed(reason: str, model: str) -> Image.Image:
     top = notes.text(reason, size, top + size // 2, inner, size, most_lines=12)
     top = notes.text(f"Model {model}. This says nothing about the patient.", size, top + size // 2, inner, size, FAINT)
     return notes.finish(notes.text(NOTICE, size, top, inner, size, ALERT, bold=True) + size)
+
+
+def with_notice(capture: Image.Image, text: str) -> Image.Image:
+    """A finished capture, with one more line below it."""
+    size = max(13, min(capture.width, _WIDEST_NOTES) // 44)
+    notes = Canvas(capture.width)
+    footer = notes.finish(
+        notes.text(text, size, size // 2, capture.width - 2 * size, size, ALERT, bold=True) + size // 2
+    )
+    image = Image.new("RGB", (capture.width, min(capture.height + footer.height, _MOST_ROWS)))
+    image.paste(capture)
+    image.paste(footer, (0, capture.height))
+    return image

@@ -1,12 +1,34 @@
 """The words that several figures share."""
 
 from whyserve.schema.results import ConceptContribution, ExplainResult, PredictResult, Scores
+from whyserve.schema.verdict import percent
 
 _WORTH_NAMING = 0.1  # of all that speaks the same way
 
 
 def headline(result: ExplainResult) -> str:
-    return _answer(result) + _reason(result)
+    """The verdict, what is explained if that is something else, and its main reason."""
+    prediction, verdict, target = result.prediction, result.verdict, result.target
+    if verdict.status != "sure":
+        text = f"{verdict.headline}. {verdict.detail.removesuffix('.')}"
+    elif prediction.findings is None:
+        text = f"Prediction: {_with_chance(result, verdict.headline)}"
+    else:
+        text = f"Findings: {verdict.headline}" if prediction.findings else verdict.headline
+    if prediction.findings is not None:
+        text += f". Explained: {target if target in prediction.findings else _with_chance(result, target)}"
+    elif target != prediction.label:
+        text += f". Explained: {target}"
+    return text if verdict.status == "unreliable" else text + _reason(result)
+
+
+def question(result: ExplainResult) -> str:
+    return f"{'Why' if result.target in result.prediction.answered else 'Why not'} {result.target}"
+
+
+def caution(result: PredictResult) -> str:
+    """For a picture with no headline. Empty if the answer is sure."""
+    return "" if result.verdict.status == "sure" else f"{result.verdict.headline}."
 
 
 def concept_name(item: ConceptContribution) -> str:
@@ -18,7 +40,7 @@ def _reason(result: ExplainResult) -> str:
     concepts, prediction = result.concepts, result.prediction
     if concepts is None or any(each.code == "poor_concepts" for each in result.warnings):
         return ""
-    sign = 1 if result.target in ([prediction.label] if prediction.findings is None else prediction.findings) else -1
+    sign = 1 if result.target in prediction.answered else -1
     strongest = max(concepts.items, key=lambda each: sign * each.contribution)
     parts = [concepts.others, concepts.remainder, *(each.contribution for each in concepts.items)]
     if (share := sign * strongest.contribution / (sum(max(0, sign * part) for part in parts) or 1)) < _WORTH_NAMING:
@@ -28,19 +50,8 @@ def _reason(result: ExplainResult) -> str:
     return f", {'mostly' if share > 0.5 else 'partly'} because of {concept_name(strongest)}"
 
 
-def _answer(result: ExplainResult) -> str:
-    label, findings = result.prediction.label, result.prediction.findings
-    if findings is not None:
-        listed = ", ".join(_with_chance(result, name) for name in findings)
-        text = f"Findings: {listed}" if findings else "No finding reaches its threshold"
-        explained = result.target if result.target in findings else _with_chance(result, result.target)
-        return f"{text}. Explained: {explained}"
-    text = f"Prediction: {_with_chance(result, label)}"
-    return text if result.target == label else f"{text}. Explained: {result.target}"
-
-
 def _with_chance(result: ExplainResult, label: str) -> str:
-    return f"{label} ({result.prediction.probabilities[label]:.1%})"
+    return f"{label} ({percent(result.prediction.probabilities[label])})"
 
 
 def frames_line(result: PredictResult) -> str:
@@ -50,13 +61,12 @@ def frames_line(result: PredictResult) -> str:
     if result.frames is None:
         which = f"Frame {result.provenance.options['frame'] + 1}" if isinstance(result, ExplainResult) else "One frame"
         return f"{which} of {result.frame_count} only. The others were not assessed."
-    agreeing = sum(
-        result.prediction.label in (each.findings or [each.label] * (each.findings is None)) for each in result.frames
-    )
-    return (
-        f"Key frame {(result.frame or 0) + 1} of {result.frame_count}. The answer is for all of them; "
-        f"{agreeing} show {result.prediction.label}."
-    )
+    shown = result.prediction.leading
+    agreeing = sum(shown in ([each.label] if each.findings is None else each.findings) for each in result.frames)
+    covered = f"Key frame {(result.frame or 0) + 1} of {result.frame_count}."
+    if result.verdict.status == "unreliable":
+        return covered
+    return f"{covered} The answer is for all of them; {agreeing} show {shown}."
 
 
 def crop_line(result: ExplainResult) -> str:

@@ -8,6 +8,7 @@ from PIL import Image, ImageDraw
 from whyserve.figures.canvas import FAINT, PAPER, Canvas, Colour
 from whyserve.schema.arrays import Floats
 from whyserve.schema.results import Attribution, ExplainResult
+from whyserve.schema.verdict import percent
 
 _MOST_CLASSES = 10
 _SMOOTHING = 2  # Pillow's lines are jagged, so they are drawn larger and scaled down.
@@ -67,7 +68,7 @@ def draw_decision(
         x, y = left + number % 2 * width // 2, bottom + number // 2 * 18
         canvas.paste(Image.new("RGB", (16, 4), colours[at]), x, y + 6)
         canvas.text(
-            f"{labels[at]} ({chances[at]:.1%})", x + 22, y, width // 2 - 26, 12, bold=at == target, most_lines=1
+            f"{labels[at]} ({percent(chances[at])})", x + 22, y, width // 2 - 26, 12, bold=at == target, most_lines=1
         )
     return bottom + (len(shown) + 1) // 2 * 18
 

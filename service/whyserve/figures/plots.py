@@ -20,12 +20,13 @@ _ACROSS, _INCHES, _PIXELS = 4, 3.2, 768
 def plot_probabilities(result: PredictResult) -> Figure:
     chances, thresholds = result.prediction.probabilities, result.prediction.thresholds
     shown = sorted(chances, key=chances.__getitem__)[-_MOST_CLASSES:]
-    figure, axes = pyplot.subplots(figsize=(7, 1.6 + 0.3 * len(shown)), layout="constrained")
+    figure, axes = pyplot.subplots(figsize=(7, 2 + 0.3 * len(shown)), layout="constrained")
     axes.barh(range(len(shown)), [chances[label] for label in shown])
     axes.set_yticks(range(len(shown)), [label[:40] for label in shown], parse_math=False)
     axes.set(xlim=(0, 1), xlabel="probability" + ", with each finding's threshold" * bool(thresholds))
     if thresholds:
         axes.scatter([thresholds[label] for label in shown], range(len(shown)), 200, "black", marker="|")
+    axes.set_title(fill(shorten(f"{result.verdict.headline}. {result.verdict.detail}", 240), 70), parse_math=False)
     return _with_notices(figure, result)
 
 

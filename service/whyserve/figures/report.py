@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from whyserve.figures.canvas import ALERT, FAINT, Canvas
+from whyserve.figures.canvas import ALERT, FAINT, INK, Canvas
 from whyserve.figures.captions import frames_line, headline, model_line, scores_line
 from whyserve.figures.contributions import draw_contributions
 from whyserve.figures.decision import decision_of, draw_decision
@@ -56,7 +56,8 @@ class _Report:
 
     def draw(self) -> Image.Image:
         canvas, result = self.canvas, self.result
-        top = canvas.text(headline(result), _MARGIN, 18, self.inner, 22, bold=True, most_lines=2)
+        colour = INK if result.verdict.status == "sure" else ALERT
+        top = canvas.text(headline(result), _MARGIN, 18, self.inner, 22, colour, bold=True, most_lines=3)
         if frames := frames_line(result):
             top = canvas.text(frames, _MARGIN, top + 2, self.inner, 16, bold=True)
         top = canvas.text(f"{model_line(result)} {NOTICE}", _MARGIN, top + 2, self.inner, 14, FAINT)
@@ -100,6 +101,7 @@ class _Report:
         scale = scale_of(found)
         title = found.method if found.weights is None else f"{found.method} fusion of {len(found.weights)} maps"
         notes = [f"Scale {scale}", *([scores_line(found.scores)] if found.scores else [])]
+        notes = notes if found.values.any() else ["It found nothing here, so it is blank."]
         return title, overlay(self.tile, found.values, scale, self.result.geometry.crop), notes
 
     def _latent_rows(self, top: int) -> int:

@@ -28,7 +28,11 @@ def all_three(explained: Explained) -> list[bytes]:
     """The Secondary Capture, the Structured Report and the Segmentation."""
     if "dicom" not in explained.shared:
         image, found = _image(explained), regions(explained.result, explained.upright.size)
-        segments = [Segment(label=each.label, colour=each.colour, contribution=each.contribution) for each in found]
+        is_answered = explained.result.verdict.status != "unreliable"
+        segments = [
+            Segment(label=each.label, colour=each.colour, contribution=each.contribution if is_answered else None)
+            for each in found
+        ]
         masks = [each.mask.crop((0, 0, *image.size)) for each in found]
         explained.shared["dicom"] = results(
             image, explained.source, explained.frame, _findings(explained, segments), masks
@@ -62,16 +66,18 @@ def _findings(explained: Explained, segments: list[Segment]) -> Findings:
     shown = [describe_map(result, main_map(result))] if pixel_maps(result) else []
     lines = (captions.headline(result) + ".", captions.frames_line(result), *shown, captions.model_line(result))
     likeliest = sorted(prediction.probabilities.items(), key=lambda each: -each[1])[:_MOST_PROBABILITIES]
+    is_answered = result.verdict.status != "unreliable"
+    concepts = result.concepts.items if result.concepts and is_answered else []
     return Findings(
         model=result.model.name,
         version=result.model.version,
         summary=" ".join(filter(None, lines)),
-        labels=[prediction.label] if prediction.findings is None else prediction.findings or [NO_FINDING],
-        probabilities=dict(likeliest),
+        status=result.verdict.status,
+        labels=(prediction.answered or [NO_FINDING]) if is_answered else [],
+        probabilities=dict(likeliest) if is_answered else {},
         target=result.target,
-        concepts=[(captions.concept_name(each), each.contribution) for each in result.concepts.items]
-        if result.concepts
-        else [],
+        question=captions.question(result),
+        concepts=[(captions.concept_name(each), each.contribution) for each in concepts],
         segments=segments,
         warnings=[each.message for each in result.warnings],
         coverage=captions.frames_line(result) or None,

@@ -6,7 +6,7 @@ from pathlib import Path
 from PIL import ExifTags, Image
 
 from whyserve.figures.canvas import stamped
-from whyserve.figures.captions import frames_line
+from whyserve.figures.captions import caution, frames_line
 from whyserve.figures.outlines import with_concepts
 from whyserve.figures.overlays import overlay, scale_of
 from whyserve.figures.pictures import png
@@ -33,7 +33,7 @@ def overlays(explained: Explained) -> Iterator[tuple[str, bytes]]:
     """A name and a PNG per pixel map. It has the original's grid and orientation tag, so the two always align."""
     orientation, exif = explained.picture.orientation, Image.Exif()
     exif[ExifTags.Base.Orientation] = orientation
-    note = frames_line(explained.result).partition(". ")[0]
+    note = " ".join(filter(None, (caution(explained.result), frames_line(explained.result).partition(". ")[0])))
 
     def file(image: Image.Image) -> bytes:
         return png(to_stored(stamped(to_upright(image, orientation), note), orientation) if note else image, exif=exif)

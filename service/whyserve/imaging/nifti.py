@@ -46,7 +46,7 @@ def pictures(data: bytes, numbers: Sequence[int], reading: Reading) -> Pictures:
         reading.check_frame(file.count)
         for number in numbers:
             picture = from_samples(file.slice(number), reading.window or file.window, stretch=True)
-            yield reading.one_of(file.count, replace(picture, pixel_aspect=file.pixel_aspect))
+            yield replace(picture, frames=file.count, pixel_aspect=file.pixel_aspect)
 
 
 def _version(data: bytes) -> int | None:

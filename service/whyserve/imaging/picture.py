@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Generator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from PIL import Image
 
@@ -25,11 +25,6 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 QUARTER_TURNS = (5, 6, 7, 8)  # These swap the width and the height.
-
-_FRAME_NOT_CHOSEN = ResultWarning(
-    code="frame_not_chosen",
-    message="The file has several frames, and the first was used. Set the option 'frame' to a number, or to all.",
-)
 
 
 @dataclass(frozen=True)
@@ -59,7 +54,7 @@ def to_stored(image: Image.Image, orientation: int) -> Image.Image:
 class Reading:
     """How to read an image."""
 
-    frame: int | None = None
+    frame: int | None = None  # None: the caller has chosen none
     window: Window | None = None
     max_pixels: int = MAX_PIXELS
     max_frames: int = MAX_FRAMES
@@ -96,11 +91,6 @@ class Reading:
         if (self.frame or 0) >= frames:
             has = "only frame 0" if frames == 1 else f"frames 0 to {frames - 1}"
             raise UnfitOptionError(f"Bad option 'frame': the image has {has}.")
-
-    def one_of(self, frames: int, picture: Picture) -> Picture:
-        """The picture, as the frame that was read from a file of so many."""
-        unchosen = (_FRAME_NOT_CHOSEN,) * (frames > 1 and self.frame is None)
-        return replace(picture, frames=frames, warnings=(*unchosen, *picture.warnings))
 
 
 def corrupt(kind: str | None) -> MalformedInputError:

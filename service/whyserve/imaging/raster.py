@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ def pictures(data: bytes, numbers: Sequence[int], reading: Reading) -> Pictures:
             reading.check_size(*image.size, max(1, number + 1 - image.tell() - (number != numbers[0])))
             reading.check_memory(image.width * image.height, _peak_bytes(image, reading))
             image.seek(number)
-            yield reading.one_of(frames, _picture(image, reading, data))
+            yield replace(_picture(image, reading, data), frames=frames)
     except Exception as error:
         raise explained(error, image.format) from None
 
@@ -69,6 +70,11 @@ def from_pillow(image: Image.Image, reading: Reading) -> Picture:
     if reading.frame not in (None, image.tell()):
         raise UnfitOptionError(
             "Bad option 'frame': a PIL image is read at its current frame. Seek it, or pass its file."
+        )
+    # A phone's JPEG, which Pillow calls MPO, has previews as its further frames.
+    if reading.frame is None and getattr(image, "is_animated", False) and not image.tell() and image.format != "MPO":
+        raise UnfitOptionError(
+            "This PIL image has several frames. Pass its file to assess them all, or frame=0 for the first alone."
         )
     try:
         return _picture(image, reading, None)

@@ -51,7 +51,7 @@ def pictures(data: bytes, numbers: Sequence[int], reading: Reading) -> Pictures:
     with _open(data) as file:
         reading.check_frame(count := _frame_count(file))
         for number in numbers:
-            yield reading.one_of(count, _picture(file, data, number, reading))
+            yield replace(_picture(file, data, number, reading), frames=count)
 
 
 @contextmanager
@@ -97,7 +97,7 @@ def _picture(file: TiffFile, data: bytes, number: int, reading: Reading) -> Pict
         reading.check_memory(page.tilewidth * page.tilelength + page.imagewidth * page.imagelength, 30)
         image = TiffImagePlugin.TiffImageFile(io.BytesIO(data))
         image.seek(number)
-        return raster.from_pillow(image, replace(reading, frame=None))
+        return raster.from_pillow(image, replace(reading, frame=number))
     if (
         page.dtype is None
         or page.dtype.kind not in "buif"

@@ -51,20 +51,20 @@ def assess(
             found.update(zip(indices, answers.result(), strict=True))
     progress("frames", len(found), len(found))
     indices, results = list(volume.frames), [found[index] for index in volume.frames]
-    verdict = decide(results, [frame.stack for frame in volume.frames.values()], normal)
-    key = results[verdict.key]
+    outcome = decide(results, [frame.stack for frame in volume.frames.values()], normal)
+    key = results[outcome.key]
     shared = [each for result in results for each in result.warnings if each.code not in _OF_ONE_FRAME]
     own = [each for each in key.warnings if len(results) == 1 or each.code == "blank_image"]
     result = PredictResult(
         model=key.model,
-        prediction=verdict.prediction,
-        warnings=_once([*verdict.warnings, *own, *volume.warnings, *shared]),
+        prediction=outcome.prediction,
+        warnings=_once([*outcome.warnings, *own, *volume.warnings, *shared]),
         geometry=key.geometry,
         frame_count=len(results) if len(results) > 1 else None,
-        frame=indices[verdict.key],
+        frame=indices[outcome.key],
         frames=[_summary(volume, index, found[index]) for index in indices],
     )
-    return Assessment(result, Chosen.of(volume, indices[verdict.key]))
+    return Assessment(result, Chosen.of(volume, indices[outcome.key]))
 
 
 def _one_ahead(items: Iterator[Item], thread: ThreadPoolExecutor) -> Iterator[Item]:

@@ -23,7 +23,9 @@ INSTANCES = _counter(
     "spool_full",
     "unreadable",
 )
-SCANS = _counter("scans", "Scans that have left the spool.", "outcome", "assessed", "not_assessed", "repeated")
+SCANS = _counter(
+    "scans", "Scans that are done with, once for each model.", "outcome", "assessed", "not_assessed", "repeated"
+)
 RETRIES = _counter("retries", "Attempts that failed, and will be made again.", "peer", "gateway", "destination")
 REJECTIONS = Counter("whyserve_node_rejections", "Associations that were rejected.", registry=REGISTRY)
 SPOOL_BYTES = Gauge("whyserve_node_spool_bytes", "The size of the scans in the spool.", registry=REGISTRY)

@@ -15,6 +15,7 @@ from whyserve.storage.text import read_text
 
 AE_TITLE_PATTERN = r"^ *[!-\[\]-~][ -\[\]-~]{0,15}$"
 AeTitle = Annotated[str, Field(pattern=AE_TITLE_PATTERN, max_length=16), AfterValidator(str.strip)]
+ModelName = Annotated[str, Field(min_length=1)]
 Patterns = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 ResultKind = Literal["capture", "report", "segmentation"]
 RESULT_KINDS: tuple[ResultKind, ...] = get_args(ResultKind)
@@ -25,11 +26,16 @@ class _Section(BaseModel):
 
 
 class Rule(_Section):
-    model: str = Field(min_length=1)
+    model: ModelName | Annotated[list[ModelName], Field(min_length=1)]
     modality: Patterns = ["*"]
     body_part: Patterns = ["*"]
     description: Patterns = ["*"]
     options: dict[str, Any] = {}
+    numbered_from_one: bool = True
+
+    @property
+    def models(self) -> list[str]:
+        return [self.model] if isinstance(self.model, str) else list(dict.fromkeys(self.model))
 
     @model_validator(mode="after")
     def _check_options(self) -> Self:
@@ -90,6 +96,7 @@ class Rules(_Section):
     tls: Tls | None = None
     quiet_seconds: float = Field(default=20, gt=0)
     incomplete_seconds: float = Field(default=900, gt=0)
+    idle_seconds: float = Field(default=60, gt=0)
     spool_bytes: int = Field(default=10 * 2**30, gt=0)
 
     def choose(self, header: Dataset) -> Rule | None:

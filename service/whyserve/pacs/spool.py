@@ -1,72 +1,33 @@
 """The node's folder: the scans that it has acknowledged, until their results are delivered.
 
-    receiving/SCAN/NUMBER_INSTANCE.dcm     and `open-*`, one for each association that has not been released
-    working/SCAN.ID/NUMBER_INSTANCE.dcm    and `results/`, once they are made
-    delivered/SCAN                         the instances that were assessed
+    receiving/SCAN/NUMBER_INSTANCE.dcm     and `open-*`, one for each association that has not ended in good order;
+                                           and `refused-INSTANCE`, until that instance is sent again
+    working/SCAN.ID/NUMBER_INSTANCE.dcm    and `results-MODEL/` once they are made, and `done-MODEL` once they are sent
+    delivered/SCAN                         its `History`
 
-SCAN and INSTANCE are hashes of UIDs. Every step is one rename, so a kill at any moment loses nothing.
+SCAN, INSTANCE and MODEL are hashes. Every step is one rename, so a kill at any moment loses nothing.
 """
 
-import hashlib
-import os
 import shutil
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from whyserve.errors import BusyError, ConfigurationError
 from whyserve.pacs import metrics
+from whyserve.pacs.history import History
+from whyserve.pacs.job import Job, digest, sync
+from whyserve.pacs.migrations import history_from_list
 from whyserve.storage.atomic import replacing
 
 _MEMORY_SECONDS = 30 * 86_400  # how long a delivered scan is known again
 _ROOM_FOR_RESULTS = 64 * 2**20  # A disk that scans had filled could never be emptied.
 _PARTS = ("receiving", "working", "delivered", "leaving")
-
-
-def digest(*texts: str) -> str:
-    return hashlib.sha256("\n".join(texts).encode()).hexdigest()[:32]
-
-
-@dataclass(frozen=True)
-class Job:
-    """A scan that takes no more instances."""
-
-    folder: Path
-
-    @property
-    def scan(self) -> str:
-        return self.folder.name.partition(".")[0]
-
-    @property
-    def files(self) -> list[Path]:
-        return sorted(self.folder.glob("*.dcm"))
-
-    @property
-    def instances(self) -> set[str]:
-        return {path.stem.partition("_")[2] for path in self.files}
-
-    @property
-    def was_cut_off(self) -> bool:
-        return any(self.folder.glob("open-*"))
-
-    @property
-    def results(self) -> list[Path]:
-        return sorted((self.folder / "results").glob("*"))
-
-    def keep(self, results: Sequence[bytes]) -> None:
-        """Every attempt to deliver then sends the same objects."""
-        with replacing(self.folder / "results") as new:
-            new.mkdir()
-            for number, data in enumerate(results):
-                (new / str(number)).write_bytes(data)
-        _sync(self.folder)
 
 
 class Spool:
@@ -92,7 +53,7 @@ class Spool:
         self._limit, self._lock = limit, threading.Lock()
         self._used = sum(path.stat().st_size for path in folder.glob("*/*/*.dcm"))
         self._live: dict[str, set[str]] = {}  # each open association's scans
-        self._refused: dict[str, set[str]] = {}
+        self._partial: dict[Path, float] = {}  # the folders that were not whole, and when each had last changed
         # A sender gets its full time to come back, however long the node was down.
         self._started = time.time()
 
@@ -109,50 +70,68 @@ class Spool:
                 raise BusyError("The spool is full.")
             if not folder.exists():
                 folder.mkdir()
-                _sync(self._receiving)
+                sync(self._receiving)
             (folder / ("whole" if association is None else f"open-{association}")).touch()
             if association:
                 self._live.setdefault(association, set()).add(scan)
             with replacing(earlier or folder / f"{'' if number is None else number}_{instance}.dcm") as new:
                 new.write_bytes(data)
-            _sync(folder)
+            (folder / f"refused-{instance}").unlink(missing_ok=True)
+            sync(folder)
             self._used += growth
 
-    def refuse(self, scan: str, association: str) -> None:
-        """What this association brings of the scan is not all of it, however it ends."""
-        with self._lock:
-            self._refused.setdefault(association, set()).add(scan)
+    def refuse(self, scan: str, instance: str) -> None:
+        """The scan is not whole until this instance is sent again."""
+        folder = self._receiving / scan
+        with self._lock, suppress(OSError):
+            folder.mkdir(exist_ok=True)
+            if not any(folder.glob(f"*_{instance}.dcm")):
+                (folder / f"refused-{instance}").touch()
+                sync(folder)
 
-    def close(self, association: str, was_released: bool) -> None:
+    def close(self, association: str, in_good_order: bool) -> None:
         """A sender that ends in good order has also made up for those that were cut off before it."""
         with self._lock:
-            scans, refused = self._live.pop(association, set()), self._refused.pop(association, set())
-            for scan in scans - refused if was_released else ():
+            scans = self._live.pop(association, set())
+            for scan in scans if in_good_order else ():
                 for marker in (self._receiving / scan).glob("open-*"):
                     if marker.name.removeprefix("open-") not in self._live:
                         marker.unlink()
-            for folder in (self._receiving / scan for scan in refused):
-                if folder.exists():
-                    with suppress(OSError):
-                        (folder / f"open-{association}").touch()
 
-    def jobs(self, quiet: float, incomplete: float) -> list[Job]:
-        """The scans that are whole, or have waited long enough, oldest first."""
-        with self._lock:
-            for folder in list(self._receiving.iterdir()):
-                if self._is_due(Job(folder), quiet, incomplete):
-                    folder.rename(self._working / f"{folder.name}.{time.time_ns()}")
+    def jobs(self, quiet: float, incomplete: float, is_whole: Callable[[Job], bool] = lambda job: True) -> list[Job]:
+        """The scans that are whole, or have waited long enough, oldest first.
+
+        `is_whole` reads headers. So it runs outside the lock, and only once for each state of a folder.
+        """
+        waiting = {}
+        for folder in list(self._receiving.iterdir()):
+            job, changed = Job(folder), folder.stat().st_mtime
+            waited = time.time() - max(changed, self._started)
+            if not job.is_one_file and (waited < quiet or self._is_live(job.scan)):
+                continue
+            if job.is_one_file or waited >= incomplete or (self._partial.get(folder) != changed and is_whole(job)):
+                with self._lock:
+                    if folder.stat().st_mtime == changed:
+                        folder.rename(self._working / f"{folder.name}.{time.time_ns()}")
+            else:
+                waiting[folder] = changed
+        self._partial = waiting
         return sorted(map(Job, self._working.iterdir()), key=lambda job: job.folder.suffix)
 
-    def assessed(self, scan: str) -> set[str]:
-        record = self._delivered / scan
-        return set(record.read_text().split()) if record.exists() else set()
+    def history(self, scan: str, first_model: str) -> History:
+        """A record that names no model is taken for the `first_model`'s."""
+        if not (record := self._delivered / scan).exists():
+            return History()
+        if (text := record.read_text()).startswith("{"):
+            return History.model_validate_json(text)
+        return history_from_list(record, digest(*sorted(text.split())), first_model)
 
-    def finish(self, job: Job, was_assessed: bool) -> None:
-        if was_assessed:
-            with replacing(self._delivered / job.scan) as new:
-                new.write_text("\n".join(job.instances))
-            _sync(self._delivered)
+    def remember(self, scan: str, history: History) -> None:
+        with replacing(self._delivered / scan) as new:
+            new.write_text(history.model_dump_json())
+        sync(self._delivered)
+
+    def finish(self, job: Job) -> None:
         size = sum(path.stat().st_size for path in job.files)
         with self._lock:
             leaving = job.folder.rename(self._leaving / uuid.uuid4().hex)
@@ -178,24 +157,6 @@ class Spool:
                 except FileNotFoundError:
                     continue
 
-    def _is_due(self, job: Job, quiet: float, incomplete: float) -> bool:
-        waited = time.time() - max(job.folder.stat().st_mtime, self._started)
-        if (job.folder / "whole").exists():
-            return True
-        if waited < quiet or any(job.scan in scans for scans in self._live.values()):
-            return False
-        numbers = sorted(int(text) for path in job.files if (text := path.stem.partition("_")[0]))
-        has_gaps = bool(numbers) and (numbers[0] > 1 or any(after - before > 1 for before, after in pairwise(numbers)))
-        known = self.assessed(job.scan)
-        is_a_part = not (job.instances >= known or job.instances <= known)
-        return waited >= incomplete or not (job.was_cut_off or has_gaps or is_a_part)
-
-
-def _sync(folder: Path) -> None:
-    """A new name is safe only once its folder is."""
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    def _is_live(self, scan: str) -> bool:
+        with self._lock:
+            return any(scan in scans for scans in self._live.values())

@@ -55,7 +55,7 @@ def result_bytes(plan: Plan, manifest: Manifest) -> int:
 
 def prediction_bytes(manifest: Manifest) -> int:
     """An upper bound on a prediction as JSON, without the model's input."""
-    return 2048 + sum(4 * len(label.encode()) + 80 for label in manifest.labels) + 256 * len(manifest.latents)
+    return 2304 + sum(6 * len(label.encode()) + 104 for label in manifest.labels) + 256 * len(manifest.latents)
 
 
 def check_cost(plan: Plan, size: int, limit: int) -> int:

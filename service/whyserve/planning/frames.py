@@ -3,6 +3,7 @@
 from whyserve.bundle.manifest import Manifest
 from whyserve.errors import BadOptionError
 from whyserve.imaging.picture import Reading
+from whyserve.imaging.volumes.members import Files, is_series
 from whyserve.inference.volume_rule import normal_class
 from whyserve.planning.resolve import label_of
 from whyserve.schema.options import ExplainOptions, PredictOptions
@@ -15,6 +16,12 @@ def reading_for(options: PredictOptions | ExplainOptions, settings: Settings) ->
     return Reading(frame, options.window, settings.max_pixels, settings.max_frames, settings.max_volume_bytes)
 
 
+def is_whole_volume(options: PredictOptions | ExplainOptions, files: Files | None = None, frames: int = 1) -> bool:
+    """With no `frame`, a series is, and so is a file once its first frame has shown that it has several."""
+    has_several = frames > 1 or (files is not None and is_series(files))
+    return options.frame == "all" or (options.frame is None and has_several)
+
+
 def normal_label(options: PredictOptions | ExplainOptions, manifest: Manifest) -> str | None:
     if options.normal is None:
         return normal_class(manifest.labels)
@@ -24,6 +31,6 @@ def normal_label(options: PredictOptions | ExplainOptions, manifest: Manifest) -
 
 
 def for_key_frame(options: ExplainOptions, volume: PredictResult) -> ExplainOptions:
-    """A multi-label volume's likeliest finding may not be its key frame's."""
-    target = volume.prediction.label if options.target is None else options.target
+    """A multi-label volume's leading finding may not be its key frame's."""
+    target = volume.prediction.leading if options.target is None else options.target
     return options.model_copy(update={"frame": volume.frame, "target": target})

@@ -82,10 +82,10 @@ class _Options(BaseModel):
         default=None, description="The bundle's name, or NAME@VERSION. Needed when several are served."
     )
     frame: Annotated[NonNegativeInt | Literal["all"], WrapValidator(_frame)] | None = Field(
-        default=None, description="The frame or page, from 0; or all, to assess a whole volume."
+        default=None, description="One frame or page, from 0. Default: all, as one volume."
     )
     normal: Annotated[str, BeforeValidator(_as_text)] | None = Field(
-        default=None, description="With frame=all: the class of a frame with no finding. Default: one named so."
+        default=None, description="For a volume: the class of a frame with no finding. Default: one named so."
     )
     window: Annotated[Window, BeforeValidator(_window), WithJsonSchema({"type": "string"})] | None = Field(
         default=None, description="For grey images: center,width, or auto for min to max. Default: the file's own."

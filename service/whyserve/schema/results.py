@@ -2,10 +2,11 @@
 
 from typing import Any, get_args
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field
 
 from whyserve.schema.arrays import Array
 from whyserve.schema.names import PathName, PixelPath
+from whyserve.schema.verdict import Verdict, verdict_of
 
 NOTICE = "Research software, not a medical device. Not for diagnostic use."
 
@@ -36,6 +37,16 @@ class Prediction(BaseModel):
     )
     findings: list[str] | None = optional("Multi-label: the findings that reach their thresholds, likeliest first.")
     thresholds: dict[str, float] | None = optional("Multi-label: the probability at which each finding is listed.")
+
+    @property
+    def answered(self) -> list[str]:
+        """The class, or the findings that were found."""
+        return [self.label] if self.findings is None else self.findings
+
+    @property
+    def leading(self) -> str:
+        """What is explained by default. Thresholds differ, so the likeliest finding need not have been found."""
+        return next(iter(self.answered), self.label)
 
 
 class ResultWarning(BaseModel):
@@ -74,9 +85,14 @@ class PredictResult(BaseModel):
     geometry: Geometry
     input: Array | None = optional("[C, H, W] in [0, 1]: what the model saw.")
     frame_count: int | None = optional("The frames in the file or series, where it has several.")
-    frame: int | None = optional("With frame=all: the index of the key frame, which /explain explains.")
-    frames: list[FrameResult] | None = optional("With frame=all: each frame's result, in spatial order.")
+    frame: int | None = optional("Of a volume: the index of the key frame, which /explain explains.")
+    frames: list[FrameResult] | None = optional("Of a volume: each frame's result, in spatial order.")
     notice: str = NOTICE
+
+    @computed_field(description="What the answer amounts to, given its warnings.")  # type: ignore[prop-decorator]
+    @property
+    def verdict(self) -> Verdict:
+        return verdict_of(self.prediction, [each.code for each in self.warnings], len(self.frames or ()) > 1)
 
 
 class Scores(BaseModel):

@@ -36,6 +36,7 @@ def code(meaning: str) -> CodedConcept:
 
 def new_series(place: int, description: str, findings: Findings) -> dict[str, Any]:
     """The arguments of a highdicom object that is alone in its series."""
+    title = description if findings.status == "sure" else f"{description}, {findings.status_text.lower()}"
     return {
         "series_instance_uid": new_uid(),
         "series_number": _FIRST_SERIES_NUMBER + place,
@@ -44,7 +45,7 @@ def new_series(place: int, description: str, findings: Findings) -> dict[str, An
         "manufacturer": MANUFACTURER,
         "manufacturer_model_name": text(findings.model, 64),
         "software_versions": (f"whyserve {__version__}", f"model {findings.version}"),
-        "series_description": f"whyserve {description if findings.labels else 'not assessed'}, not for diagnostic use",
+        "series_description": f"whyserve {title}, not for diagnostic use",
         "specific_character_set": "ISO_IR 192",
     }
 

@@ -1,5 +1,6 @@
 """Stored values to the levels that a viewer shows, in the order of PS3.4, N.2."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +42,7 @@ def render(dataset: Dataset, frame: int, reading: Reading) -> Picture:
         levels = between(values, 0, top) if window is None else windowed(grey_for_window(values), window)
         image = Image.fromarray(eight_bit(levels))
     picture = Picture(image, pixel_aspect=pixel_aspect(dataset, frame))
-    return reading.one_of(frame_count(dataset), picture)
+    return replace(picture, frames=frame_count(dataset))
 
 
 def _palette(indices: Values, dataset: Dataset) -> tuple[Values, int]:

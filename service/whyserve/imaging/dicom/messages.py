@@ -5,6 +5,8 @@ from typing import IO, Any, NamedTuple
 
 from pydantic import BaseModel
 
+from whyserve.schema.verdict import Status
+
 MANUFACTURER = "whyserve"  # of every result, which is how the node knows its own
 
 
@@ -38,14 +40,20 @@ class Findings(BaseModel):
     model: str
     version: str
     summary: str
-    labels: list[str]  # the class, or a multi-label model's findings; none if the scan was not assessed
+    status: Status  # the verdict's
+    labels: list[str] = []  # the class, or a multi-label model's findings; none if it is unreliable
     probabilities: dict[str, float] = {}
     target: str | None = None
+    question: str | None = None  # what the evidence answers, such as "Why not CNV"
     concepts: list[tuple[str, float]] = []  # with their contributions
     segments: list[Segment] = []
     warnings: list[str] = []
     coverage: str | None = None  # which frames of how many
     pixel_aspect: float = 1.0
+
+    @property
+    def status_text(self) -> str:
+        return {"sure": "Assessed", "unsure": "Unsure", "unreliable": "Not assessed"}[self.status]
 
 
 def send(pipe: IO[bytes], message: Message) -> None:

@@ -35,7 +35,7 @@ def segmentation(masks: list[Pixels], source: Source, findings: Findings) -> Dat
         segment_descriptions=descriptions,
         device_serial_number=findings.version,
         content_label="EVIDENCE",
-        content_description=text(findings.coverage or f"Evidence for {findings.target}", 64),
+        content_description=text(_description(findings), 64),
         content_creator_name="whyserve^",
         omit_empty_frames=False,
         **new_series(2, "evidence", findings),
@@ -49,3 +49,10 @@ def segmentation(masks: list[Pixels], source: Source, findings: Findings) -> Dat
     for groups in result.PerFrameFunctionalGroupsSequence if source.frame_numbers else ():
         groups.DerivationImageSequence[0].SourceImageSequence[0].ReferencedFrameNumber = source.frame_numbers
     return result
+
+
+def _description(findings: Findings) -> str:
+    if findings.status == "sure" and findings.labels[:1] == [findings.target]:
+        return findings.coverage or f"Evidence for {findings.target}"
+    subject = {"sure": "", "unsure": "Unsure. ", "unreliable": "No reliable answer. "}[findings.status]
+    return f"{subject}{findings.question}? {findings.coverage or ''}"

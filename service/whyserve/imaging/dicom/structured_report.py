@@ -17,11 +17,12 @@ _LONGEST_TEXT = 4096
 
 
 def structured_report(source: Source, findings: Findings, evidence: Dataset | None, masks: list[Pixels]) -> Dataset:
-    """One group for the answer, and two for each segment of the evidence."""
+    """A group for the answer, one for the reasons of any other class, and two for each segment of the evidence."""
     device = sr.DeviceObserverIdentifyingAttributes(
         uid.generate_uid(entropy_srcs=[findings.model, findings.version]), MANUFACTURER, MANUFACTURER, findings.model
     )
-    groups = [_answer(source, findings, masks), *(_regions(source, findings, evidence, masks) if evidence else ())]
+    groups = [_answer(source, findings, masks), *_other_reasons(source, findings, masks)]
+    groups += _regions(source, findings, evidence, masks) if evidence else ()
     report = sr.MeasurementReport(
         observation_context=sr.ObservationContext(observer_device_context=sr.ObserverContext(codes.DCM.Device, device)),
         procedure_reported=sr.CodedConcept("363679005", "SCT", "Imaging procedure"),
@@ -39,25 +40,17 @@ def structured_report(source: Source, findings: Findings, evidence: Dataset | No
 
 
 def _answer(source: Source, findings: Findings, masks: list[Pixels]) -> sr.MeasurementsAndQualitativeEvaluations:
-    header = source.header
-    numbers = [
-        *((f"Probability of {label}", value) for label, value in findings.probabilities.items()),
-        *((f"Contribution of {name}", value) for name, value in findings.concepts),
+    numbers = [(f"Probability of {label}", value) for label, value in findings.probabilities.items()]
+    if _explains_the_finding(findings):
+        numbers += [(f"Contribution of {name}", value) for name, value in findings.concepts]
+    else:  # The evidence is another class's, so the answer's box is the whole frame.
+        masks = [np.zeros_like(mask) for mask in masks[:1]]
+    evaluations = [
+        *(sr.QualitativeEvaluation(code("Classification"), code(label)) for label in findings.labels),
+        sr.QualitativeEvaluation(code("Status"), code(findings.status_text)),
     ]
-    around_all = [sr.CoordinatesForMeasurement(*_box(source, np.max(masks, 0)))] if masks else []
-    group = sr.MeasurementsAndQualitativeEvaluations(
-        tracking_identifier=sr.TrackingIdentifier(new_uid(), "Answer"),
-        algorithm_id=sr.AlgorithmIdentification(findings.model, findings.version),
-        measurements=[_measurement(*each, () if at else around_all) for at, each in enumerate(numbers)] or None,
-        qualitative_evaluations=[
-            *(sr.QualitativeEvaluation(code("Classification"), code(label)) for label in findings.labels),
-            sr.QualitativeEvaluation(code("Status"), code("Assessed" if findings.labels else "Not assessed")),
-        ],
-        finding_type=code(findings.labels[0]) if findings.labels else None,
-        source_images=[
-            sr.SourceImageForMeasurementGroup(header.SOPClassUID, header.SOPInstanceUID, source.frame_numbers)
-        ],
-    )
+    finding = findings.labels[0] if findings.status == "sure" else None
+    group = _group("Answer", source, findings, finding, numbers, masks, evaluations)
     texts = [
         ("Summary", findings.summary),
         ("Frames", findings.coverage),
@@ -68,6 +61,42 @@ def _answer(source: Source, findings: Findings, masks: list[Pixels]) -> sr.Measu
         if value:
             group[0].ContentSequence.append(sr.TextContentItem(code(name), text(value, _LONGEST_TEXT), "CONTAINS"))
     return group
+
+
+def _explains_the_finding(findings: Findings) -> bool:
+    return findings.labels[:1] == [findings.target]
+
+
+def _other_reasons(source: Source, findings: Findings, masks: list[Pixels]) -> Iterator[Any]:
+    """The concepts' contributions to a class that the answer does not lead with. They must not stand under it."""
+    if findings.concepts and not _explains_the_finding(findings):
+        numbers = [(f"Contribution to {findings.target} of {name}", value) for name, value in findings.concepts]
+        finding = findings.target if findings.target in findings.labels and findings.status == "sure" else None
+        yield _group(str(findings.question), source, findings, finding, numbers, masks)
+
+
+def _group(
+    title: str,
+    source: Source,
+    findings: Findings,
+    finding: str | None,
+    numbers: list[tuple[str, float]],
+    masks: list[Pixels],
+    evaluations: list[sr.QualitativeEvaluation] | None = None,
+) -> sr.MeasurementsAndQualitativeEvaluations:
+    """Its first measurement has a box around all the masks."""
+    header = source.header
+    around_all = [sr.CoordinatesForMeasurement(*_box(source, np.max(masks, 0)))] if masks else []
+    return sr.MeasurementsAndQualitativeEvaluations(
+        tracking_identifier=sr.TrackingIdentifier(new_uid(), text(title, _LONGEST_TEXT)),
+        algorithm_id=sr.AlgorithmIdentification(findings.model, findings.version),
+        measurements=[_measurement(*each, () if at else around_all) for at, each in enumerate(numbers)] or None,
+        qualitative_evaluations=evaluations,
+        finding_type=None if finding is None else code(finding),
+        source_images=[
+            sr.SourceImageForMeasurementGroup(header.SOPClassUID, header.SOPInstanceUID, source.frame_numbers)
+        ],
+    )
 
 
 def _regions(source: Source, findings: Findings, evidence: Dataset, masks: list[Pixels]) -> Iterator[Any]:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-from whyserve.errors import MalformedInputError
 from whyserve.imaging.decode import ImageSource, read
 from whyserve.imaging.picture import Picture, Reading
 from whyserve.imaging.volumes.members import Files, is_series
@@ -36,12 +35,7 @@ class Chosen:
 def choose_frame(source: Files, reading: Reading) -> Chosen:
     if isinstance(source, bytes) and not is_series(source):
         return Chosen(source, reading)
-    if reading.frame is None:
-        raise MalformedInputError(
-            "This is a zip, a folder or several fields named 'image'. For a series, set the option 'frame' to all or "
-            "to a number. Otherwise send exactly one image."
-        )
-    volume = open_volume(source, reading)
-    if reading.frame not in volume.frames:
-        reading.check_frame(min(reading.frame, len(volume.frames)))
-    return Chosen.of(volume, reading.frame)
+    volume, frame = open_volume(source, reading), reading.frame or 0
+    if frame not in volume.frames:
+        reading.check_frame(min(frame, len(volume.frames)))
+    return Chosen.of(volume, frame)

@@ -47,6 +47,17 @@ def members(files: Files, reading: Reading) -> list[Member]:
     return sorted(found, key=lambda each: _natural(each.name or ""))
 
 
+def is_numbered_run(names: Sequence[str | None]) -> bool:
+    """Whether the names differ in one number and nothing else, as those of exported slices do."""
+    if None in names:
+        return False
+    parts = [_natural(name or "") for name in names]
+    if len(set(map(len, parts))) > 1:
+        return False
+    differing = [at for at, values in enumerate(zip(*parts, strict=True)) if len(set(values)) > 1]
+    return len(differing) == 1 and differing[0] % 2 == 1
+
+
 def files_at(path: Path) -> bytes | Path:
     return path if path.is_dir() else path.read_bytes()
 

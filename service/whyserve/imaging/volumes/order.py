@@ -37,7 +37,9 @@ def spatial_stacks(files: Sequence[Layout]) -> list[list[tuple[int, int]]]:
 
 
 def mixed_sizes() -> MalformedInputError:
-    return MalformedInputError("The frames are of different sizes, so they are not one volume. Send one series alone.")
+    return MalformedInputError(
+        "The frames are of different sizes, so they are not one volume. Send one series alone, or choose a 'frame'."
+    )
 
 
 def _depths(files: Sequence[Layout]) -> Floats | None:

@@ -12,7 +12,7 @@ from whyserve.imaging.decode import FORMATS, kind_of, pictures, read, required_k
 from whyserve.imaging.dicom import calls as dicom
 from whyserve.imaging.dicom.messages import Layout
 from whyserve.imaging.picture import Picture, Reading
-from whyserve.imaging.volumes.members import Files, Member, is_series, members
+from whyserve.imaging.volumes.members import Files, Member, is_numbered_run, is_series, members
 from whyserve.imaging.volumes.order import mixed_sizes, spatial_stacks
 from whyserve.schema.results import ResultWarning
 
@@ -59,7 +59,7 @@ class Volume:
 
 def open_volume(files: Files, reading: Reading) -> Volume:
     """Reads headers alone."""
-    reading, several = replace(reading, frame=0), is_series(files)
+    is_declared, reading, several = reading.frame is not None, replace(reading, frame=0), is_series(files)
     found: dict[Member, Layout | Stacks] = {}
     skipped = count = 0
     for member in members(files, reading):
@@ -80,6 +80,11 @@ def open_volume(files: Files, reading: Reading) -> Volume:
     elif layouts or count > len(found):
         raise MalformedInputError(
             "The files are not one series: they mix DICOM with other formats, or hold several volumes. Send one alone."
+        )
+    elif not (is_declared or is_numbered_run([member.name for member in kept])):
+        raise MalformedInputError(
+            "These pictures do not say that they are one scan. If they are its slices, set the option 'frame' to all. "
+            "Otherwise send exactly one image at a time."
         )
     else:
         stacks, warnings = [[(at, 0) for at in range(count)]], [*warnings, _ORDER_ASSUMED]

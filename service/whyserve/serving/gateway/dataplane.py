@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -13,7 +13,7 @@ from whyserve.bundle.reading import Bundle
 from whyserve.errors import BadOptionError, TooLargeError, VersionMissingError, WhyserveError
 from whyserve.formats.json import SPEC as JSON
 from whyserve.formats.spec import Explained, FormatSpec, with_needs
-from whyserve.imaging.prepare import with_input
+from whyserve.imaging.prepare import Scan, with_input
 from whyserve.imaging.volumes.members import Files
 from whyserve.planning.cost import check_cost, prediction_bytes, result_bytes
 from whyserve.planning.frames import for_key_frame, normal_label, reading_for
@@ -67,10 +67,11 @@ class DataPlane:
             request = self._request(upload, b"", options)
             request, lines = replace(request, is_pinned=request.is_pinned or len(images) > 1), []
             upload.account.charge(results=len(images) * prediction_bytes(request.bundle.manifest))
-            step = 1 if options.frame == "all" else _IMAGES_AT_ONCE
+            step, turn = _IMAGES_AT_ONCE, asyncio.Lock()
             for start in range(0, len(images), step):
                 part = (
-                    self._predict(replace(request, image=each), upload.account) for each in images[start : start + step]
+                    self._predict(replace(request, image=each), upload.account, turn)
+                    for each in images[start : start + step]
                 )
                 for number, line in enumerate(await asyncio.gather(*part, return_exceptions=True), start):
                     if isinstance(line, WhyserveError) and len(images) > 1:
@@ -125,7 +126,7 @@ class DataPlane:
         registry = self.models.registry
         bundle = registry.choose(options.model).bundle
         normal_label(options, bundle.manifest)
-        is_pinned = "@" in (options.model or registry.default or "") or options.frame == "all"
+        is_pinned = "@" in (options.model or registry.default or "")
         sender = Sender(upload.request_id, upload.account.caller)
         return Request(sender, image, options, bundle, is_pinned, reading_for(options, self.settings))
 
@@ -135,16 +136,19 @@ class DataPlane:
             coalescer = self._coalescers[bundle.version] = Coalescer(self._predictor, self.settings.max_batch)
         return coalescer
 
-    async def _predict(self, request: Request[PredictOptions], account: Account) -> bytes:
+    async def _predict(
+        self, request: Request[PredictOptions], account: Account, turn: asyncio.Lock | None = None
+    ) -> bytes:
+        """The volumes of a batch wait for their `turn`, since their account is charged for one at a time."""
         manifest, options, predictor = request.bundle.manifest, request.options, self._coalescer(request.bundle)
         pixels = math.prod(manifest.input.shape)
         account.charge(answer=prediction_bytes(manifest) + pixels * (13 if options.include else 2))
         compute = partial(self._predictions.compute, caller=account.caller)
-        if options.frame != "all":
-            scan = await compute("decode", function=request.scan, beside=COPIES * request.size)
+        if scan := await _single_frame(request, self._predictions, account):
             with metrics.timed("gateway", "predictor"):
                 return await predictor.send(request.job(scan, options))
-        volume = await assessed(request, account, self._predictions, predictor)
+        async with turn or nullcontext():
+            volume = await assessed(request, account, self._predictions, predictor)
 
         def write(memory: int) -> bytes:
             assert volume.assessment
@@ -175,11 +179,12 @@ class DataPlane:
             options = with_needs(asked, [output], offers(manifest := request.bundle.manifest))
             check_cost(plan := resolve(options, manifest), manifest.input.size, self.settings.max_passes)
             account.charge(result=2 * (most := result_bytes(plan, manifest)))  # It arrives in pieces, which are joined.
-            if options.frame == "all":
+            if not (scan := await _single_frame(request, admission, account)):
                 request = await assessed(request, account, admission, self._coalescer(request.bundle))
                 assert request.assessment
                 options = for_key_frame(options, request.assessment.result)
-            scan = await admission.compute("decode", account.caller, request.scan, beside := COPIES * request.size)
+                scan = await admission.compute("decode", account.caller, request.scan, COPIES * request.size)
+            beside = COPIES * request.size
             output.check(plan, scan.geometry.original)
             sizes = output.size(scan.geometry.original, most)
             if is_rendered := output is not JSON or request.assessment is not None:
@@ -205,6 +210,14 @@ async def _parsed(
     if len(data := body.pop()) <= _PARSED_IN_PLACE:
         return upload.parse(data, 128 * _PARSED_IN_PLACE)
     return await admission.compute("decode", upload.account.caller, partial(upload.parse, data), 0)
+
+
+async def _single_frame(request: Request[Options], admission: Admission, account: Account) -> Scan | None:
+    """The one image that the request is about, or None if it is about a whole volume."""
+    if request.is_whole_volume():
+        return None
+    scan = await admission.compute("decode", account.caller, request.scan, COPIES * request.size)
+    return None if request.is_whole_volume(scan.frames) else scan
 
 
 async def _retrying(attempt: Callable[[], Awaitable[T]]) -> T:

@@ -16,6 +16,7 @@ from whyserve.imaging.volumes.choice import Chosen, choose_frame
 from whyserve.imaging.volumes.members import Files, is_series
 from whyserve.imaging.volumes.volume import Volume, open_volume
 from whyserve.inference.volumes import Assessment
+from whyserve.planning.frames import is_whole_volume
 from whyserve.schema.options import ExplainOptions, PredictOptions
 from whyserve.serving.gateway.accounts import Account
 from whyserve.serving.transport import wire
@@ -54,6 +55,10 @@ class Request(Generic[Options]):
         """Of the files that it holds, in bytes."""
         key = self.assessment.key.file if self.assessment else self.image
         return _size_of(self.image) + (0 if key is self.image else _size_of(key))
+
+    def is_whole_volume(self, frames: int = 1) -> bool:
+        """`frames` is the number in its file, where that is known."""
+        return is_whole_volume(self.options, None if isinstance(self.image, np.ndarray) else self.image, frames)
 
     @contextmanager
     def chosen(self, memory: int) -> Iterator[Chosen]:

@@ -23,6 +23,7 @@ _AS_OBJECTS = 3  # A result takes this many times the memory of its JSON.
 async def assessed(
     request: Request[Options], account: Account, admission: Admission, predictor: Coalescer
 ) -> Request[Options]:
+    request = replace(request, is_pinned=True)
     loop, manifest, abandoned = asyncio.get_running_loop(), request.bundle.manifest, threading.Event()
     per_frame = _AS_OBJECTS * prediction_bytes(manifest)
 

@@ -83,12 +83,12 @@ class Exchange:
             output, data, raw = _output(name, results)
             outputs.append(output | ({"parameters": {"binary_data_size": len(raw)}} if is_binary else {"data": data}))
             tensors += [raw] * is_binary
-        # A parameter may hold no list, so this one is a text.
+        # A parameter may hold no list, so these are texts.
+        verdicts = json.dumps([each.verdict.status for each in results])
         warnings = json.dumps([[warning.code for warning in each.warnings] for each in results])
         response = {"model_name": model.name, "model_version": model.version, "id": self._id or "", "outputs": outputs}
-        return json.dumps({**response, "parameters": {"warnings": warnings, "notice": NOTICE}}).encode(), b"".join(
-            tensors
-        )
+        parameters = {"verdicts": verdicts, "warnings": warnings, "notice": NOTICE}
+        return json.dumps({**response, "parameters": parameters}).encode(), b"".join(tensors)
 
 
 def _output(name: str, results: list[PredictResult]) -> tuple[dict[str, Any], list[Any], bytes]:

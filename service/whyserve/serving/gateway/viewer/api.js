@@ -1,5 +1,7 @@
 // Calls on the gateway. Paths are relative, so that the page also works behind a path prefix.
 
+import { leading } from "./words.js";
+
 let key = "";
 
 /** @param {string} value */
@@ -60,7 +62,7 @@ export async function models() {
 /** @param {Blob} scan @param {Options} options @param {AbortSignal} signal @returns {Promise<Result>} */
 export async function predict(scan, options, signal) {
   const result = await connected((await post("predict", scan, options, signal)).json());
-  return { target: result.prediction.label, attributions: [], ...result };
+  return { target: leading(result.prediction), attributions: [], ...result };
 }
 
 /** @param {Blob} scan @param {Options} options @param {AbortSignal} signal */

@@ -119,7 +119,7 @@ class Pane {
     this.part("low").textContent = brief(low);
     this.part("high").textContent = brief(high);
     this.part("legend").classList.toggle("signed", signed);
-    this.showScores(found.scores, whole.random_scores);
+    this.showScores(values.some(Boolean) ? found.scores : null, whole.random_scores);
   }
 
   /** @param {Scores | null} scores @param {Scores | undefined} random */

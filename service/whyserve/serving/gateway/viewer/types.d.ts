@@ -9,7 +9,7 @@ type Model = {
   name: string;
   description: string;
   labels: string[];
-  offers: { methods: string[]; fusion: string[] };
+  offers: { methods: string[]; fusion: string[]; include: string[] };
 };
 
 type Prediction = {
@@ -55,6 +55,7 @@ type Traversal = { latent: number; collapsed: boolean; values: number[]; images:
 type Result = {
   model: { name: string; version: string };
   prediction: Prediction;
+  verdict: { status: "sure" | "unsure" | "unreliable"; headline: string; detail: string };
   warnings: Warning[];
   geometry: { crop?: number[] };
   frame_count?: number;

@@ -38,8 +38,11 @@ export const SCORES = [
   ["irof", 1, "IROF: remove whole regions, top ones first. Higher means that the class goes sooner."],
 ];
 
-/** It never rounds up to certainty. @param {number} share */
-export const percent = (share) => (share > 0.999 ? ">99.9%" : `${(100 * share).toFixed(1)}%`);
+/** It never rounds to a certainty. @param {number} share */
+export const percent = (share) => (share > 0.999 ? ">99.9%" : share < 0.001 ? "<0.1%" : `${(100 * share).toFixed(1)}%`);
+
+/** What is explained by default: the first finding that was found, or else the likeliest. @param {Prediction} prediction */
+export const leading = ({ findings, label }) => findings?.[0] ?? label;
 
 /** @param {Result} result @param {number} latent */
 export function latentTitle(result, latent) {

@@ -15,11 +15,20 @@ from whyserve.training.pipeline import train
 from whyserve.training.recipe import Recipe
 
 
-def trained(data: Dataset, recipe: Recipe, folder: Path) -> Bundle:
+def trained(data: Dataset, recipe: Recipe, folder: Path, keep_patient_pixels: bool = False) -> Bundle:
     """Train, unless an earlier run of the study has left this bundle."""
     if not (folder / MANIFEST).exists():
         with progress_display() as progress:
-            train(data, recipe, folder, folder.name, device=read_settings().device, progress=progress, say=complain)
+            train(
+                data,
+                recipe,
+                folder,
+                folder.name,
+                keep_patient_pixels=keep_patient_pixels,
+                device=read_settings().device,
+                progress=progress,
+                say=complain,
+            )
     bundle = open_bundle(folder)
     if Recipe(**bundle.manifest.origin["recipe"]) != recipe:
         raise ConfigurationError(f"{folder} was trained with another recipe. Choose a new --out.")

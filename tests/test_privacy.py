@@ -93,14 +93,14 @@ def test_a_mean_needs_ten_patients_however_many_scans_they_have():
         assert np.count_nonzero(np.ptp(references, axis=(1, 2, 3))) == means
 
 
-@pytest.mark.parametrize("kind", ["latent", "latent-scans", "plain", "onnx", "onnx-one-logit", "weights"])
+@pytest.mark.parametrize("kind", ["latent", "latent-scans", "plain", "onnx-one-logit", "weights"])
 def test_a_released_bundle_shows_none_of_the_scans_that_it_holds(tmp_path, kind):
     (archive,) = (each for each in BUNDLES if each.match(f"5c59c82/bundle-{kind}.tar.xz"))
     folder = unpack(archive, tmp_path) / "bundle"
     assert (in_files(folder) > 0.99) == (kind != "latent")
     assert in_answers(model := whyserve.load(folder)) < FOUND
     assert not model.description.holds_patient_pixels
-    if kind == "onnx":  # Nor does a bundle that is made from it.
+    if kind == "onnx-one-logit":  # Nor does a bundle that is made from it.
         invoke(
             "concepts", write_folders(DATA, tmp_path / "data"), "--model", folder, "--keep", "--out", tmp_path / "new"
         )

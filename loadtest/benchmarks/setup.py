@@ -67,5 +67,6 @@ class Setup:
     def _bundle(self, name: str, recipe: str, images: int, *changes: str) -> Path:
         if not (folder := self.out / name).exists():
             chosen = read_recipe(recipe, [*_BRIEFLY, *changes])
-            trained(self.scans(chosen.size, chosen.channels or 1, images), chosen, folder)
+            # As in the paper, the references are scans. They are public ones.
+            trained(self.scans(chosen.size, chosen.channels or 1, images), chosen, folder, keep_patient_pixels=True)
         return folder.resolve()

@@ -136,6 +136,7 @@ class Normalising(nn.Module):
     def __init__(self, network, first):
         super().__init__()
         self.network, self.first = network, first
+        self.eval()
 
     def forward(self, x):
         return self.network(self.first(x))

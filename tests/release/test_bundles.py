@@ -47,7 +47,9 @@ def test_a_released_bundle_opens_unchanged_and_answers_the_same(archive, tmp_pat
     for number, request in enumerate(recorded["requests"]):
         options, expected = request["options"], request["answer"]
         if "one-logit" in archive.name:
-            expected["prediction"]["logits"][0] = -expected["prediction"]["logits"][1]
+            without = (each["logits_without"] for each in expected.get("concepts", {}).get("items", ()))
+            for logits in (expected["prediction"]["logits"], *without):
+                logits[0] = -logits[1]
             if options.get("target") == 0:  # These were blank; the next test has them.
                 continue
         if manifest["format_version"] == 1 and "fusion" in options:  # `guided` had no further sources.

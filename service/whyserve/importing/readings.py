@@ -71,7 +71,8 @@ def checked_reading(
     if not imported.knows_scaling:
         if is_poor:
             raise unknown_scaling(channels, f"with each of the usual ones it is near chance, at best {measured}")
-        _refuse_if_unproven(chosen, candidates, judge, channels)
+        rivals = [trial(scaling, each) for scaling in scored for each in places]
+        _refuse_if_unproven(chosen, rivals, allowed, judge, channels)
     if is_poor and not unchecked:
         raise ConfigurationError(
             f"The model has {measured}, which is near chance ({judge.chance:.2f}). No usual scaling or order of its "
@@ -104,8 +105,10 @@ def _score_scalings(
 ) -> dict[Scaling, Floats]:
     """The logits under those that are allowed, and under any other usual one that might do as well."""
     own, channels = imported.scaling, len(imported.scaling.mean)
-    pixels = unit_range(data.images[:_FIRST_IMAGES])
-    moments = (np.broadcast_to(each, channels).round(3) for each in (pixels.mean((0, 2, 3)), pixels.std((0, 2, 3))))
+    pixels = unit_range(data.images)
+    # Many networks are trained on their own data's mean and spread. These images only come near those, so this
+    # scaling is never chosen. It can still show that the usual ones are wrong.
+    moments = (np.broadcast_to(each((0, 2, 3), float), channels) for each in (pixels.mean, pixels.std))
     mean, std = (tuple(round(float(value), 3) for value in each) for each in moments)
     others = [*_possible_scalings(imported), *[Scaling(mean, std, own.bgr)] * (min(std) > 0)]
     if np.ptp(pixels, axis=1).any() and not imported.architecture:  # Only colour shows the order of the channels.
@@ -150,9 +153,18 @@ def _refuse_if_beaten(chosen: _Trial, rivals: list[_Trial], judge: Agreement, me
             )
 
 
-def _refuse_if_unproven(chosen: _Trial, candidates: list[_Trial], judge: Agreement, channels: int) -> None:
-    others = [each for each in candidates if each.scaling != chosen.scaling and each.labels == chosen.labels]
-    if level := [each for each in others if not judge.fits_better(chosen.logits, each.logits, _CLEARLY_BETTER_FIT)]:
+def _refuse_if_unproven(
+    chosen: _Trial, rivals: list[_Trial], allowed: list[Scaling], judge: Agreement, channels: int
+) -> None:
+    """It must fit clearly better than each other usual scaling, and no further one may fit clearly better than it."""
+
+    def casts_doubt(rival: _Trial) -> bool:
+        if rival.scaling in allowed:
+            return not judge.fits_better(chosen.logits, rival.logits, _CLEARLY_BETTER_FIT)
+        return judge.fits_better(rival.logits, chosen.logits, _CLEARLY_BETTER_FIT)
+
+    others = [each for each in rivals if each.scaling != chosen.scaling and each.labels == chosen.labels]
+    if level := list(filter(casts_doubt, others)):
         listed = "; ".join(f"{each.score:.2f} with {each.scaling.flags}" for each in (chosen, *level))
         raise unknown_scaling(channels, f"these images do not tell the usual ones apart (a {judge.name} of {listed})")
 

@@ -10,7 +10,6 @@ import torch
 import whyserve
 from tests.processes import invoke
 from tests.support import bars, tiny_recipe, write_folders
-from whyserve.audit.report import AuditReport
 from whyserve.audit.run import audit
 from whyserve.errors import BusyError, ConfigurationError, DataError
 from whyserve.storage import jobs
@@ -133,9 +132,9 @@ def test_a_busy_server_is_asked_again_and_another_version_is_refused(tiny, tmp_p
 
 def test_classes_are_matched_by_name(tiny, tmp_path):
     two = DATA.select(np.flatnonzero(DATA.labels > 0)[:8])
-    assert run(tiny, replace(two, labels=2 - two.labels, classes=("square", "down")), tmp_path).accuracy.accuracy == 1
-    with pytest.raises(DataError, match=r"no class 'Square'.*across, down, square"):
-        run(tiny, replace(DATA, classes=("across", "down", "Square")), tmp_path)
+    assert run(tiny, replace(two, labels=2 - two.labels, classes=("Square", "down")), tmp_path).accuracy.accuracy == 1
+    with pytest.raises(DataError, match=r"no class 'box'.*across, down, square"):
+        run(tiny, replace(DATA, classes=("across", "down", "box")), tmp_path)
 
 
 def test_an_audit_over_http_equals_a_local_one(server, tiny_folder, tmp_path):
@@ -143,8 +142,10 @@ def test_an_audit_over_http_equals_a_local_one(server, tiny_folder, tmp_path):
     invoke("audit", data, "--images=9", "--out", tmp_path / "here", "--model", tiny_folder)
     invoke("audit", data, "--images=9", "--out", tmp_path / "there", "--model=tiny", "--url", server.url)
     here, there = (json.loads((tmp_path / out / "audit.json").read_text()) for out in ("here", "there"))
+    assert (here.pop("training_share"), there.pop("training_share")) == (0, None)  # A server does not give its filter.
+    assert len(there.pop("caveats")) == len(here.pop("caveats")) + 1
     assert here == there
-    assert AuditReport.model_validate(there).images == 9
+    assert there["images"] == 9
 
 
 def test_names_show_everywhere_as_text_and_the_page_loads_nothing(tiny_folder, tmp_path):

@@ -37,7 +37,7 @@ def test_a_changed_or_missing_file_is_named(copy, filename):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"format_version": 3, "future": 1}, "format version 3, newer"),
+        ({"format_version": 4, "future": 1}, "format version 4, newer"),
         ({"task": "multi_label"}, "a threshold for each label"),
         ({"format_version": None}, "no format_version"),
         ({"labels": ["a", "a", "b"]}, "label stands twice"),

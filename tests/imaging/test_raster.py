@@ -85,12 +85,12 @@ def test_a_tiff_stays_on_its_stored_grid(orientation, compression):
 
 
 @pytest.mark.parametrize("kind", ["TIFF", "PNG", "WEBP"])
-def test_a_frame_is_chosen_or_warned_of(kind):
+def test_a_frame_is_chosen_and_the_others_are_counted(kind):
     frames = [COLOUR, COLOUR[::-1], COLOUR[:, ::-1]]
     data = encode(COLOUR, kind, save_all=True, append_images=[*map(Image.fromarray, frames[1:])], lossless=True)
     for number, frame in enumerate(frames):
         np.testing.assert_array_equal(decode(data, frame=number).image, frame)
-    assert (codes(data), codes(data, frame=0)) == (["frame_not_chosen"], [])
+    assert decode(data).frames == 3
     with pytest.raises(BadOptionError, match="frames 0 to 2"):
         decode(data, frame=3)
 

@@ -76,7 +76,7 @@ def test_nan_is_black_and_changes_no_other_pixel():
 def test_a_stack_with_one_directory_has_all_its_frames(options, order):
     data = tiff(STACK.astype("u2") * 257, photometric="minisblack", byteorder=order, **options)
     np.testing.assert_array_equal([decode(data, frame=at).image for at in range(3)], STACK)
-    assert codes(data) == ["frame_not_chosen"]
+    assert decode(data).frames == 3
 
 
 def test_what_cannot_be_read_safely_is_refused_by_name():

@@ -15,8 +15,8 @@ from torch import nn
 import whyserve
 from tests.importing import networks
 from tests.processes import invoke
-from tests.release.records import RELEASES, unpack
-from tests.support import AS_IT_IS, AS_IT_IS_FLAGS, bars, encode, spots_recipe, spotted, write_folders, write_npz
+from tests.release.records import unpack
+from tests.support import ROOT, AS_IT_IS, AS_IT_IS_FLAGS, bars, encode, spots_recipe, spotted, write_folders, write_npz
 from whyserve.bundle.reading import open_bundle
 from whyserve.data.split import split
 from whyserve.errors import BadOptionError, BundleError, ConfigurationError, DataError
@@ -25,6 +25,7 @@ from whyserve.training.pipeline import train
 
 ALONE = {"methods": "none", "fusion": "none", "include": "none"}
 UNSEEN = spotted(24, seed=1)
+FORMAT_1 = ROOT / "tests/release/ec76ca1"
 
 
 def total(concepts):
@@ -161,7 +162,7 @@ def test_too_few_images_or_no_feature_map_is_an_error_that_costs_no_model(spots_
     few, out, said = write_npz(spotted(24), tmp_path / "few.npz"), ["--out", tmp_path / "out"], []
     with pytest.raises(DataError, match="at least 24 images to fit, and 6 of other patients"):
         invoke("concepts", few, "--model", spots_folder, *out)
-    black_box = unpack(RELEASES[0] / "bundle-onnx.tar.xz", tmp_path) / "bundle"
+    black_box = unpack(FORMAT_1 / "bundle-onnx.tar.xz", tmp_path) / "bundle"
     with pytest.raises(BundleError, match="need a spatial feature map"):
         invoke("concepts", few, "--model", black_box, *out)
     model = whyserve.load(
@@ -174,11 +175,11 @@ def test_too_few_images_or_no_feature_map_is_an_error_that_costs_no_model(spots_
 
 
 def test_a_released_bundle_gains_concepts_and_keeps_its_answers(tmp_path):
-    old = unpack(RELEASES[0] / "bundle-latent.tar.xz", tmp_path) / "bundle"
+    old = unpack(FORMAT_1 / "bundle-latent.tar.xz", tmp_path) / "bundle"
     invoke(
         "concepts", write_folders(bars(45), tmp_path / "data"), "--model", old, "--out", tmp_path / "new", "--count=4"
     )
-    image, options = RELEASES[0] / "image.png", {"methods": "none", "fusion": "guided", "include": "none"}
+    image, options = FORMAT_1 / "image.png", {"methods": "none", "fusion": "guided", "include": "none"}
     before, after = (whyserve.load(each).explain(image, **options) for each in (old, tmp_path / "new"))
     assert (after.prediction, after.attributions[0].weights) == (before.prediction, before.attributions[0].weights)
     assert (before.concepts, len(after.concepts.items)) == (None, 3)

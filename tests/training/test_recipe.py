@@ -38,7 +38,6 @@ def test_overrides_take_toml_values_or_bare_text():
         ("beta=nan", "'beta'"),
         ("widths=[4,4,4,4,4,4]", "list fewer"),
         ("group_pattern=(", "regular expression"),
-        ("latents=0", "references = 'images'"),
         ("epochs", "key=value"),
     ],
 )

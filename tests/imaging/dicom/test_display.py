@@ -118,7 +118,7 @@ def test_a_frames_own_values_outrank_the_shared_ones():
         PerFrameFunctionalGroupsSequence=[window(138), item(), window(108)],
     )
     assert [shown(dataset, frame=frame)[0, 0] for frame in range(3)] == [90, 100, 120]
-    assert [warning.code for warning in decode(dicom(dataset)).warnings] == ["frame_not_chosen"]
+    assert decode(dicom(dataset)).frames == 3
     with pytest.raises(BadOptionError, match="frames 0 to 2"):
         shown(dataset, frame=3)
 

@@ -124,7 +124,8 @@ NIFTI = nibabel.Nifti1Image(FRAMES, np.eye(4)).to_bytes()
 REFUSED = {
     "2 different series": (MalformedInputError, changed(SeriesInstanceUID="1.9")),
     "different planes": (MalformedInputError, changed(ImageOrientationPatient=[0, 1, 0, 0, 0, -1])),
-    "different sizes": (MalformedInputError, [encode(FRAMES[0]), encode(FRAMES[0, :3])]),
+    "different sizes": (MalformedInputError, zipped({"1.png": encode(FRAMES[0]), "2.png": encode(FRAMES[0, :3])})),
+    "do not say that they are one scan": (MalformedInputError, [encode(FRAMES[0]), encode(FRAMES[1])]),
     "duplicate slices": (MalformedInputError, [*SLICES, SLICES[4]]),
     "order is unknown": (MalformedInputError, [dicom(each) for each in FRAMES]),
     "mix DICOM": (MalformedInputError, [*SLICES, encode(FRAMES[0])]),

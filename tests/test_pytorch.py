@@ -176,3 +176,24 @@ def test_what_is_no_2d_classifier_is_refused_as_a_module_and_as_a_graph(cause, t
 def test_other_faults_name_their_cause(module, changes, cause):
     with pytest.raises(WhyserveError, match=cause):
         whyserve.from_torch(module, **{**SMALL, **changes})
+
+
+class Registers(nn.Module):
+    """Scores the brightness of its patches. Five learnt tokens stand before them or after."""
+
+    def __init__(self, before):
+        super().__init__()
+        self.before, self.learnt = before, nn.Parameter(torch.rand(1, 5, 3))
+
+    def forward(self, x):
+        patches, learnt = nn.functional.avg_pool2d(x, 4).flatten(2).transpose(1, 2), self.learnt.expand(x.shape[0], -1, -1)
+        return torch.cat([learnt[:, : self.before], patches, learnt[:, self.before :]], 1).relu().mean(1)
+
+
+@pytest.mark.parametrize("before", [0, 1, 5])
+def test_learnt_tokens_do_not_shift_the_map(before):
+    image = np.zeros((16, 16, 3), np.uint8)
+    image[4:8, 8:12] = 255
+    model = whyserve.from_torch(Registers(before), **SMALL)
+    values = model.explain(image, preset="quick").attributions[0].values
+    assert image[np.unravel_index(values.argmax(), values.shape)].all()

@@ -16,7 +16,7 @@ import whyserve
 from tests.importing import networks
 from tests.processes import invoke
 from tests.release.records import unpack
-from tests.support import ROOT, AS_IT_IS, AS_IT_IS_FLAGS, bars, encode, spots_recipe, spotted, write_folders, write_npz
+from tests.support import AS_IT_IS, AS_IT_IS_FLAGS, ROOT, bars, encode, spots_recipe, spotted, write_folders, write_npz
 from whyserve.bundle.reading import open_bundle
 from whyserve.data.split import split
 from whyserve.errors import BadOptionError, BundleError, ConfigurationError, DataError

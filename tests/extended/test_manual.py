@@ -1,0 +1,140 @@
+"""The manual's examples, typed in order in a folder that holds the files they name."""
+
+import base64
+import json
+import re
+import shutil
+import sys
+
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+from torch import nn
+
+import whyserve
+from tests.files import dicom, series
+from tests.importing.networks import export
+from tests.manual import PAGES, arguments, blocks, commands
+from tests.processes import WHYSERVE, Server, background, free_port, run
+from tests.support import ROOT, write_folders
+from whyserve.data.dataset import Dataset
+from whyserve.nets.pretrained import IMAGENET_MEAN, IMAGENET_STD, read_weights
+from whyserve.nets.resnet import resnet
+
+# Commands that take hours or need a cluster, or that a test of their own covers, as test_orthanc.py does the PACS's.
+NOT_HERE = re.compile(
+    r"\b(make|python -m|bentoml|docker|kubectl|export) |\.npz\b|\$ORTHANC|\$WHYSERVE/|--recipe RECIPE"
+)
+SHORTER = {"train": " --set epochs=1 --set head_steps=20", "evaluate": " --images 2", "audit": " --images 24"}
+
+
+def probe(images, targets):
+    """ImageNet's ResNet-18 with a linear layer that is fitted to these images, for ImageNet's scaling."""
+    network, width = resnet("resnet18")
+    network.load_state_dict(read_weights("timm/resnet18.a1_in1k"), strict=False)
+    mean, std = (torch.tensor(each)[:, None, None] for each in (IMAGENET_MEAN, IMAGENET_STD))
+    with torch.no_grad():
+        features = network.eval()((torch.tensor(images / 255).float() - mean) / std)
+    fit = LogisticRegression(max_iter=1000).fit(features, targets)
+    network.add_module("fc", nn.Linear(width, len(fit.coef_)))
+    network.fc.load_state_dict({"weight": torch.tensor(fit.coef_), "bias": torch.tensor(fit.intercept_)})
+    return network
+
+
+def sample(path, count):
+    saved = np.load(path)
+    data = Dataset(saved["images"][:, None], saved["labels"], tuple(saved["classes"]), saved["names"])
+    return data.select(data.balanced_rows(count, 0))
+
+
+@pytest.fixture(scope="module")
+def files(public_data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reader")
+    training, scans = sample(public_data / "oct/oct.npz", 400), sample(public_data / "oct/oct_second.npz", 120)
+    write_folders(scans, folder / "scans")
+    (folder / "labels.txt").write_text("\n".join(scans.classes))
+    network = probe(training.images, training.labels)
+    torch.save(network.state_dict(), folder / "best.pth")
+    export(network, folder / "model.onnx", (1, 3, 128, 128))
+
+    shutil.copy(folder / "labels.txt", folder / "findings.txt")
+    shutil.copy(folder / "best.pth", folder / "chest.pth")
+    export(nn.Sequential(network, nn.Sigmoid()).eval(), folder / "chest.onnx", (1, 3, 128, 128))
+    shutil.copytree(folder / "scans", folder / "validation")
+
+    frames = scans.images[:3, 0]
+    (folder / "series").mkdir()
+    (folder / "oct.dcm").write_bytes(dicom(frames))
+    for number, each in enumerate(series(frames), 1):
+        for name in (f"{number}.dcm", f"series/{number}.dcm", "scan.dcm"):
+            (folder / name).write_bytes(dicom(each))
+    (folder / "rules.toml").write_text(blocks("pacs", "toml")[0])
+    shutil.copytree(ROOT / "models/digits", folder / "bundles/digits")
+    for name, target in (("examples", ROOT / "examples"), ("models", ROOT / "models"), (".venv", sys.prefix)):
+        (folder / name).symlink_to(target)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def gateway(tmp_path_factory):
+    with Server([*WHYSERVE, "serve"], tmp_path_factory.mktemp("gateway")) as server:
+        yield f"127.0.0.1:{server.port}"
+
+
+@pytest.fixture
+def folder(files, tmp_path):
+    return shutil.copytree(files, tmp_path / "here", symlinks=True)
+
+
+def succeed(command, folder):
+    done = run(command, folder, no_proxy="127.0.0.1")
+    assert done.returncode == 0, (command, done.stdout[-2000:], done.stderr[-4000:])
+    return done.stdout
+
+
+def typed(page):
+    return [command for command in commands(page) if not NOT_HERE.search(command)]
+
+
+@pytest.mark.parametrize("page", list(filter(typed, PAGES)))
+def test_a_pages_commands_succeed(page, folder, gateway):
+    if not re.search(r"--out runs/mine(\s|$)", PAGES[page]):
+        shutil.copytree(ROOT / "models/retina", folder / "runs/mine")
+    for shown in typed(page):
+        command = re.sub(r"(localhost|127\.0\.0\.1|gateway):3000", gateway, shown)
+        given = arguments(command) or [None]
+        if given[0] == "serve":
+            with Server([*WHYSERVE, *given], folder / "server", cwd=folder) as server:
+                assert server.http.get("/models").json()["models"]
+        elif given[0] == "listen":
+            ports = ["--port", port := free_port(), "--metrics-port", free_port()]
+            with background([*WHYSERVE, *given, *ports], port, folder / "node.log") as node:
+                assert node.poll() is None
+        else:
+            strict = 'PATH="$PWD/.venv/bin:$PATH"; curl() { command curl --fail-with-body -sS "$@"; }; '
+            succeed(["bash", "-c", strict + command + SHORTER.get(given[0], "")], folder)
+            for written in re.findall(r" (?:--out|-o) (\S+)", command):
+                assert (folder / written).exists(), shown
+
+
+def test_the_python_tour(folder):
+    (example,) = blocks("usage", "python")
+    assert succeed([sys.executable, "-c", example], folder).startswith("3\n")
+    assert (folder / "runs/three.png").exists()
+
+
+def test_a_module_is_imported(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    module = nn.Sequential(nn.Conv2d(3, 2, 5), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    module[0].weight.data = torch.stack([torch.ones(3, 5, 5), -torch.ones(3, 5, 5)]) / 20
+    exec(*blocks("importing", "python"), names := {"whyserve": whyserve, "module": module})
+    assert names["model"].predict(np.zeros((128, 128), np.uint8)).prediction.label == "drusen"
+    assert whyserve.load("runs/module").version == names["model"].version
+
+
+def test_an_array_is_decoded(digits):
+    result = digits.explain(ROOT / "examples/digit-7.png", methods="saliency", fusion="none", include="none")
+    array = json.loads(result.model_dump_json())["attributions"][0]["values"]
+    exec(*blocks("http", "python"), names := {"numpy": np, "base64": base64, "array": array})
+    np.testing.assert_array_equal(names["values"], result.attributions[0].values)

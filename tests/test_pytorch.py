@@ -184,10 +184,13 @@ class Registers(nn.Module):
     def __init__(self, before):
         super().__init__()
         self.before, self.learnt = before, nn.Parameter(torch.rand(1, 5, 3))
+        self.embed = nn.Conv2d(3, 3, 4, 4, bias=False)
+        self.embed.weight.data.abs_()
 
     def forward(self, x):
-        patches, learnt = nn.functional.avg_pool2d(x, 4).flatten(2).transpose(1, 2), self.learnt.expand(x.shape[0], -1, -1)
-        return torch.cat([learnt[:, : self.before], patches, learnt[:, self.before :]], 1).relu().mean(1)
+        patches = self.embed(x).flatten(2).transpose(1, 2)
+        learnt = self.learnt.expand(x.shape[0], -1, -1)
+        return 10 * torch.cat([learnt[:, : self.before], patches, learnt[:, self.before :]], 1).relu().mean(1)
 
 
 @pytest.mark.parametrize("before", [0, 1, 5])

@@ -14,7 +14,7 @@ from whyserve.nets.network import Network
 from whyserve.schema.arrays import Floats, unit_range
 from whyserve.training.summary import posterior
 
-# Burned-in text starts to show in decoded OCT scans at a gap of about twice this.
+# The shipped decoders have gaps of 0.05 or less. Text burned into OCT scans becomes legible at about 0.6.
 LARGEST_GAP = 0.2
 _IMAGES, _TILES_ACROSS = 200, 4
 _DETAIL = 1 / 32  # σ of the blur that is taken off, as a share of the side

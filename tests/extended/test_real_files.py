@@ -14,6 +14,7 @@ from tests.files import dicom, instance, table
 from tests.imaging.dicom.test_display import SIGNED
 from tests.processes import program, run
 from tests.serving.gateway.test_mutations import statuses
+from tests.support import spotted_volume
 from whyserve.errors import NotAnImageError
 from whyserve.formats.dicom_results import all_three
 from whyserve.imaging.decode import decode
@@ -21,6 +22,7 @@ from whyserve.imaging.input_spec import InputSpec
 from whyserve.imaging.picture import Reading
 from whyserve.imaging.prepare import prepare
 from whyserve.imaging.volumes.volume import open_volume
+from whyserve.pacs.filing import filed, report_in
 
 SPEC = InputSpec(size=64, channels=3, background=0.4)
 NO_PIXELS = {"ExplVR_LitEndNoMeta": "RT Ion Plan", "rtplan": "RT Plan", "test-SR": "Comprehensive SR"}
@@ -135,7 +137,26 @@ def test_dciodvfy_finds_no_error_of_ours_and_dcmtk_reads_the_report(public_data,
                 inherited |= {line for line in errors if "ReferencedFrameNumber" in line}
             assert {line for line in errors if line not in inherited or "Missing" in line} == set(), (path.name, kind)
         dumped = run([program("dsrdump"), "+Pl", tmp_path / "report.dcm"])
-        assert (dumped.returncode, "Probability of across" in dumped.stdout) == (0, True), (path.name, dumped.stderr)
+        assert (dumped.returncode, '"Status")=' in dumped.stdout) == (0, True), (path.name, dumped.stderr)
+
+
+@pytest.mark.parametrize(
+    ("options", "replaces", "expected"),
+    [
+        ({}, False, "Probability of bright"),
+        ({"target": "dark"}, False, "Why not dark"),
+        ({}, True, "This replaces the model's earlier result"),
+    ],
+)
+def test_dciodvfy_and_dcmtk_take_each_form_of_an_assessed_report(spots, tmp_path, options, replaces, expected):
+    made, source = results_in(tmp_path, spots, dicom(spotted_volume([1])[0]), **options)
+    if replaces:
+        made = filed(made, "the whole series", [report_in(filed(made, "a part of it", []))])
+    inherited = {line for line in faults(source, tmp_path)[1] if "Missing" not in line}
+    assert [faults(data, tmp_path)[1] - inherited for data in made] == [set()] * 3
+    (tmp_path / "report.dcm").write_bytes(made[1])
+    dumped = run([program("dsrdump"), "+Pl", tmp_path / "report.dcm"])
+    assert (dumped.returncode, '"Assessed")' in dumped.stdout, expected in dumped.stdout) == (0, True, True)
 
 
 @pytest.mark.parametrize("name", ["ct_head", "enhanced_mr/siemens_xa10.dcm"])

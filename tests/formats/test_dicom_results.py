@@ -101,5 +101,6 @@ def test_with_no_reliable_answer_none_of_the_three_gives_a_class(ask, scan):
     assert evidence.ContentDescription.startswith("No reliable answer.")
     assert all("not assessed" in each.SeriesDescription for each in results)
     (answer,) = report.content.get_image_measurement_groups()
-    assert (answer.finding_type, answer.get_measurements()) == (None, [])
+    assert answer.get_measurements() == []
+    assert "Finding" not in {each.value for each in report.iterall() if each.keyword == "CodeMeaning"}
     assert [each.value.meaning for each in answer.get_qualitative_evaluations()] == ["Not assessed"]

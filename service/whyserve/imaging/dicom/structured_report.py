@@ -113,7 +113,7 @@ def _regions(source: Source, findings: Findings, evidence: Dataset, masks: list[
             referenced_segment=sr.ReferencedSegment(
                 evidence.SOPClassUID, evidence.SOPInstanceUID, number, source_images=[image]
             ),
-            finding_type=code(segment.label),
+            finding_type=code(segment.label) if findings.status == "sure" else None,
             measurements=None if share is None else [_measurement(f"Contribution to {findings.target}", share)],
         )
         yield sr.PlanarROIMeasurementsAndQualitativeEvaluations(tracking, sr.ImageRegion(*_box(source, mask)))

@@ -49,8 +49,7 @@ def _answer(source: Source, findings: Findings, masks: list[Pixels]) -> sr.Measu
         *(sr.QualitativeEvaluation(code("Classification"), code(label)) for label in findings.labels),
         sr.QualitativeEvaluation(code("Status"), code(findings.status_text)),
     ]
-    finding = findings.labels[0] if findings.status == "sure" else None
-    group = _group("Answer", source, findings, finding, numbers, masks, evaluations)
+    group = _group("Answer", source, findings, next(iter(findings.labels), None), numbers, masks, evaluations)
     texts = [
         ("Summary", findings.summary),
         ("Frames", findings.coverage),
@@ -71,7 +70,7 @@ def _other_reasons(source: Source, findings: Findings, masks: list[Pixels]) -> I
     """The concepts' contributions to a class that the answer does not lead with. They must not stand under it."""
     if findings.concepts and not _explains_the_finding(findings):
         numbers = [(f"Contribution to {findings.target} of {name}", value) for name, value in findings.concepts]
-        finding = findings.target if findings.target in findings.labels and findings.status == "sure" else None
+        finding = findings.target if findings.target in findings.labels else None
         yield _group(str(findings.question), source, findings, finding, numbers, masks)
 
 
@@ -92,11 +91,16 @@ def _group(
         algorithm_id=sr.AlgorithmIdentification(findings.model, findings.version),
         measurements=[_measurement(*each, () if at else around_all) for at, each in enumerate(numbers)] or None,
         qualitative_evaluations=evaluations,
-        finding_type=None if finding is None else code(finding),
+        finding_type=_coded_finding(findings, finding),
         source_images=[
             sr.SourceImageForMeasurementGroup(header.SOPClassUID, header.SOPInstanceUID, source.frame_numbers)
         ],
     )
+
+
+def _coded_finding(findings: Findings, name: str | None) -> sr.CodedConcept | None:
+    """Programs take a Finding as a fact, so only a sure answer has any."""
+    return code(name) if name is not None and findings.status == "sure" else None
 
 
 def _regions(source: Source, findings: Findings, evidence: Dataset, masks: list[Pixels]) -> Iterator[Any]:
@@ -113,7 +117,7 @@ def _regions(source: Source, findings: Findings, evidence: Dataset, masks: list[
             referenced_segment=sr.ReferencedSegment(
                 evidence.SOPClassUID, evidence.SOPInstanceUID, number, source_images=[image]
             ),
-            finding_type=code(segment.label) if findings.status == "sure" else None,
+            finding_type=_coded_finding(findings, segment.label),
             measurements=None if share is None else [_measurement(f"Contribution to {findings.target}", share)],
         )
         yield sr.PlanarROIMeasurementsAndQualitativeEvaluations(tracking, sr.ImageRegion(*_box(source, mask)))

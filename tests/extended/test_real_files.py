@@ -114,6 +114,13 @@ def faults(data, folder):
     return report, {line.partition(" in (0x")[0] for line in report.splitlines() if line.startswith("Error")}
 
 
+def dumped(report, folder):
+    (folder / "dumped.dcm").write_bytes(report)
+    done = run([program("dsrdump"), "+Pl", folder / "dumped.dcm"])
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
 def results_in(folder, model, source, **options):
     """Returns the frame's own file too."""
     result = model.explain(source, methods="saliency", fusion="none", paths="image_to_prediction", **options)
@@ -136,8 +143,10 @@ def test_dciodvfy_finds_no_error_of_ours_and_dcmtk_reads_the_report(public_data,
             if path.stem == "SC_rgb_rle_2frame":  # It has two frames, in a class that the standard gives only one.
                 inherited |= {line for line in errors if "ReferencedFrameNumber" in line}
             assert {line for line in errors if line not in inherited or "Missing" in line} == set(), (path.name, kind)
-        dumped = run([program("dsrdump"), "+Pl", tmp_path / "report.dcm"])
-        assert (dumped.returncode, '"Status")=' in dumped.stdout) == (0, True), (path.name, dumped.stderr)
+        is_answered = tiny.predict(path, frame="all").verdict.status != "unreliable"
+        text = dumped(made[1], tmp_path)
+        found = ('"Status")=' in text, "Probability of across" in text, '"Not assessed")' not in text)
+        assert found == (True, is_answered, is_answered), path.name
 
 
 @pytest.mark.parametrize(
@@ -154,9 +163,8 @@ def test_dciodvfy_and_dcmtk_take_each_form_of_an_assessed_report(spots, tmp_path
         made = filed(made, "the whole series", [report_in(filed(made, "a part of it", []))])
     inherited = {line for line in faults(source, tmp_path)[1] if "Missing" not in line}
     assert [faults(data, tmp_path)[1] - inherited for data in made] == [set()] * 3
-    (tmp_path / "report.dcm").write_bytes(made[1])
-    dumped = run([program("dsrdump"), "+Pl", tmp_path / "report.dcm"])
-    assert (dumped.returncode, '"Assessed")' in dumped.stdout, expected in dumped.stdout) == (0, True, True)
+    text = dumped(made[1], tmp_path)
+    assert ('"Assessed")' in text, expected in text) == (True, True)
 
 
 @pytest.mark.parametrize("name", ["ct_head", "enhanced_mr/siemens_xa10.dcm"])

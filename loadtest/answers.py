@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 import whyserve
-from whyserve.errors import NotAnImageError
-from whyserve.schema.results import Prediction
+from whyserve.core.errors import NotAnImageError
+from whyserve.core.results import Prediction
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))  # Locust adds only this file
 
 from loadtest.answers import fault_in, read_cases
 from loadtest.servers import ROOT
-from whyserve.settings import read_settings
+from whyserve.core.settings import read_settings
 
 _cases = cache(read_cases)
 

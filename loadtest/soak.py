@@ -14,7 +14,7 @@ from PIL import Image
 import whyserve
 from loadtest.servers import WHYSERVE, serving
 from loadtest.volumes import dicom_of, frames_of
-from whyserve.figures.pictures import png
+from whyserve.render.figures.pictures import png
 
 _MOST_GROWTH = 0.03
 _LIGHT = "methods=grad_cam&fusion=none&include=none"

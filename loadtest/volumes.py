@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 from pydicom import Dataset, uid
 
-from whyserve.schema.arrays import Pixels
+from whyserve.core.types import Pixels
 
 
 def frames_of(images: Sequence[bytes], width: int, height: int) -> list[Pixels]:

@@ -2,17 +2,17 @@
 
 from pathlib import Path
 
-from whyserve.audit.report import AuditReport
-from whyserve.audit.run import audit
-from whyserve.bundle.manifest import MANIFEST
-from whyserve.bundle.reading import Bundle, open_bundle
+from whyserve.api.model import load
 from whyserve.cli.console import complain, progress_display
-from whyserve.data.dataset import Dataset
-from whyserve.errors import ConfigurationError
-from whyserve.model import load
-from whyserve.settings import read_settings
-from whyserve.training.pipeline import train
-from whyserve.training.recipe import Recipe
+from whyserve.core.errors import ConfigurationError
+from whyserve.core.settings import read_settings
+from whyserve.datasets.dataset import Dataset
+from whyserve.model.bundle.manifest import MANIFEST
+from whyserve.model.bundle.reading import Bundle, open_bundle
+from whyserve.workflows.audit.report import AuditReport
+from whyserve.workflows.audit.run import audit
+from whyserve.workflows.training.pipeline import train
+from whyserve.workflows.training.recipe import Recipe
 
 
 def trained(data: Dataset, recipe: Recipe, folder: Path, keep_patient_pixels: bool = False) -> Bundle:

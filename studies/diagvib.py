@@ -9,8 +9,8 @@ import colorsys
 import numpy as np
 from PIL import Image
 
-from whyserve.data.dataset import Dataset
-from whyserve.schema.arrays import Floats, Indices, Pixels
+from whyserve.core.types import Floats, Indices, Pixels
+from whyserve.datasets.dataset import Dataset
 
 DIGITS = (0, 2, 5)
 BACKGROUND = 0.5

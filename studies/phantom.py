@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
-from whyserve.schema.arrays import Pixels
+from whyserve.core.types import Pixels
 
 _HEIGHT, _WIDTH = 496, 768
 # From the vitreous down: each layer's share of the thickness, and its brightness.

@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from scipy.ndimage import gaussian_filter
 
-from whyserve.data.dataset import Dataset
-from whyserve.schema.arrays import Floats, Indices, Pixels
+from whyserve.core.types import Floats, Indices, Pixels
+from whyserve.datasets.dataset import Dataset
 
 _EDGE = 8  # A marker keeps this far from the sides, so that augmentation seldom pushes it out.
 

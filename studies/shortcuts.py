@@ -11,17 +11,17 @@ from scipy.stats import f_oneway
 
 from studies.common import audited, table, trained
 from studies.diagvib import generate
-from whyserve.audit import statistics
-from whyserve.audit.report import AuditReport
-from whyserve.bundle.reading import Bundle
-from whyserve.data.dataset import Dataset
-from whyserve.data.split import split
-from whyserve.model import load
-from whyserve.nets.loading import load_network
-from whyserve.schema.progress import silent
-from whyserve.training.fit import fit_head
-from whyserve.training.recipe import Recipe, read_recipe
-from whyserve.training.summary import posterior
+from whyserve.api.model import load
+from whyserve.core.types import silent
+from whyserve.datasets.dataset import Dataset
+from whyserve.datasets.split import split
+from whyserve.model.bundle.reading import Bundle
+from whyserve.model.nets.loading import load_network
+from whyserve.workflows.audit import statistics
+from whyserve.workflows.audit.report import AuditReport
+from whyserve.workflows.training.fit import fit_head
+from whyserve.workflows.training.recipe import Recipe, read_recipe
+from whyserve.workflows.training.summary import posterior
 
 LEVELS = {"ZGO": 1.0, "FGO 5%": 0.95, "FGO 20%": 0.8}  # the share of images with their digit's own hue
 HEAD_SEEDS = range(5)

@@ -8,11 +8,11 @@ import numpy as np
 import typer
 
 from studies.common import audited, table
-from whyserve.audit.report import AuditReport
-from whyserve.bundle.reading import open_bundle
-from whyserve.data.dataset import Dataset
-from whyserve.data.reading import Source, read_dataset
-from whyserve.data.stack import ImageStack
+from whyserve.datasets.dataset import Dataset
+from whyserve.datasets.reading import DatasetLocation, read_dataset
+from whyserve.datasets.stack import ImageStack
+from whyserve.model.bundle.reading import open_bundle
+from whyserve.workflows.audit.report import AuditReport
 
 _WHITE = 250
 _TRACKS = 0.2
@@ -48,7 +48,7 @@ def main(
 ) -> None:
     bundle = open_bundle("retina")
     report = audited(
-        bundle, with_trimcuts(read_dataset(Source(scans), ImageStack.for_input(bundle.manifest.input))), out
+        bundle, with_trimcuts(read_dataset(DatasetLocation(scans), ImageStack.for_input(bundle.manifest.input))), out
     )
     text = table(
         ["Latent or concept", "Top", "Bottom", "Reliance", "Balanced accuracy without it"], trimcut_rows(report)

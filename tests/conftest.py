@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 import whyserve
 from tests.processes import WHYSERVE, Server
 from tests.support import bars, channels_last, spots_recipe, spotted, tiny_recipe
-from whyserve.training.pipeline import train
+from whyserve.workflows.training.pipeline import train
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from whyserve.bundle.reading import open_bundle
-from whyserve.data.dataset import Dataset
-from whyserve.training.recipe import Recipe
+from whyserve.datasets.dataset import Dataset
+from whyserve.model.bundle.reading import open_bundle
+from whyserve.workflows.training.recipe import Recipe
 
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "tests/cases"  # synthetic files, each of a kind that was once misread

@@ -14,8 +14,8 @@ from torch import nn
 import whyserve
 from tests.processes import WHYSERVE, Server, invoke
 from tests.support import AS_IT_IS, AS_IT_IS_FLAGS, CASES, FINDINGS, assert_same_map, encode, planted, tiny_flags
-from whyserve.figures.captions import headline
-from whyserve.inference.tasks import MultiLabel
+from whyserve.model.tasks import MultiLabel
+from whyserve.render.figures.captions import headline
 
 UNSEEN = planted(120, seed=1)
 GRAPH, SCAN = CASES / "onnx-multi-label-sigmoid/input.onnx", CASES / "csv-several-findings/images/02.png"

@@ -10,17 +10,17 @@ import torch
 from torch import nn
 
 import whyserve
-from tests.importing.networks import export
 from tests.processes import invoke
 from tests.release.records import BUNDLES, unpack
 from tests.support import AS_IT_IS_FLAGS, CODE, bars, tiny_flags, tiny_recipe, with_codes, write_folders
-from whyserve.bundle.manifest import CARD, REFERENCES, WEIGHTS
-from whyserve.bundle.membership import bloom_filter, trained_share
-from whyserve.bundle.references import coarse_means
-from whyserve.errors import BadOptionError
-from whyserve.nets.loading import load_network
-from whyserve.training.pipeline import train
-from whyserve.training.references import reference_images
+from tests.workflows.importing.networks import export
+from whyserve.core.errors import BadOptionError
+from whyserve.model.bundle.manifest import CARD, REFERENCES, WEIGHTS
+from whyserve.model.bundle.membership import bloom_filter, trained_share
+from whyserve.model.bundle.references import coarse_means
+from whyserve.model.nets.loading import load_network
+from whyserve.workflows.training.pipeline import train
+from whyserve.workflows.training.references import reference_images
 
 DATA, CODES = with_codes(bars(size=32))  # The recorded bundles of 5c59c82 were made from these too.
 FOUND = 0.5  # A code correlates with the best of many unrelated pictures at about 0.35, and with its own map at 0.7.

@@ -9,9 +9,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from tests.support import ROOT
-from whyserve.schema.options import ExplainOptions
-from whyserve.schema.problem import STATUSES
-from whyserve.settings import Settings
+from whyserve.core.options import ExplainOptions
+from whyserve.core.problem import STATUSES
+from whyserve.core.settings import Settings
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 

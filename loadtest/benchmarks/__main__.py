@@ -10,8 +10,8 @@ import typer
 
 from loadtest.benchmarks import alone, attribution, concepts, first_map, fusion, imported, serving, volumes
 from loadtest.benchmarks.setup import Setup
-from whyserve.errors import WhyserveError
-from whyserve.nets.device import torch_device
+from whyserve.core.errors import WhyserveError
+from whyserve.model.nets.device import torch_device
 
 _AGAINST_PEERS = {
     "first": first_map.rows,

@@ -15,7 +15,7 @@ import whyserve
 from loadtest.benchmarks.measuring import in_turn, seconds, timed
 from loadtest.benchmarks.setup import Setup
 from loadtest.servers import WHYSERVE, serving
-from whyserve.audit.run import audit
+from whyserve.workflows.audit.run import audit
 
 Figure = tuple[str, str]
 

@@ -13,10 +13,10 @@ from torch import Tensor, nn
 import whyserve
 from loadtest.benchmarks.measuring import Row, fastest, in_turn, require_same, seconds, timed
 from loadtest.benchmarks.setup import Setup
+from whyserve.core.types import Floats
+from whyserve.explain.explicand import random_stream
 from whyserve.explain.gradients import stratified_draws
 from whyserve.explain.methods.expected_gradients import LATENT_STEPS_PER_SAMPLE
-from whyserve.explain.subject import random_stream
-from whyserve.schema.arrays import Floats
 
 SAMPLES, WINDOW, STRIDE = 200, 20, 5
 OPTIONS: dict[str, Any] = {"samples": SAMPLES, "occlusion_window": WINDOW, "occlusion_stride": STRIDE}

@@ -17,7 +17,7 @@ from loadtest.benchmarks.measuring import Row, in_turn, require, require_same, s
 from loadtest.benchmarks.networks import SIZE
 from loadtest.benchmarks.setup import Setup
 from loadtest.servers import WHYSERVE, serving
-from whyserve.schema.arrays import Floats
+from whyserve.core.types import Floats
 
 _PAUSE_SECONDS = 0.05  # for the other side's threads to stop spinning
 

@@ -16,12 +16,12 @@ import whyserve
 from loadtest.benchmarks.attribution import CaptumPeer
 from loadtest.benchmarks.measuring import Row, fastest, in_turn, rank_correlation, require, require_same, seconds, timed
 from loadtest.benchmarks.setup import Setup
+from whyserve.core.types import Floats
+from whyserve.explain import faithfulness
+from whyserve.explain.fusion import rbm
+from whyserve.explain.fusion.spec import gather
 from whyserve.explain.methods import gradient_shap, integrated_gradients, lime, smoothgrad
-from whyserve.fusion import rbm
-from whyserve.fusion.sources import gather
-from whyserve.imaging.segments import superpixels
-from whyserve.metrics import faithfulness
-from whyserve.schema.arrays import Floats
+from whyserve.explain.superpixels import superpixels
 
 _FUSED_ALONE: dict[str, Any] = {"methods": "none", "paths": "image_to_prediction", "concepts": 0}
 

@@ -13,7 +13,7 @@ from loadtest.benchmarks.fusion import by_sklearn, captum_sources, torch_scores
 from loadtest.benchmarks.measuring import Row, rank_correlation, require, require_same, seconds, timed
 from loadtest.benchmarks.networks import NETWORKS
 from loadtest.benchmarks.setup import Setup
-from whyserve.fusion.sources import gather
+from whyserve.explain.fusion.spec import gather
 
 _BATCH_SIZES = (1, 2, 4, 8, 16)
 _EXACT_SOURCES = ("saliency", "deeplift", "guided_backprop", "integrated_gradients")

@@ -11,11 +11,11 @@ import torch
 import whyserve
 from loadtest.benchmarks import networks
 from studies.common import trained
-from whyserve.data.dataset import Dataset
-from whyserve.data.reading import Source, read_dataset
-from whyserve.data.stack import ImageStack
-from whyserve.nets.layers import Normalise
-from whyserve.training.recipe import read_recipe
+from whyserve.datasets.dataset import Dataset
+from whyserve.datasets.reading import DatasetLocation, read_dataset
+from whyserve.datasets.stack import ImageStack
+from whyserve.model.nets.layers import Normalise
+from whyserve.workflows.training.recipe import read_recipe
 
 _BRIEFLY = ("max_steps=20", "head_steps=20", "samples=200", "validation_fraction=0", "test_fraction=0", "concepts=0")
 
@@ -58,7 +58,7 @@ class Setup:
 
     def scans(self, size: int, channels: int, count: int) -> Dataset:
         stack = ImageStack(size, 1 if channels == 1 else 3, 0)
-        data = read_dataset(Source(self.data / "oct/oct.npz"), stack)
+        data = read_dataset(DatasetLocation(self.data / "oct/oct.npz"), stack)
         return replace(data.select(data.balanced_rows(count, 0)), groups=None)
 
     def tensor(self, values: object) -> torch.Tensor:

@@ -14,7 +14,7 @@ from loadtest.benchmarks.setup import Setup
 from loadtest.memory import peak_resident
 from loadtest.servers import WHYSERVE, serving
 from loadtest.volumes import dicom_of, frames_of
-from whyserve.schema.arrays import Pixels
+from whyserve.core.types import Pixels
 
 _FRAMES, _GROWTH = 128, 10
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from whyserve._version import __version__
 
 if TYPE_CHECKING:
-    from whyserve.errors import WhyserveError
-    from whyserve.model import Model, load
-    from whyserve.pytorch import from_torch
-    from whyserve.schema.results import ExplainResult, PredictResult
+    from whyserve.api.model import Model, load
+    from whyserve.core.errors import WhyserveError
+    from whyserve.core.results import ExplainResult, PredictResult
+    from whyserve.workflows.importing.from_torch import from_torch
 
 # ONNX Runtime reports its use to its maker unless this is set when it is imported. Every entry point comes through
 # here first, and its child processes inherit the variable.
@@ -21,12 +21,12 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 __all__ = ["ExplainResult", "Model", "PredictResult", "WhyserveError", "__version__", "from_torch", "load"]
 
 _HOMES = {
-    "ExplainResult": "whyserve.schema.results",
-    "Model": "whyserve.model",
-    "PredictResult": "whyserve.schema.results",
-    "WhyserveError": "whyserve.errors",
-    "from_torch": "whyserve.pytorch",
-    "load": "whyserve.model",
+    "ExplainResult": "whyserve.core.results",
+    "Model": "whyserve.api.model",
+    "PredictResult": "whyserve.core.results",
+    "WhyserveError": "whyserve.core.errors",
+    "from_torch": "whyserve.workflows.importing.from_torch",
+    "load": "whyserve.api.model",
 }
 
 

@@ -7,9 +7,9 @@ import pytest
 from tests.processes import invoke
 from tests.support import EXAMPLES
 from whyserve.cli.estimate import announce_work
-from whyserve.planning.cost import passes
-from whyserve.planning.resolve import resolve
-from whyserve.schema.options import ExplainOptions
+from whyserve.core.options import ExplainOptions
+from whyserve.explain.cost import passes
+from whyserve.explain.planning import resolve
 
 SALIENCY = {"methods": "saliency", "paths": "image_to_prediction"}
 

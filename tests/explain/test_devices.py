@@ -5,20 +5,19 @@ import pytest
 import torch
 
 import whyserve
-from tests.importing.networks import SIZE, build
 from tests.pretended_gpu import pretended_gpu
 from tests.support import AS_IT_IS, assert_same_map, bars, channels_last, tiny_recipe
+from tests.workflows.importing.networks import SIZE, build
+from whyserve.core.options import ExplainOptions
 from whyserve.explain.backends import load_backend
 from whyserve.explain.backends.base import Backend
 from whyserve.explain.engine import explain
-from whyserve.fusion.fuse import FUSIONS
-from whyserve.imaging.decode import decode
-from whyserve.imaging.prepare import prepare
-from whyserve.inference.session import Graph
-from whyserve.planning.offers import offers
-from whyserve.planning.resolve import resolve
-from whyserve.schema.options import ExplainOptions
-from whyserve.training.pipeline import train
+from whyserve.explain.fusion.fuse import FUSIONS
+from whyserve.explain.planning import offers, resolve
+from whyserve.images.decode import decode
+from whyserve.images.prepare import prepare
+from whyserve.model.session import Graph
+from whyserve.workflows.training.pipeline import train
 
 IMAGE = channels_last(bars(2, SIZE).images[1])
 

@@ -8,15 +8,14 @@ from torch import nn
 
 import whyserve
 from tests.support import EXAMPLES, assert_same_map, find
-from whyserve.bundle.reading import open_bundle
-from whyserve.bundle.writing import write_bundle
-from whyserve.fusion.fuse import FUSIONS
-from whyserve.nets.network import Network
-from whyserve.planning.offers import offers
-from whyserve.planning.resolve import PAPER_SOURCES
-from whyserve.schema.names import PATHS
-from whyserve.training.export import export
-from whyserve.training.fit import seeded
+from whyserve.core.types import PATHS
+from whyserve.explain.fusion.fuse import FUSIONS
+from whyserve.explain.planning import PAPER_SOURCES, offers
+from whyserve.model.bundle.reading import open_bundle
+from whyserve.model.bundle.writing import write_bundle
+from whyserve.model.nets.network import BuiltInNetwork
+from whyserve.workflows.training.export import export
+from whyserve.workflows.training.fit import seeded
 
 METHODS = offers(open_bundle("digits").manifest).methods
 BARE = {"fusion": "none", "include": "input"}
@@ -32,7 +31,7 @@ def random_digits(tmp_path_factory):
     """The digits bundle with every network back at its initial weights."""
     bundle = open_bundle("digits")
     with seeded(0):
-        network = Network(bundle.manifest.architecture, bundle.manifest.input, 10)
+        network = BuiltInNetwork(bundle.manifest.architecture, bundle.manifest.input, 10)
     files = {name: bundle.read(name) for name in bundle.manifest.files} | export(network, torch.rand(2, 1, 32, 32))
     return whyserve.load(write_bundle(tmp_path_factory.mktemp("random"), bundle.manifest, files).folder)
 

@@ -5,7 +5,7 @@ import torch
 
 from tests.explain.toys import watch_passes
 from tests.support import assert_same_map
-from whyserve.errors import UnavailableError
+from whyserve.core.errors import UnavailableError
 
 OPTIONS = {"fuse": "smoothgrad,lime", "fusion": "mean", "latents": 0}
 FAILURES = {

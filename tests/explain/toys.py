@@ -4,16 +4,16 @@ import numpy as np
 import torch
 from torch import nn
 
-from whyserve.bundle.reading import open_bundle
+from whyserve.core.options import ExplainOptions
 from whyserve.explain.differentiable import Differentiable
-from whyserve.explain.fast_cnn.patches import Occluder
-from whyserve.explain.fast_cnn.transposed import ChainReadout
+from whyserve.explain.explicand import Explicand
+from whyserve.explain.planning import resolve
 from whyserve.explain.readout import Readout
-from whyserve.explain.subject import Subject
-from whyserve.inference.session import Graph
-from whyserve.nets.encoder import Encoder
-from whyserve.planning.resolve import resolve
-from whyserve.schema.options import ExplainOptions
+from whyserve.model.bundle.reading import open_bundle
+from whyserve.model.engines.cnn.patches import Occluder
+from whyserve.model.engines.cnn.transposed import ChainReadout
+from whyserve.model.nets.encoder import Encoder
+from whyserve.model.session import Graph
 
 PLAN = resolve(ExplainOptions(), open_bundle("digits").manifest)
 
@@ -34,12 +34,12 @@ def activation(probability):
     return nn.Softmax(1) if probability else None
 
 
-def subject(shape, linear=False, latents=(0, 1, 2), references=5, chunk=7, probability=False):
+def explicand(shape, linear=False, latents=(0, 1, 2), references=5, chunk=7, probability=False):
     """Class 1 and these latents, of a random image."""
     readout = Readout(*network(shape, linear), [1], list(latents), activation(probability)).requires_grad_(False)
     rng = np.random.default_rng(0)
     starts = torch.tensor(rng.random((references, *shape)))
-    return Subject(
+    return Explicand(
         x=rng.random(shape),
         baseline=np.full(shape, 0.25),
         outputs=1 + len(latents),
@@ -68,7 +68,12 @@ def watch_passes(monkeypatch, watch):
     wrap(Graph, "outputs", "onnx", lambda _, batch: (len(batch) * (batch.ndim == 4), 0))
     wrap(Graph, "run_bound", "onnx", lambda _, address, shape: (shape[0], 0))
     wrap(Occluder, "latents", "torch", lambda _, windows: (windows.stop - windows.start, 0))
-    wrap(ChainReadout, "gradients", "torch", lambda readout, _, shares, pulse: (shares.numel(), outputs(readout)))
+    wrap(
+        ChainReadout,
+        "gradients",
+        "torch",
+        lambda readout, _, shares, check_cancelled: (shares.numel(), outputs(readout)),
+    )
     wrap(Encoder, "forward", "torch", lambda _, images: (len(images), 1))  # Only Captum's methods come this way.
 
 

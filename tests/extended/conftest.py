@@ -4,10 +4,10 @@ from playwright.sync_api import sync_playwright
 
 from studies.oct import joined
 from tests.processes import PATIENCE, program
-from whyserve.data.reading import Source, read_dataset
-from whyserve.data.split import split
-from whyserve.data.stack import ImageStack
-from whyserve.training.recipe import read_recipe
+from whyserve.datasets.reading import DatasetLocation, read_dataset
+from whyserve.datasets.split import split
+from whyserve.datasets.stack import ImageStack
+from whyserve.workflows.training.recipe import read_recipe
 
 OFFLINE = ["--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update"]
 
@@ -29,7 +29,7 @@ def held_out(public_data, tmp_path_factory):
     np.savez(scans := tmp_path_factory.mktemp("oct") / "all.npz", **joined(public_data / "oct"))
     found = {}
     for name, path in (("retina", scans), ("brain", public_data / "brain/brain.npz")):
-        recipe, data = read_recipe(name), read_dataset(Source(path), ImageStack(128, 1, 0))
+        recipe, data = read_recipe(name), read_dataset(DatasetLocation(path), ImageStack(128, 1, 0))
         parts = split(data, recipe.test_fraction, recipe.validation_fraction, recipe.split_seed)
         assert not set(parts.test.groups) & {*parts.train.groups, *parts.validation.groups}
         found[name] = parts.test

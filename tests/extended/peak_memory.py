@@ -8,14 +8,14 @@ from pathlib import Path
 
 import psutil
 
-from whyserve.errors import NeedsMemoryError
-from whyserve.formats import BY_MEDIA_TYPE
-from whyserve.formats.spec import Explained
-from whyserve.imaging.input_spec import InputSpec
-from whyserve.imaging.picture import Reading
-from whyserve.imaging.prepare import prepare
-from whyserve.imaging.volumes.choice import Chosen
-from whyserve.schema.results import ExplainResult
+from whyserve.core.errors import NeedsMemoryError
+from whyserve.core.results import ExplainResult
+from whyserve.images.input_spec import InputSpec
+from whyserve.images.picture import Reading
+from whyserve.images.prepare import prepare
+from whyserve.images.volumes.choice import Chosen
+from whyserve.render.formats import BY_MEDIA_TYPE
+from whyserve.render.formats.spec import Explained
 
 
 def rise(work):

@@ -5,7 +5,7 @@ import numpy as np
 
 from tests.processes import invoke
 from tests.support import bars, spotted, write_npz
-from whyserve.audit.run import audit
+from whyserve.workflows.audit.run import audit
 
 HOSTILE = '"><h1 id="injected">'
 

@@ -9,7 +9,7 @@ from skimage import data as photographs
 import whyserve
 from tests.processes import WHYSERVE, Server, invoke
 from tests.support import AS_IT_IS_FLAGS, ROOT, assert_same_map, bars, encode, write_folders
-from whyserve.nets.pretrained import read_weights
+from whyserve.model.nets.pretrained import read_weights
 
 CAT = encode(photographs.chelsea())
 IMAGENET_CATS = range(281, 286)

@@ -14,13 +14,13 @@ from torch import nn
 
 import whyserve
 from tests.files import dicom, series
-from tests.importing.networks import export
 from tests.manual import PAGES, arguments, blocks, commands
 from tests.processes import WHYSERVE, Server, background, free_port, run
 from tests.support import ROOT, write_folders
-from whyserve.data.dataset import Dataset
-from whyserve.nets.pretrained import IMAGENET_MEAN, IMAGENET_STD, read_weights
-from whyserve.nets.resnet import resnet
+from tests.workflows.importing.networks import export
+from whyserve.datasets.dataset import Dataset
+from whyserve.model.nets.pretrained import IMAGENET_MEAN, IMAGENET_STD, read_weights
+from whyserve.model.nets.resnet import resnet
 
 # Commands that take hours or need a cluster, or that a test of their own covers, as test_orthanc.py does the PACS's.
 NOT_HERE = re.compile(

@@ -41,7 +41,7 @@ def python(tmp_path):
     (packages,) = (tmp_path / "env").glob("lib/*/site-packages")
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
     interpreter = tmp_path / "env/bin/python"
-    assert run([interpreter, "-c", "import whyserve.model"], tmp_path).returncode != 0
+    assert run([interpreter, "-c", "import whyserve.api.model"], tmp_path).returncode != 0
     return interpreter
 
 
@@ -62,7 +62,7 @@ def test_an_installed_package_serves(repository, python, tmp_path, source):
         succeed([python, "-m", "build", "--outdir", tmp_path / "dist", repository], tmp_path)
         (target,) = (tmp_path / "dist").glob("*.whl")
     succeed([python, "-m", "pip", "install", "--no-deps", "--ignore-installed", target], tmp_path)
-    home = succeed([python, "-c", "from whyserve.bundle.catalogue import SHIPPED; print(SHIPPED)"], tmp_path)
+    home = succeed([python, "-c", "from whyserve.model.bundle.catalogue import SHIPPED; print(SHIPPED)"], tmp_path)
     assert Path(home.strip()).is_relative_to(tmp_path.resolve() / "env")
     with Server([python.with_name("whyserve"), "serve"], tmp_path / "elsewhere") as server:
         assert_serves(server)

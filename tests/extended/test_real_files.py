@@ -11,18 +11,18 @@ import pytest
 from PIL import Image
 
 from tests.files import dicom, instance, table
-from tests.imaging.dicom.test_display import SIGNED
+from tests.images.dicom.test_display import SIGNED
 from tests.processes import program, run
 from tests.serving.gateway.test_mutations import statuses
 from tests.support import spotted_volume
-from whyserve.errors import NotAnImageError
-from whyserve.formats.dicom_results import all_three
-from whyserve.imaging.decode import decode
-from whyserve.imaging.input_spec import InputSpec
-from whyserve.imaging.picture import Reading
-from whyserve.imaging.prepare import prepare
-from whyserve.imaging.volumes.volume import open_volume
+from whyserve.core.errors import NotAnImageError
+from whyserve.images.decode import decode
+from whyserve.images.input_spec import InputSpec
+from whyserve.images.picture import Reading
+from whyserve.images.prepare import prepare
+from whyserve.images.volumes.volume import open_volume
 from whyserve.pacs.filing import filed, report_in
+from whyserve.render.formats.dicom_results import all_three
 
 SPEC = InputSpec(size=64, channels=3, background=0.4)
 NO_PIXELS = {"ExplVR_LitEndNoMeta": "RT Ion Plan", "rtplan": "RT Plan", "test-SR": "Comprehensive SR"}
@@ -91,7 +91,7 @@ def test_12_bit_jpeg_names_the_extra_and_is_read_with_it(public_data, tmp_path):
         decode(path)
     install = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path / "extra", "pylibjpeg-libjpeg"]
     assert run(install).returncode == 0
-    script = "import sys; from whyserve.imaging.decode import decode; decode(sys.argv[1]).image.save('ours.png')"
+    script = "import sys; from whyserve.images.decode import decode; decode(sys.argv[1]).image.save('ours.png')"
     assert run([sys.executable, "-c", script, path], tmp_path, PYTHONPATH=tmp_path / "extra").returncode == 0
     assert_same_input(decode(tmp_path / "ours.png"), by_dcmtk(path, tmp_path), 2)
 

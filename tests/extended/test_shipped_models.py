@@ -11,9 +11,9 @@ from torch import nn
 import whyserve
 from tests.files import dicom
 from tests.support import AS_IT_IS
-from whyserve.bundle.membership import trained_share
-from whyserve.metrics.calibration import reliability
-from whyserve.metrics.localisation import centre_map, hits
+from whyserve.model.bundle.membership import trained_share
+from whyserve.model.metrics.calibration import reliability
+from whyserve.workflows.evaluation.overlap import centre_map, hits
 
 ALONE = {"methods": "none", "fusion": "none", "include": "none", "paths": "image_to_prediction"}
 MODELS = ("retina", "brain")

@@ -12,8 +12,8 @@ import pytest
 from tests.files import dicom
 from tests.processes import WHYSERVE, Server, invoke, wait_until
 from tests.support import encode, spotted_volume, variant
-from whyserve.bundle.reading import open_bundle
-from whyserve.bundle.writing import write_bundle
+from whyserve.model.bundle.reading import open_bundle
+from whyserve.model.bundle.writing import write_bundle
 
 FRAMES = spotted_volume([0, 0, 1, 1, 1, 0] * 6)
 IMAGE, VOLUME = encode(FRAMES[2]), dicom(FRAMES)

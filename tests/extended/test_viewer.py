@@ -15,11 +15,11 @@ from playwright.sync_api import expect
 import whyserve
 from tests.extended.browser import button, finished, open_files, pixels, screenshot, visit
 from tests.files import dicom, series
-from tests.importing.networks import export
 from tests.processes import WHYSERVE, Server, invoke, wait_until
 from tests.support import AS_IT_IS_FLAGS, CASES, EXAMPLES, encode, find, spotted, spotted_volume, write_npz
-from whyserve.concepts.places import OUTLINE_LEVEL, strength
-from whyserve.figures.overlays import scale_of
+from tests.workflows.importing.networks import export
+from whyserve.explain.concepts.maps import OUTLINE_LEVEL, strength
+from whyserve.render.figures.overlays import scale_of
 
 HOSTILE = '"><h1 id="injected">'
 FRAMES = spotted_volume([0, 0, 0, 1, 1, 1, 0, 0])

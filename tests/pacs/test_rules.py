@@ -4,7 +4,7 @@ import pytest
 
 from tests.files import item
 from tests.support import ROOT
-from whyserve.errors import ConfigurationError
+from whyserve.core.errors import ConfigurationError
 from whyserve.pacs.rules import read_rules
 from whyserve.pacs.spool import Spool
 

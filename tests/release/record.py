@@ -13,8 +13,6 @@ from torch import nn
 
 import whyserve
 from tests.files import series
-from tests.importing.networks import export
-from tests.importing.test_graph import classifier
 from tests.pacs.nodes import Node, archive
 from tests.processes import WHYSERVE, Server, free_port, invoke, run, wait_until
 from tests.release.records import SPOOL_RULES, SPOOLED
@@ -32,8 +30,10 @@ from tests.support import (
     write_folders,
     write_npz,
 )
-from whyserve.nets.resnet import resnet
-from whyserve.training.pipeline import train
+from tests.workflows.importing.networks import export
+from tests.workflows.importing.test_graph import classifier
+from whyserve.model.nets.resnet import resnet
+from whyserve.workflows.training.pipeline import train
 
 _LIVE_CHANNELS = 6
 _EVERYTHING = {"fusion": "rbm,rbm_metric,rbm_robust,guided,mean,variance", "output": "probability", "target": 0}

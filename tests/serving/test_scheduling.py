@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from whyserve.errors import BusyError
-from whyserve.serving.scheduling import FairQueue, Places
+from whyserve.core.errors import BusyError
+from whyserve.serving.scheduling import FairQueue, QueueSlots
 
 
 def test_a_caller_leaves_places_for_the_next():
-    places, held = Places(256, "test"), []
+    places, held = QueueSlots(256, "test"), []
     with contextlib.ExitStack() as stack:
         for caller in "abc":
             with contextlib.suppress(BusyError):

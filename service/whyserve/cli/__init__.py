@@ -9,8 +9,8 @@ import typer
 from whyserve._version import __version__
 from whyserve.cli import audit, bundles, concepts, evaluate, images, listen, naming, serve, train
 from whyserve.cli.console import complain
-from whyserve.errors import WhyserveError
-from whyserve.schema.results import NOTICE
+from whyserve.core.errors import WhyserveError
+from whyserve.core.results import NOTICE
 
 app = typer.Typer(
     help=f"Classify medical images and say why. {NOTICE}",

@@ -29,17 +29,17 @@ def audit(
     skip_unreadable: shared.SkipOption = False,
 ) -> None:
     """Look for shortcuts in a model. Repeat the command to resume an audit that was stopped."""
-    from whyserve.audit import run
-    from whyserve.client import RemoteModel
-    from whyserve.data.reading import Source
-    from whyserve.data.stack import ImageStack
-    from whyserve.figures.pictures import concept_title, latent_title
+    from whyserve.api.remote import RemoteModel
+    from whyserve.datasets.reading import DatasetLocation
+    from whyserve.datasets.stack import ImageStack
+    from whyserve.render.figures.pictures import concept_title, latent_title
+    from whyserve.workflows.audit import run
 
     chosen = open_model(model, url)
     if isinstance(chosen, RemoteModel):
         chosen.pin()
     described = chosen.description
-    source = Source(
+    source = DatasetLocation(
         data, skip_unreadable, csv, label_column, group_column, every_name_has_group=False, task=described.task
     )
     dataset = shared.read_data(source, ImageStack.for_input(described.input), described.group_pattern)

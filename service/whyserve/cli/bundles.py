@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from whyserve.bundle.manifest import DEFAULT_CONCEPTS
 from whyserve.cli import data as shared
 from whyserve.cli.console import complain, progress_display
-from whyserve.schema.names import TaskName
+from whyserve.core.types import TaskName
+from whyserve.model.bundle.manifest import DEFAULT_CONCEPTS
 
 
 def import_classifier(
@@ -70,18 +70,18 @@ def import_classifier(
     overwrite: shared.OverwriteOption = False,
 ) -> None:
     """Make a bundle from an existing classifier."""
-    from whyserve.bundle.writing import bundle_name, check_destination, write_bundle
-    from whyserve.data.reading import Source
-    from whyserve.data.stack import ImageStack
+    from whyserve.datasets.reading import DatasetLocation
+    from whyserve.datasets.stack import ImageStack
+    from whyserve.model.bundle.writing import bundle_name, check_destination, write_bundle
 
     name = bundle_name(out, name)
     check_destination(out, overwrite)
     complain("Reading and checking the classifier...")
 
-    from whyserve.data.dataset import Dataset
-    from whyserve.importing import pipeline, sources
-    from whyserve.importing.labels import read_labels
-    from whyserve.importing.settings import Imported, ImportSettings
+    from whyserve.datasets.dataset import Dataset
+    from whyserve.workflows.importing import pipeline, sources
+    from whyserve.workflows.importing.labels import read_labels
+    from whyserve.workflows.importing.settings import Imported, ImportSettings
 
     settings = ImportSettings.parse(
         labels=None if labels is None else read_labels(labels),
@@ -105,7 +105,7 @@ def import_classifier(
     )
 
     def read_data(imported: Imported) -> Dataset:
-        place = Source(data or Path(), skip_unreadable, csv, label_column, group_column, task=imported.task)
+        place = DatasetLocation(data or Path(), skip_unreadable, csv, label_column, group_column, task=imported.task)
         return shared.read_data(place, ImageStack.for_input(imported.spec), shown=progress)
 
     read, origin = partial(sources.read_classifier, source), sources.origin_of(source)

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from whyserve.bundle.manifest import DEFAULT_CONCEPTS, MOST_CONCEPTS
 from whyserve.cli import data as shared
 from whyserve.cli.choice import open_local
 from whyserve.cli.console import complain, progress_display
-from whyserve.errors import ConfigurationError
+from whyserve.core.errors import ConfigurationError
+from whyserve.model.bundle.manifest import DEFAULT_CONCEPTS, MOST_CONCEPTS
 
 
 def concepts(
@@ -34,13 +34,13 @@ def concepts(
     overwrite: shared.OverwriteOption = False,
 ) -> None:
     """Write a new bundle with a dictionary of concepts, and an atlas to name them from."""
-    from whyserve.bundle.writing import bundle_name, check_destination, write_bundle
-    from whyserve.data.reading import Source
-    from whyserve.data.stack import SpooledStack
-    from whyserve.figures.atlas import render
-    from whyserve.settings import read_settings
-    from whyserve.storage.atomic import replacing
-    from whyserve.training.concepts import ConceptFitter, check_feature_map
+    from whyserve.core.settings import read_settings
+    from whyserve.core.storage.atomic import replacing
+    from whyserve.datasets.reading import DatasetLocation
+    from whyserve.datasets.stack import SpooledStack
+    from whyserve.model.bundle.writing import bundle_name, check_destination, write_bundle
+    from whyserve.render.figures.atlas import render
+    from whyserve.workflows.training.concepts import ConceptFitter, check_feature_map
 
     bundle, name = open_local(model), bundle_name(out, name)
     old, atlas = bundle.manifest, atlas or out.resolve().with_name(f"{out.resolve().name}.atlas.html")
@@ -54,7 +54,7 @@ def concepts(
         if out.resolve() == bundle.folder.resolve():
             raise ConfigurationError("A new fit would lose this bundle's names. Choose another --out, or pass --keep.")
         complain("The new concepts will have no names. To keep the model's own, pass --keep.")
-    source = Source(data, skip_unreadable, csv, label_column, group_column, False, old.task)
+    source = DatasetLocation(data, skip_unreadable, csv, label_column, group_column, False, old.task)
     dataset = shared.read_data(source, SpooledStack(old.input), old.origin.get("recipe", {}).get("group_pattern"))
     with progress_display(long_stages=True) as progress:
         fitter = ConceptFitter(bundle, dataset, read_settings().device, progress)

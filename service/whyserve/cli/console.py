@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from rich import progress as bars
 from rich.console import Console
 
-from whyserve.schema.progress import Progress
+from whyserve.core.types import Progress
 
 _SECONDS_BETWEEN_LINES = 10
 

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from whyserve.bundle.card import PARTS, PATIENT_PIXELS_NOTICE
 from whyserve.cli.console import complain, printable, progress_display
+from whyserve.model.bundle.card import PARTS, PATIENT_PIXELS_NOTICE
 
 if TYPE_CHECKING:
-    from whyserve.bundle.reading import Bundle
-    from whyserve.data.dataset import Dataset
-    from whyserve.data.reading import Source
-    from whyserve.data.stack import ImageStack
-    from whyserve.schema.progress import Progress
+    from whyserve.core.types import Progress
+    from whyserve.datasets.dataset import Dataset
+    from whyserve.datasets.reading import DatasetLocation
+    from whyserve.datasets.stack import ImageStack
+    from whyserve.model.bundle.reading import Bundle
 
 DataArgument = Annotated[
     Path, typer.Argument(metavar="DATA", help="Class folders, a folder with a CSV of labels, or an .npz file.")
@@ -32,10 +32,10 @@ KeepPixelsOption = Annotated[
 
 
 def read_data(
-    source: "Source", stack: "ImageStack", group_pattern: str | None = None, shown: "Progress | None" = None
+    source: "DatasetLocation", stack: "ImageStack", group_pattern: str | None = None, shown: "Progress | None" = None
 ) -> "Dataset":
     """Read the data set, and say what was found. `shown` is a progress display that is already open."""
-    from whyserve.data.reading import read_dataset
+    from whyserve.datasets.reading import read_dataset
 
     with nullcontext(shown) if shown else progress_display() as progress:
         data = read_dataset(source, stack, group_pattern, progress)

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from whyserve.cli.console import complain
+from whyserve.core.options import ExplainOptions
+from whyserve.core.plan import Plan
+from whyserve.core.types import IMAGE, split_setting
 from whyserve.explain.backends import Capability
+from whyserve.explain.cost import passes
+from whyserve.explain.description import ModelDescription
 from whyserve.explain.methods import METHODS
-from whyserve.planning.cost import passes
-from whyserve.planning.description import ModelDescription
-from whyserve.planning.resolve import check_names, with_defaults
-from whyserve.schema.names import IMAGE, split_setting
-from whyserve.schema.options import ExplainOptions
-from whyserve.schema.plan import Plan
+from whyserve.explain.planning import check_names, with_defaults
 
 if TYPE_CHECKING:
-    from whyserve.client import RemoteModel
-    from whyserve.model import Model
+    from whyserve.api.model import Model
+    from whyserve.api.remote import RemoteModel
 
 _FEW_PASSES = 30  # Timing the model would take longer than these.
 _LONG_PROBE_SECONDS, _PROBE_SECONDS = 1.0, 0.15

@@ -8,11 +8,11 @@ import typer
 from whyserve.cli import data as shared
 from whyserve.cli.choice import ModelOption, open_local
 from whyserve.cli.console import complain, printable, progress_display
-from whyserve.errors import ConfigurationError, DataError
+from whyserve.core.errors import ConfigurationError, DataError
 
 if TYPE_CHECKING:
-    from whyserve.data.dataset import Dataset
-    from whyserve.evaluation.run import Evaluation
+    from whyserve.datasets.dataset import Dataset
+    from whyserve.workflows.evaluation.run import Evaluation
 
 Part = Literal["train", "validation", "test", "all"]
 
@@ -40,13 +40,13 @@ def evaluate(
     skip_unreadable: shared.SkipOption = False,
 ) -> None:
     """Measure accuracy, calibration and the maps. Repeat the command to resume a run that was stopped."""
-    from whyserve.data.reading import Source
-    from whyserve.data.stack import ImageStack
-    from whyserve.evaluation import run
-    from whyserve.fusion.fuse import FUSIONS
-    from whyserve.planning.resolve import resolve
-    from whyserve.schema.options import ExplainOptions
-    from whyserve.settings import read_settings
+    from whyserve.core.options import ExplainOptions
+    from whyserve.core.settings import read_settings
+    from whyserve.datasets.reading import DatasetLocation
+    from whyserve.datasets.stack import ImageStack
+    from whyserve.explain.fusion.fuse import FUSIONS
+    from whyserve.explain.planning import resolve
+    from whyserve.workflows.evaluation import run
 
     bundle = open_local(model)
     plan = resolve(ExplainOptions.parse({"fuse": fuse, "fusion": fusion or list(FUSIONS)}), bundle.manifest)
@@ -54,7 +54,7 @@ def evaluate(
     if out.is_dir():
         raise ConfigurationError(f"{out} is a folder. Give --out the name of a file.")
     spec, recipe = bundle.manifest.input, bundle.manifest.origin.get("recipe", {})
-    source = Source(
+    source = DatasetLocation(
         data, skip_unreadable, csv, label_column, group_column, part not in (None, "all"), bundle.manifest.task
     )
     dataset = shared.read_data(source, ImageStack.for_input(spec), recipe.get("group_pattern"))
@@ -77,7 +77,7 @@ def evaluate(
 
 
 def _summarise(result: "Evaluation") -> None:
-    from whyserve.evaluation import localisation, table
+    from whyserve.workflows.evaluation import localisation, table
 
     scores, found = result.accuracy, result.diagnostics
     if result.training_share:
@@ -106,7 +106,7 @@ def _summarise(result: "Evaluation") -> None:
 
 
 def _select(data: "Dataset", part: Part, recipe: dict[str, Any]) -> "Dataset":
-    from whyserve.data.split import split
+    from whyserve.datasets.split import split
 
     if part == "all":
         return data

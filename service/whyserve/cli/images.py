@@ -10,10 +10,10 @@ import typer
 
 from whyserve.cli.choice import ModelOption, UrlOption, open_model
 from whyserve.cli.console import complain, printable, progress_display
-from whyserve.errors import MalformedInputError, NotAnImageError, TooLargeError, UnfitOptionError
-from whyserve.schema.names import NO_FINDING
-from whyserve.schema.options import ExplainOptions, PredictOptions
-from whyserve.schema.results import PredictResult
+from whyserve.core.errors import MalformedInputError, NotAnImageError, TooLargeError, UnfitOptionError
+from whyserve.core.options import ExplainOptions, PredictOptions
+from whyserve.core.results import PredictResult
+from whyserve.core.types import NO_FINDING
 
 _SHORT_OF_CERTAIN = 0.9999  # Four decimals would round a higher probability to 1.
 
@@ -57,13 +57,13 @@ def explain(
 ) -> None:
     """Classify and explain images. Writes each one's report figure, overlays, traversals, arrays and JSON."""
     from whyserve.cli.estimate import announce_work
-    from whyserve.formats import FORMATS
-    from whyserve.formats.saving import save
-    from whyserve.formats.spec import Explained, with_needs
-    from whyserve.imaging.volumes.choice import Chosen, choose_frame
-    from whyserve.imaging.volumes.volume import open_volume
-    from whyserve.planning.frames import reading_for
-    from whyserve.settings import read_settings
+    from whyserve.core.settings import read_settings
+    from whyserve.explain.planning import reading_for
+    from whyserve.images.volumes.choice import Chosen, choose_frame
+    from whyserve.images.volumes.volume import open_volume
+    from whyserve.render.formats import FORMATS
+    from whyserve.render.formats.saving import save
+    from whyserve.render.formats.spec import Explained, with_needs
 
     options = _given(flags)
     parsed = ExplainOptions.parse(options)
@@ -144,7 +144,7 @@ def _for_each(images: list[Path], work: Callable[[Path, bytes | Path], None]) ->
 
 
 def _read(path: Path) -> bytes | Path:
-    from whyserve.imaging.volumes.members import files_at
+    from whyserve.images.volumes.members import files_at
 
     try:
         return files_at(path)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from whyserve.cli.console import complain
-from whyserve.schema.results import NOTICE
+from whyserve.core.results import NOTICE
 
 
 def listen(

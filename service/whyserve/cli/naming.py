@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from whyserve.bundle.reading import Bundle, open_bundle
-from whyserve.bundle.writing import rename_concepts, rename_latents
-from whyserve.errors import ConfigurationError, quoted
+from whyserve.core.errors import ConfigurationError, quoted
+from whyserve.model.bundle.reading import Bundle, open_bundle
+from whyserve.model.bundle.writing import rename_concepts, rename_latents
 
 BundleArgument = Annotated[Path, typer.Argument(help="The bundle's folder.")]
 Names = Annotated[list[str], typer.Argument(metavar="INDEX=NAME...", help="An empty name removes one.")]

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from whyserve.cli.console import complain
-from whyserve.schema.results import NOTICE
+from whyserve.core.results import NOTICE
 
 
 def serve(
@@ -19,8 +19,8 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port; 0 picks a free one.")] = 3000,
 ) -> None:
     """Start the gateway, the predictor and the explainer. Ctrl-C stops them."""
+    from whyserve.core.settings import read_settings
     from whyserve.serving import launch
-    from whyserve.settings import read_settings
 
     def announce(url: str, names: list[str]) -> None:
         complain(f"Serving {', '.join(names)} at {url} (Ctrl-C stops it). {NOTICE}")

@@ -6,7 +6,7 @@ import typer
 
 from whyserve.cli import data as shared
 from whyserve.cli.console import complain, progress_display
-from whyserve.schema.names import TaskName
+from whyserve.core.types import TaskName
 
 
 def train(
@@ -27,11 +27,11 @@ def train(
     overwrite: shared.OverwriteOption = False,
 ) -> None:
     """Train a model and write its bundle. Repeat the command to resume a run that was stopped."""
-    from whyserve.bundle.writing import bundle_name, check_destination
-    from whyserve.data.reading import Source
-    from whyserve.data.stack import ImageStack
-    from whyserve.settings import read_settings
-    from whyserve.training.recipe import read_recipe
+    from whyserve.core.settings import read_settings
+    from whyserve.datasets.reading import DatasetLocation
+    from whyserve.datasets.stack import ImageStack
+    from whyserve.model.bundle.writing import bundle_name, check_destination
+    from whyserve.workflows.training.recipe import read_recipe
 
     chosen, name, device = (
         read_recipe(recipe, overrides or ()),
@@ -39,12 +39,12 @@ def train(
         read_settings().device,
     )
     check_destination(out, overwrite)
-    source = Source(data, skip_unreadable, csv, label_column, group_column, task=task)
+    source = DatasetLocation(data, skip_unreadable, csv, label_column, group_column, task=task)
     dataset = shared.read_data(
         source, ImageStack(chosen.size, chosen.channels, chosen.background), chosen.group_pattern
     )
 
-    from whyserve.training import pipeline
+    from whyserve.workflows.training import pipeline
 
     with progress_display(long_stages=True) as progress:
         bundle = pipeline.train(

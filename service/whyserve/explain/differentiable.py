@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from whyserve.explain.fast_cnn.chain import Chain
-from whyserve.explain.gradient_graph import FEWEST_POINTS, GradientGraph
-from whyserve.explain.gradients import Batch
+from whyserve.core.types import Floats
+from whyserve.explain.explicand import ReportProgress
+from whyserve.explain.gradients import GradientBatch
 from whyserve.explain.readout import Readout
-from whyserve.explain.subject import Report
-from whyserve.explain.worker_pool import cpu_workers, in_order
-from whyserve.nets.features import Tap
-from whyserve.schema.arrays import Floats
+from whyserve.model.engines.cnn.chain import Chain
+from whyserve.model.engines.gradient_graph import FEWEST_POINTS, GradientGraph
+from whyserve.model.engines.worker_pool import cpu_workers, in_order
+from whyserve.model.nets.features import Tap
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,14 @@ class Differentiable:
     def tensor(self, values: Floats) -> Tensor:
         return torch.as_tensor(values, dtype=self.references.dtype, device=self.references.device)
 
-    def gradient_sum(self, count: int, batches: Iterable[Batch], report: Report, absolute: bool) -> Tensor:
+    def gradient_sum(
+        self, count: int, batches: Iterable[GradientBatch], report: ReportProgress, absolute: bool
+    ) -> Tensor:
         """[K, ...]: Σ factor · share · ∇f(point) over `count` points, which are made one batch at a time."""
         done, fast = 0, self.graph.readout_for(self.readout) if self.graph and count >= FEWEST_POINTS else None
         readout, workers = (fast, cpu_workers()) if fast else (self.readout, self.workers)
 
-        def weighted(batch: Batch) -> tuple[Tensor, int]:
+        def weighted(batch: GradientBatch) -> tuple[Tensor, int]:
             gradients = readout.gradients(batch.points, batch.shares, lambda: report(done, count))
             return (gradients.abs_() if absolute else gradients).mul_(batch.factors).sum(1), batch.shares.numel()
 

@@ -13,26 +13,23 @@ import onnxruntime
 import torch
 
 from whyserve._version import __version__
+from whyserve.core.plan import Output, Plan
+from whyserve.core.results import Attribution, Concepts, ExplainResult, Provenance, ResultWarning, Scores, Traversal
+from whyserve.core.types import PATHS, Floats, PixelPath, Progress, as_floats, silent
 from whyserve.explain.backends.base import Backend
+from whyserve.explain.explicand import Explicand, Maps, arrays_on, random_stream
+from whyserve.explain.faithfulness import Scorer, beats
+from whyserve.explain.fusion.fuse import fuse
+from whyserve.explain.fusion.spec import FusionContext, gather
 from whyserve.explain.methods import find_method, method_passes
-from whyserve.explain.subject import Maps, Subject, arrays_on, random_stream
-from whyserve.fusion.fuse import fuse
-from whyserve.fusion.sources import gather
-from whyserve.fusion.spec import Context
-from whyserve.imaging.prepare import Scan, with_input
-from whyserve.metrics.faithfulness import Scorer, beats
-from whyserve.nets.device import is_out_of_memory
-from whyserve.schema.arrays import Floats, unit_range
-from whyserve.schema.names import PATHS, PixelPath
-from whyserve.schema.plan import Output, Plan
-from whyserve.schema.progress import Progress, silent
-from whyserve.schema.results import Attribution, Concepts, ExplainResult, Provenance, ResultWarning, Scores, Traversal
+from whyserve.images.prepare import Sample, with_input
+from whyserve.model.nets.device import is_out_of_memory
 
 Publish = Callable[[ExplainResult | Attribution], None]
 
 
 def explain(
-    backend: Backend, scan: Scan, plan: Plan, progress: Progress = silent, publish: Publish | None = None
+    backend: Backend, scan: Sample, plan: Plan, progress: Progress = silent, publish: Publish | None = None
 ) -> ExplainResult:
     """Everything that the plan asks for. Where the GPU's memory runs out, it starts again in smaller chunks.
 
@@ -48,17 +45,17 @@ def explain(
         backend = backend.with_smaller_chunks()
 
 
-def _attribute(name: str, subject: Subject, plan: Plan) -> Maps:
+def _attribute(name: str, explicand: Explicand, plan: Plan) -> Maps:
     method, setting = find_method(name)
-    return method.attribute(subject, plan) if setting is None else method.attribute(subject, plan, setting)
+    return method.attribute(explicand, plan) if setting is None else method.attribute(explicand, plan, setting)
 
 
 class _Explanation:
-    def __init__(self, backend: Backend, scan: Scan, plan: Plan, progress: Progress, publish: Publish | None) -> None:
+    def __init__(self, backend: Backend, scan: Sample, plan: Plan, progress: Progress, publish: Publish | None) -> None:
         self.started = time.perf_counter()
         self.progress, self.publish = progress, publish
         predicted, self.backend, self.features = backend.first_pass(scan)
-        self.image = unit_range(scan.pixels)
+        self.image = as_floats(scan.pixels)
         self.predicted = with_input(predicted, scan, "input" in plan.include)
         self.label = self.predicted.prediction.leading if plan.target is None else plan.target
         self.target = backend.manifest.labels.index(self.label)
@@ -143,9 +140,9 @@ class _Explanation:
     def _pixel_maps(self, name: str, outputs: list[Output]) -> dict[Output, Attribution]:
         classes, latents = [self.target] * (None in outputs), [each for each in outputs if each is not None]
         with self._timed(name):
-            subject = self.backend.pixels(self.image, classes, latents, self.plan, partial(self.progress, name))
-            maps = _attribute(name, subject, self.plan)
-            errors = _completeness_errors(maps, subject)
+            explicand = self.backend.pixels(self.image, classes, latents, self.plan, partial(self.progress, name))
+            maps = _attribute(name, explicand, self.plan)
+            errors = _completeness_errors(maps, explicand)
         return {
             output: Attribution(
                 path=_pixel_path(output),
@@ -162,9 +159,9 @@ class _Explanation:
     def _latent_map(self, name: str) -> Attribution:
         with self._timed("latent_to_prediction"):
             z = np.array(self.predicted.prediction.latent, np.float32)
-            subject = self.backend.latents(z, self.plan, partial(self.progress, "latent_to_prediction"))
-            maps = _attribute(name, subject, self.plan)
-            errors = _completeness_errors(maps, subject)
+            explicand = self.backend.latents(z, self.plan, partial(self.progress, "latent_to_prediction"))
+            maps = _attribute(name, explicand, self.plan)
+            errors = _completeness_errors(maps, explicand)
         return Attribution(
             path="latent_to_prediction",
             method=name,
@@ -186,7 +183,7 @@ class _Explanation:
             with self._timed(name):
                 sources = gather({source: maps[source] for source in self.plan.sources_of(name)})
                 merit = self._scorer(output, report).merit
-                fused = fuse(name, sources, Context(merit, self.plan.rbm_solver, self.plan.seed, report))
+                fused = fuse(name, sources, FusionContext(merit, self.plan.rbm_solver, self.plan.seed, report))
             self.progress(name, 1, 1)
             yield Attribution(
                 path=_pixel_path(output),
@@ -236,12 +233,12 @@ def _pixel_path(output: Output) -> PixelPath:
     return "image_to_prediction" if output is None else "image_to_latent"
 
 
-def _completeness_errors(maps: Maps, subject: Subject) -> Floats | None:
+def _completeness_errors(maps: Maps, explicand: Explicand) -> Floats | None:
     """[K]: how far each map is from adding up to its output minus its base value."""
     if maps.base_values is None:
         return None
     totals = maps.values.reshape(len(maps.values), -1).sum(1, dtype=np.float64)
-    return np.abs(maps.base_values + totals - subject.at(subject.x))
+    return np.abs(maps.base_values + totals - explicand.at(explicand.x))
 
 
 @cache

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from whyserve.explain.subject import Subject, slices
-from whyserve.schema.arrays import Floats, Indices
+from whyserve.core.types import Floats, Indices
+from whyserve.explain.explicand import Explicand, slices
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-class Batch(NamedTuple):
+class GradientBatch(NamedTuple):
     """G groups of M points."""
 
     points: Tensor  # [G, M, ...]
@@ -22,19 +22,21 @@ class Batch(NamedTuple):
     factors: Tensor | float  # [G, ...]: what each group's sum is multiplied by
 
 
-def apart(points: Tensor, factors: Tensor | float) -> Batch:
+def ungrouped(points: Tensor, factors: Tensor | float) -> GradientBatch:
     """Points [N, ...] that each have a factor of their own."""
-    return Batch(points[:, None], points.new_ones(len(points), 1), factors)
+    return GradientBatch(points[:, None], points.new_ones(len(points), 1), factors)
 
 
-def summed(subject: Subject, count: int, batches: Iterable[Batch], absolute: bool = False) -> Floats:
+def summed(explicand: Explicand, count: int, batches: Iterable[GradientBatch], absolute: bool = False) -> Floats:
     """The maps of Σ factor · share · ∇f(point), over the `count` points of the batches."""
-    return subject.to_maps(subject.network.gradient_sum(count, batches, subject.report, absolute))
+    return explicand.to_maps(explicand.network.gradient_sum(count, batches, explicand.report, absolute))
 
 
-def chunked(subject: Subject, count: int, batch: Callable[[slice], Batch], absolute: bool = False) -> Floats:
+def chunked(
+    explicand: Explicand, count: int, batch: Callable[[slice], GradientBatch], absolute: bool = False
+) -> Floats:
     """`summed`, where `batch` makes the points of a slice."""
-    return summed(subject, count, map(batch, slices(count, subject.network.points_per_pass)), absolute)
+    return summed(explicand, count, map(batch, slices(count, explicand.network.points_per_pass)), absolute)
 
 
 def stratified_draws(references: int, samples: int, steps: int, rng: np.random.Generator) -> tuple[Indices, Floats]:
@@ -53,6 +55,6 @@ def per_row(values: Floats, like: Tensor) -> Tensor:
     return like.new_tensor(values).view(*values.shape, *[1] * like.ndim)
 
 
-def noisy(subject: Subject, part: slice, deviation: float, rng: np.random.Generator) -> Tensor:
-    noise = rng.standard_normal((part.stop - part.start, *subject.x.shape))
-    return subject.network.tensor(subject.x + deviation * noise)
+def noisy(explicand: Explicand, part: slice, deviation: float, rng: np.random.Generator) -> Tensor:
+    noise = rng.standard_normal((part.stop - part.start, *explicand.x.shape))
+    return explicand.network.tensor(explicand.x + deviation * noise)

@@ -39,7 +39,7 @@ class Readout(nn.Module):
         outputs = self.activation(logits) if self.activation else logits
         return torch.cat([outputs[:, self.classes], z[:, self.latents]], 1)
 
-    def gradients(self, points: Tensor, shares: Tensor, pulse: Callable[[], None] = lambda: None) -> Tensor:
+    def gradients(self, points: Tensor, shares: Tensor, check_cancelled: Callable[[], None] = lambda: None) -> Tensor:
         """Per output and group, Σ share · gradient over the group's M points, from one forward pass.
 
         Points [G, M, ...] and shares [G, M] give [K, G, ...]. `pulse` is called between passes, and may raise.
@@ -51,7 +51,7 @@ class Readout(nn.Module):
             rows = inputs.new_empty(seeds.shape[1], *inputs.shape)
             # `is_grads_batched` would loop over the convolutions too, and hold every pass's memory at once.
             for row, seed in enumerate(seeds.unbind(1)):
-                pulse()
+                check_cancelled()
                 rows[row] = gradient_of(z, inputs, seed)
         mix = mix.unflatten(0, shares.shape) * shares[..., None, None]
         return torch.einsum("gmkr,rgm...->kg...", mix, rows.unflatten(1, shares.shape))

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from whyserve.bundle.manifest import Latent
-from whyserve.inference.tasks import Task
-from whyserve.nets.network import Network
-from whyserve.schema.results import Traversal
+from whyserve.core.results import Traversal
+from whyserve.model.bundle.manifest import Latent
+from whyserve.model.nets.network import BuiltInNetwork
+from whyserve.model.tasks import Task
 
 _OUTER_QUANTILE = 0.02
 
@@ -30,7 +30,7 @@ def sigma_sweep(mean: Tensor, log_variance: Tensor, sigmas: float, steps: int) -
     return mean + torch.linspace(-sigmas, sigmas, steps).to(mean)[:, None] * (log_variance / 2).exp()
 
 
-def traverse(network: Network, task: Task, z: Tensor, sweep: Tensor, index: int, latent: Latent) -> Traversal:
+def traverse(network: BuiltInNetwork, task: Task, z: Tensor, sweep: Tensor, index: int, latent: Latent) -> Traversal:
     """Decode and classify z [L], with one latent set to each step of the sweep."""
     if network.decoder is None:
         raise TypeError("Traversals need a decoder.")

@@ -3,15 +3,15 @@
 import json
 from typing import Any, NamedTuple
 
-from whyserve.client import RemoteModel
-from whyserve.errors import BadOptionError, MalformedInputError, NotAnImageError, TooCostlyError, TooLargeError
-from whyserve.figures.annotated import not_assessed
-from whyserve.imaging.dicom import calls
-from whyserve.imaging.dicom.messages import Findings
-from whyserve.imaging.volumes.members import zipped
-from whyserve.pacs.job import Job
-from whyserve.schema.options import PredictOptions
-from whyserve.schema.verdict import NO_BASIS
+from whyserve.api.remote import RemoteModel
+from whyserve.core.errors import BadOptionError, MalformedInputError, NotAnImageError, TooCostlyError, TooLargeError
+from whyserve.core.options import PredictOptions
+from whyserve.core.verdict import NO_BASIS
+from whyserve.images.dicom import calls
+from whyserve.images.dicom.messages import Findings
+from whyserve.images.volumes.members import zipped
+from whyserve.pacs.scan import SpooledScan
+from whyserve.render.figures.annotated import not_assessed
 
 
 class Results(NamedTuple):
@@ -19,7 +19,7 @@ class Results(NamedTuple):
     basis: str  # what tells them from other results of the same instances
 
 
-def results_of(job: Job, name: str, given: dict[str, Any], url: str) -> Results:
+def results_of(job: SpooledScan, name: str, given: dict[str, Any], url: str) -> Results:
     """Raises what a later attempt may get past: a gateway that is down, busy, or has not got the model yet."""
     model = RemoteModel(url, name)
     model.pin()
@@ -39,7 +39,7 @@ def results_of(job: Job, name: str, given: dict[str, Any], url: str) -> Results:
         return declined(job, name, str(error))
 
 
-def declined(job: Job, model: str, reason: str, version: str = "unknown") -> Results:
+def declined(job: SpooledScan, model: str, reason: str, version: str = "unknown") -> Results:
     """A capture and a report, with no class."""
     findings = Findings(model=model, version=version, summary=f"Not assessed. {reason}", status="unreliable")
     files = calls.results(not_assessed(reason, model), job.files[0].read_bytes(), 0, findings, [])

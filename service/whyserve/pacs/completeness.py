@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
 
-from whyserve.imaging.dicom import attributes, parsing
-from whyserve.schema.arrays import Floats
+from whyserve.core.types import Floats
+from whyserve.images.dicom import attributes, parsing
 
 # The attributes that give a number of images which the series must reach, and their names in the standard.
 _STATED_COUNTS = {

@@ -11,8 +11,8 @@ from pydicom import dcmread, uid
 from pynetdicom import AE
 from pynetdicom.status import code_to_category
 
-from whyserve.errors import UnavailableError
-from whyserve.imaging.dicom import multipart
+from whyserve.core.errors import UnavailableError
+from whyserve.images.dicom import multipart
 from whyserve.pacs import tls
 from whyserve.pacs.rules import Rules
 

@@ -5,16 +5,16 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from whyserve.errors import TimedOutError, WhyserveError
+from whyserve.core.errors import TimedOutError, WhyserveError
 from whyserve.pacs import metrics
 from whyserve.pacs.assessment import Results, declined, results_of
 from whyserve.pacs.completeness import missing_slices
 from whyserve.pacs.delivery import deliver
 from whyserve.pacs.filing import filed, report_in
 from whyserve.pacs.history import Filed, History
-from whyserve.pacs.job import Job, digest
 from whyserve.pacs.migrations import name_results
 from whyserve.pacs.rules import RESULT_KINDS, Rule, Rules
+from whyserve.pacs.scan import SpooledScan, digest
 from whyserve.pacs.spool import Spool
 from whyserve.serving.observability.logs import logger
 
@@ -45,7 +45,7 @@ class Dispatcher:
             if job.scan in held or time.monotonic() < self._not_before.get(job.folder, 0) or not self._attempt(job):
                 held.add(job.scan)
 
-    def _need_not_wait(self, job: Job) -> bool:
+    def _need_not_wait(self, job: SpooledScan) -> bool:
         """It is whole, or only repeats what has been assessed."""
         if not job.files:
             return False
@@ -56,11 +56,11 @@ class Dispatcher:
         except Exception:  # The attempt will meet the same fault, and log it.
             return True
 
-    def _context(self, job: Job) -> tuple[Rule, History]:
+    def _context(self, job: SpooledScan) -> tuple[Rule, History]:
         rule = self._rules.choose(job.headers[0]) or _NO_RULE
         return rule, self._spool.history(job.scan, rule.models[0])
 
-    def _shortfall(self, job: Job, rule: Rule, history: History) -> str | None:
+    def _shortfall(self, job: SpooledScan, rule: Rule, history: History) -> str | None:
         """Why these instances are not the whole scan."""
         if job.is_one_file:
             return None
@@ -74,7 +74,7 @@ class Dispatcher:
             return "Its images name different patients."
         return missing_slices(job.headers, rule.numbered_from_one)
 
-    def _attempt(self, job: Job) -> bool:
+    def _attempt(self, job: SpooledScan) -> bool:
         """A model that fails holds up none of the rule's others."""
         folder = job.folder
         try:
@@ -91,7 +91,7 @@ class Dispatcher:
             record.pop(folder, None)
         return True
 
-    def _file(self, job: Job, rule: Rule, model: str, history: History) -> bool:
+    def _file(self, job: SpooledScan, rule: Rule, model: str, history: History) -> bool:
         """Make and deliver one model's results, unless the archive has them."""
         if job.is_done(model):
             return True
@@ -119,7 +119,7 @@ class Dispatcher:
         logger.info("scan", extra={"fields": {"outcome": outcome}})
         return True
 
-    def _results(self, job: Job, rule: Rule, model: str, shortfall: str | None) -> Results:
+    def _results(self, job: SpooledScan, rule: Rule, model: str, shortfall: str | None) -> Results:
         if rule is _NO_RULE:
             return declined(job, model, "The rules have changed, and none now picks a model for this scan.")
         if shortfall:
@@ -128,7 +128,7 @@ class Dispatcher:
             return declined(job, model, f"The service failed on this scan {_MOST_FAULTS} times.")
         return results_of(job, model, rule.options, self._url)
 
-    def _remember(self, job: Job, model: str, history: History, was_assessed: bool, was_partial: bool) -> None:
+    def _remember(self, job: SpooledScan, model: str, history: History, was_assessed: bool, was_partial: bool) -> None:
         report = report_in([path.read_bytes() for path in job.results(model)])
         before = [each for each in history.models.get(model, Filed()).reports if each.instance != report.instance]
         assessed = set(job.instances) if was_assessed else set()

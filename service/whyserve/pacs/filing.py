@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 from pydicom import Dataset, dcmread, uid
 
-from whyserve.figures.annotated import with_notice
 from whyserve.pacs.history import Report
-from whyserve.pacs.job import digest
+from whyserve.pacs.scan import digest
+from whyserve.render.figures.annotated import with_notice
 
 _REPORT = 1  # its place in a set, after the capture
 
@@ -56,7 +56,7 @@ def _name_predecessors(results: Sequence[Dataset], earlier: Sequence[Report]) ->
     """For programs in the report's Predecessor Documents Sequence, and for readers in words."""
     from highdicom import sr  # Few sets need it, and it is slow to import.
 
-    from whyserve.imaging.dicom.derived import code
+    from whyserve.images.dicom.derived import code
 
     capture, report, *evidence = results
     times = ", ".join(f"{each.made:%Y-%m-%d %H:%M}" for each in earlier[-3:])

@@ -11,14 +11,14 @@ from urllib.parse import urlsplit
 from prometheus_client import start_http_server
 from pynetdicom import _config
 
-from whyserve.errors import ConfigurationError, UnavailableError
+from whyserve.core.errors import ConfigurationError, UnavailableError
+from whyserve.core.settings import read_settings
 from whyserve.pacs import metrics, tls
 from whyserve.pacs.dispatcher import Dispatcher
 from whyserve.pacs.receiver import Receiver
 from whyserve.pacs.rules import Rules
 from whyserve.pacs.spool import Spool
 from whyserve.serving.observability import logs
-from whyserve.settings import read_settings
 
 
 def listen(

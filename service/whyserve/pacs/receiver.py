@@ -15,12 +15,12 @@ from pynetdicom.pdu import P_DATA_TF
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from pynetdicom.transport import ThreadedAssociationServer
 
-from whyserve.errors import BusyError
-from whyserve.imaging.dicom import attributes, parsing
-from whyserve.imaging.dicom.messages import MANUFACTURER
+from whyserve.core.errors import BusyError
+from whyserve.images.dicom import attributes, parsing
+from whyserve.images.dicom.messages import MANUFACTURER
 from whyserve.pacs import metrics, tls
-from whyserve.pacs.job import digest
 from whyserve.pacs.rules import Rules
+from whyserve.pacs.scan import digest
 from whyserve.pacs.spool import Spool
 
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000  # PS3.4, B.2.3

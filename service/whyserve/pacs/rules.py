@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydicom import Dataset
 
-from whyserve.errors import BadOptionError, ConfigurationError, describe
-from whyserve.planning.resolve import check_names
-from whyserve.schema.options import ExplainOptions
-from whyserve.storage.text import read_text
+from whyserve.core.errors import BadOptionError, ConfigurationError, describe
+from whyserve.core.options import ExplainOptions
+from whyserve.core.storage.text import read_text
+from whyserve.explain.planning import check_names
 
 AE_TITLE_PATTERN = r"^ *[!-\[\]-~][ -\[\]-~]{0,15}$"
 AeTitle = Annotated[str, Field(pattern=AE_TITLE_PATTERN, max_length=16), AfterValidator(str.strip)]

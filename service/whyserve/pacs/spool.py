@@ -18,12 +18,12 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from whyserve.errors import BusyError, ConfigurationError
+from whyserve.core.errors import BusyError, ConfigurationError
+from whyserve.core.storage.atomic import replacing
 from whyserve.pacs import metrics
 from whyserve.pacs.history import History
-from whyserve.pacs.job import Job, digest, sync
 from whyserve.pacs.migrations import history_from_list
-from whyserve.storage.atomic import replacing
+from whyserve.pacs.scan import SpooledScan, digest, sync
 
 _MEMORY_SECONDS = 30 * 86_400  # how long a delivered scan is known again
 _ROOM_FOR_RESULTS = 64 * 2**20  # A disk that scans had filled could never be emptied.
@@ -98,14 +98,16 @@ class Spool:
                     if marker.name.removeprefix("open-") not in self._live:
                         marker.unlink()
 
-    def jobs(self, quiet: float, incomplete: float, is_whole: Callable[[Job], bool] = lambda job: True) -> list[Job]:
+    def jobs(
+        self, quiet: float, incomplete: float, is_whole: Callable[[SpooledScan], bool] = lambda job: True
+    ) -> list[SpooledScan]:
         """The scans that are whole, or have waited long enough, oldest first.
 
         `is_whole` reads headers. So it runs outside the lock, and only once for each state of a folder.
         """
         waiting = {}
         for folder in list(self._receiving.iterdir()):
-            job, changed = Job(folder), folder.stat().st_mtime
+            job, changed = SpooledScan(folder), folder.stat().st_mtime
             waited = time.time() - max(changed, self._started)
             if not job.is_one_file and (waited < quiet or self._is_live(job.scan)):
                 continue
@@ -116,7 +118,7 @@ class Spool:
             else:
                 waiting[folder] = changed
         self._partial = waiting
-        return sorted(map(Job, self._working.iterdir()), key=lambda job: job.folder.suffix)
+        return sorted(map(SpooledScan, self._working.iterdir()), key=lambda job: job.folder.suffix)
 
     def history(self, scan: str, first_model: str) -> History:
         """A record that names no model is taken for the `first_model`'s."""
@@ -131,7 +133,7 @@ class Spool:
             new.write_text(history.model_dump_json())
         sync(self._delivered)
 
-    def finish(self, job: Job) -> None:
+    def finish(self, job: SpooledScan) -> None:
         size = sum(path.stat().st_size for path in job.files)
         with self._lock:
             leaving = job.folder.rename(self._leaving / uuid.uuid4().hex)

@@ -2,7 +2,7 @@
 
 import ssl
 
-from whyserve.errors import ConfigurationError
+from whyserve.core.errors import ConfigurationError
 from whyserve.pacs.rules import Tls
 
 

@@ -12,13 +12,13 @@ from collections.abc import Callable
 
 import psutil
 
-from whyserve.bundle.registry import open_all
-from whyserve.bundle.sources import Sources
-from whyserve.errors import ConfigurationError, UnavailableError
+from whyserve.core.errors import ConfigurationError, UnavailableError
+from whyserve.core.settings import Settings
+from whyserve.core.storage.scratch import scratch
+from whyserve.model.bundle.registry import open_all
+from whyserve.model.bundle.watching import FolderWatcher
 from whyserve.serving import LAUNCHER_VARIABLE
 from whyserve.serving.processes import is_alive
-from whyserve.settings import Settings
-from whyserve.storage.scratch import scratch
 
 _DRAIN_SECONDS = 5
 _POLL_SECONDS = 0.2
@@ -27,7 +27,7 @@ _LONGEST_HOME = 50
 
 def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str, list[str]], None]) -> None:
     """Serve until a signal arrives. `on_ready` gets the URL and the models' names."""
-    names, folders = [each.manifest.name for each in open_all(settings)], Sources(settings.models).folders
+    names, folders = [each.manifest.name for each in open_all(settings)], FolderWatcher(settings.models).folders
     address, port = _claim(host, port)
     stopping = threading.Event()
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):

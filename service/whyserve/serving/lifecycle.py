@@ -17,11 +17,11 @@ from typing import Any
 import bentoml
 import psutil
 
-from whyserve.bundle.registry import open_all
-from whyserve.errors import WhyserveError
+from whyserve.core.errors import WhyserveError
+from whyserve.core.settings import Settings, read_settings
+from whyserve.model.bundle.registry import open_all
 from whyserve.serving import LAUNCHER_VARIABLE
 from whyserve.serving.observability import logs
-from whyserve.settings import Settings, read_settings
 
 _SERVER_TICK_SECONDS = 0.3  # Uvicorn has stopped accepting by then.
 # A balancer must be the one to close an idle connection. Google's wait longest, at 600 s.

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from whyserve.bundle.registry import Registry
-from whyserve.errors import VersionMissingError
+from whyserve.core.errors import VersionMissingError
+from whyserve.model.bundle.registry import Registry
 from whyserve.serving.observability import metrics
 from whyserve.serving.observability.logs import logger
 

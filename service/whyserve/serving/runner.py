@@ -7,8 +7,9 @@ import bentoml
 from fastapi import Request, Response
 from starlette.types import ASGIApp
 
-from whyserve.bundle.manifest import HEAD
-from whyserve.bundle.registry import Registry, open_all
+from whyserve.core.settings import read_settings
+from whyserve.model.bundle.manifest import HEAD
+from whyserve.model.bundle.registry import Registry, open_all
 from whyserve.serving.observability import gpu, metrics
 from whyserve.serving.observability.context import current_request
 from whyserve.serving.reloading import Reloader
@@ -19,7 +20,6 @@ from whyserve.serving.web.app import new_app
 from whyserve.serving.web.connection import Connection
 from whyserve.serving.web.middleware import Observed
 from whyserve.serving.web.streaming import stream
-from whyserve.settings import read_settings
 
 
 def runner_app(role: str) -> ASGIApp:
@@ -35,12 +35,12 @@ def runner_app(role: str) -> ASGIApp:
         return await stream(connection, answers(jobs))
 
     @app.get("/versions")
-    async def versions(keep: str = "") -> wire.Holdings:
+    async def versions(keep: str = "") -> wire.LoadedVersions:
         """`keep` lists those that the gateway still serves."""
         registry: Registry[Any] = bentoml.get_current_service().registry
         for version in keep.split(","):
             registry.find(version)
-        return wire.Holdings(
+        return wire.LoadedVersions(
             loaded=list(registry.loaded), broken=[each.version for each in registry.faults if each.version]
         )
 
@@ -56,6 +56,6 @@ def announce(role: str, registry: Registry[Any], device: str) -> Reloader:
 
 
 def check_runtime_on_gpu() -> None:
-    from whyserve.inference.session import Graph
+    from whyserve.model.session import Graph
 
     Graph(open_all(read_settings())[0].read(HEAD), "cuda")

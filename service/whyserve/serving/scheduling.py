@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from whyserve.errors import BusyError
+from whyserve.core.errors import BusyError
 
 Item = TypeVar("Item")
 
@@ -14,7 +14,7 @@ _HELD_PER_FREE_PLACE = 8
 _LIGHTER = 4  # Work may overtake what costs this many times as much.
 
 
-class Places:
+class QueueSlots:
     """A caller must leave a place free for every eight that it holds, so another always finds one."""
 
     def __init__(self, count: int, owner: str) -> None:
@@ -35,7 +35,7 @@ class Places:
 
 
 @dataclass(eq=False)
-class Entry(Generic[Item]):
+class QueueEntry(Generic[Item]):
     item: Item
     caller: str
     cost: float
@@ -53,23 +53,23 @@ class FairQueue(Generic[Item]):
     """
 
     def __init__(self) -> None:
-        self._entries: list[Entry[Item]] = []
+        self._entries: list[QueueEntry[Item]] = []
         self._served: dict[str, float] = {}  # for the callers that are ahead of the clock
         self._clock = 0.0
 
-    def add(self, item: Item, caller: str, cost: float) -> Entry[Item]:
-        self._entries.append(entry := Entry(item, caller, cost))
+    def add(self, item: Item, caller: str, cost: float) -> QueueEntry[Item]:
+        self._entries.append(entry := QueueEntry(item, caller, cost))
         return entry
 
-    def discard(self, entry: Entry[Item]) -> bool:
+    def discard(self, entry: QueueEntry[Item]) -> bool:
         if is_waiting := entry in self._entries:
             self._entries.remove(entry)
         return is_waiting
 
-    def peek(self) -> Entry[Item] | None:
+    def peek(self) -> QueueEntry[Item] | None:
         return self._turns()[-1] if self._entries else None
 
-    def pop(self) -> Entry[Item]:
+    def pop(self) -> QueueEntry[Item]:
         *passed, chosen = turns = self._turns()
         oldest = next(each for each in self._entries if each.caller == chosen.caller)
         for entry in {*passed, oldest}:
@@ -82,10 +82,10 @@ class FairQueue(Generic[Item]):
         self._served = {caller: end for caller, end in self._served.items() if end > self._clock}
         return chosen
 
-    def _start(self, entry: Entry[Item]) -> float:
+    def _start(self, entry: QueueEntry[Item]) -> float:
         return self._served.get(entry.caller, self._clock)
 
-    def _turns(self) -> list[Entry[Item]]:
+    def _turns(self) -> list[QueueEntry[Item]]:
         """The entry whose turn it is, the one that may overtake it, and so on."""
         oldest = {each.caller: each for each in reversed(self._entries)}
         # Once a caller's oldest entry has waited enough, its later ones stay behind that.

@@ -5,7 +5,7 @@ from captum.attr import LayerAttribution, LayerGradCam
 from torch import nn
 
 from tests.support import assert_same_map, find
-from whyserve.errors import BadOptionError
+from whyserve.core.errors import BadOptionError
 
 
 @pytest.mark.parametrize("output", ["logit", "probability"])

@@ -28,7 +28,7 @@ def captum_maps(toy, attribute):
 
 @given(st.integers(1, 6), st.integers(1, 4), st.integers(1, 9), st.integers(0, 99))
 def test_expected_gradients_of_a_linear_model_is_weight_times_distance_from_the_mean(references, turns, chunk, seed):
-    toy = toys.subject(SHAPE, linear=True, references=references, chunk=chunk)
+    toy = toys.explicand(SHAPE, linear=True, references=references, chunk=chunk)
     maps = expected_gradients(toy, toys.plan(samples=references * turns, seed=seed))
     centre = toy.network.references.mean(0).numpy()
     assert_same_map(maps.values, (toys.linear_weights(toy) * (toy.x - centre)).sum(1), 1e-9)
@@ -36,7 +36,7 @@ def test_expected_gradients_of_a_linear_model_is_weight_times_distance_from_the_
 
 
 def test_expected_gradients_converges_to_captums_gradient_shap():
-    toy = toys.subject(SHAPE, chunk=500)
+    toy = toys.explicand(SHAPE, chunk=500)
     shap = GradientShap(toy.network.readout)
     expected = captum_maps(toy, lambda x, k: shap.attribute(x, toy.network.references, 40_000, target=k))
     few, many = (expected_gradients(toy, toys.plan(samples=count)).values for count in (5, 5000))
@@ -45,7 +45,7 @@ def test_expected_gradients_converges_to_captums_gradient_shap():
 
 def test_gradient_shap_converges_to_captums(monkeypatch):
     monkeypatch.setattr(gradient_shap, "SAMPLES", 10_000)
-    toy = toys.subject(SHAPE, chunk=500)
+    toy = toys.explicand(SHAPE, chunk=500)
     shap, start = GradientShap(toy.network.readout), torch.tensor(toy.baseline)[None]
     expected = captum_maps(toy, lambda x, k: shap.attribute(x, start, 10_000, gradient_shap.NOISE, k))
     assert relative_error(gradient_shap.gradient_shap(toy, toys.plan()).values, expected) < 0.02
@@ -53,7 +53,7 @@ def test_gradient_shap_converges_to_captums(monkeypatch):
 
 def test_smoothgrad_converges_to_captums(monkeypatch):
     monkeypatch.setattr(smoothgrad, "SAMPLES", 10_000)
-    toy = toys.subject(SHAPE, chunk=500)
+    toy = toys.explicand(SHAPE, chunk=500)
     tunnel, noise = NoiseTunnel(Saliency(toy.network.readout)), smoothgrad.NOISE
     expected = captum_maps(toy, lambda x, k: tunnel.attribute(x, nt_samples=10_000, stdevs=noise, target=k))
     assert relative_error(smoothgrad.smoothgrad(toy, toys.plan()).values, expected) < 0.01
@@ -62,7 +62,7 @@ def test_smoothgrad_converges_to_captums(monkeypatch):
 @pytest.mark.parametrize("latents", [(0, 1, 2), (2, 0, 1), (1,), ()])
 @pytest.mark.parametrize("probability", [False, True])
 def test_shared_passes_give_each_outputs_own_gradient(latents, probability):
-    toy = toys.subject(SHAPE, latents=latents, probability=probability)
+    toy = toys.explicand(SHAPE, latents=latents, probability=probability)
     readout, points = toy.network.readout, toy.network.references
     plain = torch.stack([torch.autograd.functional.jacobian(readout, point[None])[0, :, 0] for point in points], 1)
     shares = torch.linspace(-1, 2, len(points)).double()
@@ -73,7 +73,7 @@ def test_shared_passes_give_each_outputs_own_gradient(latents, probability):
 
 @pytest.mark.parametrize("name", ["expected_gradients", "integrated_gradients", "gradient_shap", "smoothgrad"])
 def test_each_sample_has_one_forward_pass_in_chunks_that_change_nothing(name):
-    small, large, sizes = toys.subject(SHAPE, chunk=3), toys.subject(SHAPE, chunk=500), []
+    small, large, sizes = toys.explicand(SHAPE, chunk=3), toys.explicand(SHAPE, chunk=500), []
     small.network.readout.encoder.register_forward_hook(lambda _, inputs, __: sizes.append(len(inputs[0])))
     maps, whole = (METHODS[name].attribute(toy, toys.plan()) for toy in (small, large))
     assert_same_map(maps.values, whole.values, 1e-9)

@@ -9,14 +9,14 @@ from tests.explain import toys
 from tests.support import assert_same_map
 from whyserve.explain.methods.lime import lime, ridge
 from whyserve.explain.methods.occlusion import occlusion
-from whyserve.imaging.segments import superpixels
+from whyserve.explain.superpixels import superpixels
 
 
 @given(st.data(), st.integers(2, 11), st.sampled_from([1, 3]), st.sampled_from([0, 0.5]))
 def test_occlusion_is_captums_for_any_size_window_and_stride(data, size, channels, baseline):
     window = data.draw(st.integers(1, size))
     stride = data.draw(st.integers(1, window))
-    toy = toys.subject((channels, size, size), latents=[2])
+    toy = toys.explicand((channels, size, size), latents=[2])
     maps = occlusion(toy, toys.plan(occlusion_window=window, occlusion_stride=stride, occlusion_baseline=baseline))
     for output, values in enumerate(maps.values):
         expected = Occlusion(toy.network.readout).attribute(
@@ -33,7 +33,7 @@ def test_the_ridge_regression_is_scikit_learns(features, outputs, seed):
 
 
 def test_lime_of_a_linear_model_gives_each_superpixels_contribution():
-    toy = toys.subject((1, 16, 16), linear=True)
+    toy = toys.explicand((1, 16, 16), linear=True)
     labels = superpixels(toy.x, 12)
     contributions = (toys.linear_weights(toy) * (toy.x - toy.baseline)).sum(1)
     expected = np.stack([np.bincount(labels.ravel(), each.ravel())[labels] for each in contributions])

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from whyserve.errors import BusyError
+from whyserve.core.errors import BusyError
 from whyserve.serving.explainer.job_queue import JobQueue
 from whyserve.serving.observability.metrics import WORK_SECONDS
 from whyserve.serving.transport.lines import last

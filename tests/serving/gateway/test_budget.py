@@ -6,12 +6,12 @@ import threading
 
 import pytest
 
-from whyserve.errors import BusyError, MalformedInputError, NeedsMemoryError, require_memory
-from whyserve.serving.gateway import accounts
+from whyserve.core.errors import BusyError, MalformedInputError, NeedsMemoryError, require_memory
+from whyserve.core.settings import Settings
+from whyserve.serving.gateway import memory
 from whyserve.serving.gateway.admission import Admission, Budget
-from whyserve.serving.gateway.workers import LargeWork
+from whyserve.serving.gateway.workers import LargeTaskPool
 from whyserve.serving.transport.body import Body
-from whyserve.settings import Settings
 
 MIB = 2**20
 
@@ -39,7 +39,7 @@ def simulated(main):
         return runner.run(main)
 
 
-async def send(ledger, pieces, caller="a"):
+async def send(pool, pieces, caller="a"):
     """Each piece is (seconds before it, bytes). Returns the size that arrived, or the error's type and time."""
 
     async def stream():
@@ -49,24 +49,24 @@ async def send(ledger, pieces, caller="a"):
 
     settings = Settings(gateway_queue=1)
     try:
-        with ledger.account(caller) as account:
-            async with Admission("predict", settings, Budget(settings)).admit(Body(stream()), account) as body:
+        with pool.reservation(caller) as reservation:
+            async with Admission("predict", settings, Budget(settings)).admit(Body(stream()), reservation) as body:
                 return len(body[0])
     except (BusyError, MalformedInputError) as error:
         return type(error), round(asyncio.get_running_loop().time())
 
 
 def test_a_slow_steady_upload_finishes_and_a_fast_start_buys_no_trickle():
-    ledger = accounts.Ledger(256 * MIB, 8192)
-    assert simulated(send(ledger, [(1, 9000)] * 2000)) == 18_000_000
-    assert simulated(send(ledger, [(0, 60 * MIB), *[(0.7, 1)] * 2000])) == (MalformedInputError, 30)
+    pool = memory.MemoryPool(256 * MIB, 8192)
+    assert simulated(send(pool, [(1, 9000)] * 2000)) == 18_000_000
+    assert simulated(send(pool, [(0, 60 * MIB), *[(0.7, 1)] * 2000])) == (MalformedInputError, 30)
 
 
 def test_laggards_lose_their_bytes_to_a_newcomer_and_steady_uploads_do_not():
     async def main(rest):
-        ledger = accounts.Ledger(128 * MIB, 8192)
-        earlier = [asyncio.create_task(send(ledger, [(0, 40 * MIB), *rest])) for _ in range(2)]
-        return await send(ledger, [(5, 40 * MIB)]), await send(ledger, [(0, MIB)]), await asyncio.gather(*earlier)
+        pool = memory.MemoryPool(128 * MIB, 8192)
+        earlier = [asyncio.create_task(send(pool, [(0, 40 * MIB), *rest])) for _ in range(2)]
+        return await send(pool, [(5, 40 * MIB)]), await send(pool, [(0, MIB)]), await asyncio.gather(*earlier)
 
     large, small, earlier = simulated(main([(0.7, 1)] * 99))
     assert (large, small, sorted(time for _, time in earlier)) == (40 * MIB, MIB, [5, 30])
@@ -74,19 +74,19 @@ def test_laggards_lose_their_bytes_to_a_newcomer_and_steady_uploads_do_not():
 
 
 def test_one_caller_cannot_take_all_the_bytes():
-    ledger = accounts.Ledger(1024 * MIB, 1)
+    pool = memory.MemoryPool(1024 * MIB, 1)
     with contextlib.ExitStack() as stack:
         with pytest.raises(NeedsMemoryError):
-            stack.enter_context(ledger.account("a")).charge(body=800 * MIB)
+            stack.enter_context(pool.reservation("a")).charge(body=800 * MIB)
         for caller, size in (("a", 32 * MIB), ("b", 32 * MIB), ("a", MIB), ("c", MIB)):
             count = 0
             with contextlib.suppress(BusyError):
                 while count < 100:
-                    stack.enter_context(ledger.account(caller)).charge(body=size)
+                    stack.enter_context(pool.reservation(caller)).charge(body=size)
                     count += 1
             assert count > 3
-    with ledger.account("a") as account:
-        account.charge(body=768 * MIB)
+    with pool.reservation("a") as reservation:
+        reservation.charge(body=768 * MIB)
 
 
 def test_large_work_keeps_within_its_memory_even_when_its_caller_has_left():
@@ -100,7 +100,7 @@ def test_large_work_keeps_within_its_memory_even_when_its_caller_has_left():
         running.pop()
 
     async def main():
-        pool = LargeWork(100, 4)
+        pool = LargeTaskPool(100, 4)
         first, *others = (asyncio.create_task(pool.run("a", 60, work)) for _ in range(4))
         await asyncio.to_thread(started.wait)
         first.cancel()

@@ -1,8 +1,8 @@
 import asyncio
 
-from whyserve.errors import BusyError, UnavailableError
-from whyserve.schema.problem import problem_of
-from whyserve.schema.stream import problem_line
+from whyserve.core.errors import BusyError, UnavailableError
+from whyserve.core.problem import problem_of
+from whyserve.core.stream import problem_line
 from whyserve.serving.gateway.coalescing import Coalescer
 
 

@@ -8,24 +8,24 @@ import pytest
 
 from tests.processes import run
 from tests.support import EXAMPLES, encode
-from whyserve.errors import BusyError, TooLargeError
-from whyserve.formats import BY_MEDIA_TYPE
-from whyserve.serving.gateway.accounts import Account, Ledger
+from whyserve.core.errors import BusyError, TooLargeError
+from whyserve.core.settings import Settings
+from whyserve.render.formats import BY_MEDIA_TYPE
 from whyserve.serving.gateway.admission import Budget
 from whyserve.serving.gateway.dataplane import DataPlane
+from whyserve.serving.gateway.memory import MemoryPool, Reservation
 from whyserve.serving.gateway.request import Upload
 from whyserve.serving.gateway.rollout import Rollout
 from whyserve.serving.transport import wire
 from whyserve.serving.transport.body import Body
-from whyserve.settings import Settings
 
 
-def upload(model, image=None, ledger=None, **options):
+def upload(model, image=None, pool=None, **options):
     async def pieces():
         yield image or EXAMPLES[0].read_bytes()
 
-    account = Account(ledger or Ledger(2**30, 1), "caller")
-    return Upload("0" * 32, account, Body(pieces()), lambda body, memory: (body, {"model": model, **options}))
+    reservation = Reservation(pool or MemoryPool(2**30, 1), "caller")
+    return Upload("0" * 32, reservation, Body(pieces()), lambda body, memory: (body, {"model": model, **options}))
 
 
 def with_a_stuck_retina(work, **settings):
@@ -84,7 +84,7 @@ def test_a_cancelled_call_gives_its_place_back():
 )
 def test_what_cannot_fit_is_refused_before_the_explainer_hears_of_it(shape, media_type, options):
     async def work(plane, released):
-        request = upload("retina", encode(np.zeros(shape, np.uint8)), Ledger(2**27, 1), **options)
+        request = upload("retina", encode(np.zeros(shape, np.uint8)), MemoryPool(2**27, 1), **options)
         with pytest.raises(TooLargeError, match="MiB of memory"):
             await plane.explain(request, BY_MEDIA_TYPE[media_type])
 
@@ -94,6 +94,10 @@ def test_what_cannot_fit_is_refused_before_the_explainer_hears_of_it(shape, medi
 def test_it_knows_every_spec_and_loads_no_heavy_library_or_web_framework():
     script = "import sys, whyserve.serving.gateway.dataplane; print(*sys.modules)"
     loaded = set(run([sys.executable, "-c", script]).stdout.split())
-    assert {"whyserve.explain.methods.deeplift", "whyserve.fusion.rbm", "whyserve.formats.report"} < loaded
+    assert {
+        "whyserve.explain.methods.deeplift",
+        "whyserve.explain.fusion.rbm",
+        "whyserve.render.formats.report",
+    } < loaded
     assert not loaded & {"torch", "onnxruntime", "scipy.special", "scipy.ndimage", "sklearn", "matplotlib"}
     assert not loaded & {"bentoml", "fastapi", "starlette", "aiohttp"}

@@ -6,9 +6,9 @@ from PIL import Image
 from pydicom import uid
 
 from tests.files import dicom, instance, png, table, without_meta
-from tests.imaging.dicom.test_display import LOSSLESS, SIGNED
-from tests.imaging.test_decode import COLOUR, GREY
-from tests.imaging.test_twins import oriented
+from tests.images.dicom.test_display import LOSSLESS, SIGNED
+from tests.images.test_decode import COLOUR, GREY
+from tests.images.test_twins import oriented
 from tests.support import encode
 
 PAGES = {"save_all": True, "append_images": [Image.fromarray(COLOUR[::-1])]}

@@ -1,6 +1,6 @@
 import asyncio
 
-from whyserve.errors import BusyError
+from whyserve.core.errors import BusyError
 from whyserve.serving.predictor.batcher import Batcher
 
 

@@ -3,7 +3,7 @@ import json
 
 import httpx
 
-from whyserve.errors import BusyError
+from whyserve.core.errors import BusyError
 from whyserve.serving.observability.logs import JsonFormatter
 from whyserve.serving.web.app import new_app
 from whyserve.serving.web.middleware import Observed

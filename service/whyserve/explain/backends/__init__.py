@@ -8,12 +8,12 @@ from enum import Enum
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
-from whyserve.bundle.manifest import Manifest
-from whyserve.settings import Device
+from whyserve.core.settings import Device
+from whyserve.model.bundle.manifest import Manifest
 
 if TYPE_CHECKING:
     from whyserve.explain.backends.base import Backend
-    from whyserve.inference.classifier import Classifier
+    from whyserve.model.classifier import Classifier
 
 
 class Capability(Enum):

@@ -7,20 +7,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from whyserve.errors import UnavailableError
-from whyserve.explain.concepts import ConceptExplainer
+from whyserve.core.errors import UnavailableError
+from whyserve.core.plan import Plan
+from whyserve.core.results import PredictResult, Traversal
+from whyserve.core.settings import Device
+from whyserve.core.types import Floats
+from whyserve.explain.concepts.explainer import ConceptExplainer
 from whyserve.explain.differentiable import Differentiable
+from whyserve.explain.explicand import Explicand, ReportProgress
 from whyserve.explain.readout import Activation
-from whyserve.explain.subject import Report, Subject
-from whyserve.imaging.prepare import Scan
-from whyserve.inference.classifier import Classifier
-from whyserve.inference.session import Graph
-from whyserve.nets.device import torch_device
-from whyserve.nets.features import Tap, as_grid
-from whyserve.schema.arrays import Floats
-from whyserve.schema.plan import Plan
-from whyserve.schema.results import PredictResult, Traversal
-from whyserve.settings import Device
+from whyserve.images.prepare import Sample
+from whyserve.model.classifier import Classifier
+from whyserve.model.nets.device import torch_device
+from whyserve.model.nets.features import Tap, as_grid
+from whyserve.model.session import Graph
 
 # Activations per pass. A CPU is fastest while they stay near its cache. A GPU wants large batches, and the
 # rest of its memory goes to gradients, ONNX Runtime's arena and cuDNN's workspace.
@@ -77,7 +77,7 @@ class Backend:
     def tensors(self, arrays: list[Floats]) -> list[Tensor]:
         return [torch.as_tensor(each, device=self.device) for each in arrays]
 
-    def first_pass(self, scan: Scan) -> tuple[PredictResult, Self, Tensor | None]:
+    def first_pass(self, scan: Sample) -> tuple[PredictResult, Self, Tensor | None]:
         """The prediction; a backend for this image alone, whose tap starts from that pass; and the concepts' map."""
         predicted, values = self.classifier.predict_tapped(scan)
         if not (self.tap and self.tap.onwards):
@@ -93,7 +93,9 @@ class Backend:
     def encode(self, images: Tensor) -> Floats:
         return _run(self.classifier.encoder, images)
 
-    def pixels(self, image: Floats, classes: list[int], latents: list[int], plan: Plan, report: Report) -> Subject:
+    def pixels(
+        self, image: Floats, classes: list[int], latents: list[int], plan: Plan, report: ReportProgress
+    ) -> Explicand:
         """These classes and latents, as a function of the image."""
 
         def evaluate(images: Tensor) -> Floats:
@@ -102,7 +104,7 @@ class Backend:
 
         baseline, differentiable = np.full_like(image, plan.baseline), self.differentiable(classes, latents, plan)
         outputs = len(classes) + len(latents)
-        return Subject(image, baseline, outputs, evaluate, self.chunk, differentiable, report, self.device)
+        return Explicand(image, baseline, outputs, evaluate, self.chunk, differentiable, report, self.device)
 
     def class_outputs(self, z: Floats, plan: Plan) -> Floats:
         logits = self.classifier.head(z)
@@ -116,11 +118,11 @@ class Backend:
         """Capability.GRADIENTS: the function behind `pixels`, in PyTorch."""
         return None
 
-    def latents(self, z: Floats, plan: Plan, report: Report) -> Subject:
+    def latents(self, z: Floats, plan: Plan, report: ReportProgress) -> Explicand:
         """Capability.LATENTS: every class, as a function of the latent means."""
         raise TypeError("This backend has no latents.")
 
-    def traversals(self, image: Floats, plan: Plan, report: Report) -> list[Traversal]:
+    def traversals(self, image: Floats, plan: Plan, report: ReportProgress) -> list[Traversal]:
         """Capability.DECODER: the sweep of each of the plan's latents."""
         raise TypeError("This backend has no decoder.")
 

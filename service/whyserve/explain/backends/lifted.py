@@ -2,17 +2,17 @@
 
 import torch
 
-from whyserve.errors import ConfigurationError
+from whyserve.core.errors import ConfigurationError
+from whyserve.core.plan import Plan
+from whyserve.core.settings import Device
 from whyserve.explain.backends.base import Backend
-from whyserve.explain.concepts import ConceptExplainer
+from whyserve.explain.concepts.explainer import ConceptExplainer
 from whyserve.explain.differentiable import Differentiable
-from whyserve.explain.gradient_graph import GradientGraph
 from whyserve.explain.readout import Readout
-from whyserve.inference.classifier import Classifier
-from whyserve.nets.features import Tap
-from whyserve.nets.loading import halves_of, load_lifted, load_references
-from whyserve.schema.plan import Plan
-from whyserve.settings import Device
+from whyserve.model.classifier import Classifier
+from whyserve.model.engines.gradient_graph import GradientGraph
+from whyserve.model.nets.features import Tap
+from whyserve.model.nets.loading import halves_of, load_lifted, load_references
 
 # Of the largest score. The import has checked more closely; this is for another version of PyTorch, or a GPU.
 _TOLERANCE = 0.02

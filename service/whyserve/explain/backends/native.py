@@ -3,22 +3,22 @@
 import torch
 from torch import Tensor, nn
 
+from whyserve.core.plan import Plan
+from whyserve.core.results import Traversal
+from whyserve.core.settings import Device
+from whyserve.core.types import Floats
 from whyserve.explain.backends.base import LARGEST_CHUNK, Backend
-from whyserve.explain.concepts import ConceptExplainer
+from whyserve.explain.concepts.explainer import ConceptExplainer
 from whyserve.explain.differentiable import Differentiable
-from whyserve.explain.fast_cnn.chain import chain_of
-from whyserve.explain.fast_cnn.transposed import ChainReadout, transposed_kernels
-from whyserve.explain.gradient_graph import GradientGraph
+from whyserve.explain.explicand import Explicand, ReportProgress
 from whyserve.explain.readout import Readout
-from whyserve.explain.subject import Report, Subject
 from whyserve.explain.traversals import normal_sweep, quantile_sweep, sigma_sweep, traverse
-from whyserve.inference.classifier import Classifier
-from whyserve.nets.features import last_stage, tap_stage
-from whyserve.nets.loading import halves_of, load_network, load_references
-from whyserve.schema.arrays import Floats
-from whyserve.schema.plan import Plan
-from whyserve.schema.results import Traversal
-from whyserve.settings import Device
+from whyserve.model.classifier import Classifier
+from whyserve.model.engines.cnn.chain import chain_of
+from whyserve.model.engines.cnn.transposed import ChainReadout, transposed_kernels
+from whyserve.model.engines.gradient_graph import GradientGraph
+from whyserve.model.nets.features import last_stage, tap_stage
+from whyserve.model.nets.loading import halves_of, load_network, load_references
 
 
 class NativeBackend(Backend):
@@ -47,11 +47,11 @@ class NativeBackend(Backend):
         outputs = readout.from_latents(self._reference_latents).cpu().numpy()
         return Differentiable(readout, self._references, outputs, self.chunk, self._chain, self.tap, self._graph)
 
-    def latents(self, z: Floats, plan: Plan, report: Report) -> Subject:
+    def latents(self, z: Floats, plan: Plan, report: ReportProgress) -> Explicand:
         """The baseline is the references' mean."""
         references, classes = self._reference_latents, list(range(len(self.manifest.labels)))
         readout = Readout(nn.Identity(), self._network.head, classes, [], self.activation(plan))
-        return Subject(
+        return Explicand(
             x=z,
             baseline=references.mean(0).cpu().numpy(),
             outputs=len(classes),
@@ -61,7 +61,7 @@ class NativeBackend(Backend):
             report=report,
         )
 
-    def traversals(self, image: Floats, plan: Plan, report: Report) -> list[Traversal]:
+    def traversals(self, image: Floats, plan: Plan, report: ReportProgress) -> list[Traversal]:
         (mean,), (log_variance,) = self._network.encoder.posterior(self._references.new_tensor(image[None]))
         if plan.traversal_sigmas is not None:
             sweep = sigma_sweep(mean, log_variance, plan.traversal_sigmas, plan.traversal_steps)

@@ -5,9 +5,9 @@ The gateway reads their specs, so a method's file imports PyTorch only inside it
 
 from importlib import import_module
 
+from whyserve.core.plan import Plan
+from whyserve.core.types import split_setting
 from whyserve.explain.methods.spec import MethodSpec, Workload
-from whyserve.schema.names import split_setting
-from whyserve.schema.plan import Plan
 
 _MODULES = (
     "expected_gradients",

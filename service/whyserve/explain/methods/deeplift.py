@@ -1,17 +1,17 @@
 """DeepLIFT (Shrikumar et al. 2017)."""
 
+from whyserve.core.plan import Plan
 from whyserve.explain.backends import Capability
+from whyserve.explain.explicand import Explicand, Maps
 from whyserve.explain.methods.spec import MethodSpec
-from whyserve.explain.subject import Maps, Subject
-from whyserve.schema.plan import Plan
 
 
-def deeplift(subject: Subject, plan: Plan) -> Maps:
+def deeplift(explicand: Explicand, plan: Plan) -> Maps:
     """By the rescale rule."""
     from whyserve.explain.hooks import by_captum
 
-    values = by_captum("DeepLift", subject, baselines=subject.network.tensor(subject.baseline)[None])
-    return Maps(values, subject.describe_baseline(), subject.at(subject.baseline))
+    values = by_captum("DeepLift", explicand, baselines=explicand.network.tensor(explicand.baseline)[None])
+    return Maps(values, explicand.describe_baseline(), explicand.at(explicand.baseline))
 
 
 SPEC = MethodSpec(

@@ -6,31 +6,31 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from whyserve.core.plan import Plan
+from whyserve.core.types import Indices
 from whyserve.explain.backends import Capability
-from whyserve.explain.gradients import Batch, per_row, stratified_draws, summed
+from whyserve.explain.explicand import Explicand, Maps, random_stream
+from whyserve.explain.gradients import GradientBatch, per_row, stratified_draws, summed
 from whyserve.explain.methods.spec import MethodSpec
-from whyserve.explain.subject import Maps, Subject, random_stream
-from whyserve.schema.arrays import Indices
-from whyserve.schema.plan import Plan
 
 # The head costs next to nothing, and a decision plot's lines should end at the logits.
 LATENT_STEPS_PER_SAMPLE = 8
 
 
-def expected_gradients(subject: Subject, plan: Plan) -> Maps:
+def expected_gradients(explicand: Explicand, plan: Plan) -> Maps:
     """The mean of (x - x₀) · ∇f(x₀ + α(x - x₀)) over references x₀ and α in [0, 1]."""
-    network, rng = subject.network, random_stream(plan.seed, "expected_gradients")
-    x, steps = network.tensor(subject.x), 1 if subject.is_image else LATENT_STEPS_PER_SAMPLE
+    network, rng = explicand.network, random_stream(plan.seed, "expected_gradients")
+    x, steps = network.tensor(explicand.x), 1 if explicand.is_image else LATENT_STEPS_PER_SAMPLE
     picks, alphas = stratified_draws(len(network.references), plan.samples, steps, rng)
 
-    def batches() -> Iterator[Batch]:
+    def batches() -> Iterator[GradientBatch]:
         for draws in _by_reference(picks, network.points_per_pass):
             starts = network.references[picks[draws[:, 0]].tolist()]
             points = starts[:, None] + per_row(alphas[draws], x) * (x - starts)[:, None]
-            yield Batch(points, x.new_full(draws.shape, 1 / len(picks)), x - starts)
+            yield GradientBatch(points, x.new_full(draws.shape, 1 / len(picks)), x - starts)
 
     parameters = {"samples": plan.samples, "steps_per_sample": steps, "seed": plan.seed}
-    return Maps(summed(subject, len(picks), batches()), parameters, network.reference_outputs[picks].mean(0))
+    return Maps(summed(explicand, len(picks), batches()), parameters, network.reference_outputs[picks].mean(0))
 
 
 def _by_reference(picks: Indices, most: int) -> Iterator[Indices]:

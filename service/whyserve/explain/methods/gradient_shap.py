@@ -1,27 +1,27 @@
 """Gradient SHAP (Lundberg and Lee 2017)."""
 
+from whyserve.core.plan import Plan
 from whyserve.explain.backends import Capability
-from whyserve.explain.gradients import Batch, apart, chunked, noisy, per_row, stratified_draws
+from whyserve.explain.explicand import Explicand, Maps, random_stream
+from whyserve.explain.gradients import GradientBatch, chunked, noisy, per_row, stratified_draws, ungrouped
 from whyserve.explain.methods.spec import MethodSpec
-from whyserve.explain.subject import Maps, Subject, random_stream
-from whyserve.schema.plan import Plan
 
 SAMPLES = 32
 NOISE = 0.1
 
 
-def gradient_shap(subject: Subject, plan: Plan) -> Maps:
+def gradient_shap(explicand: Explicand, plan: Plan) -> Maps:
     """Expected gradients from the baseline to noisy copies of the input."""
     rng = random_stream(plan.seed, "gradient_shap")
-    start = subject.network.tensor(subject.baseline)
+    start = explicand.network.tensor(explicand.baseline)
     alphas = stratified_draws(1, SAMPLES, 1, rng)[1]
 
-    def batch(part: slice) -> Batch:
-        ends = noisy(subject, part, NOISE, rng)
-        return apart(start + per_row(alphas[part], start) * (ends - start), (ends - start) / SAMPLES)
+    def batch(part: slice) -> GradientBatch:
+        ends = noisy(explicand, part, NOISE, rng)
+        return ungrouped(start + per_row(alphas[part], start) * (ends - start), (ends - start) / SAMPLES)
 
-    parameters = {"samples": SAMPLES, "noise": NOISE, "seed": plan.seed, **subject.describe_baseline()}
-    return Maps(chunked(subject, SAMPLES, batch), parameters, subject.at(subject.baseline))
+    parameters = {"samples": SAMPLES, "noise": NOISE, "seed": plan.seed, **explicand.describe_baseline()}
+    return Maps(chunked(explicand, SAMPLES, batch), parameters, explicand.at(explicand.baseline))
 
 
 SPEC = MethodSpec(

@@ -1,16 +1,16 @@
 """Guided backpropagation (Springenberg et al. 2015)."""
 
+from whyserve.core.plan import Plan
 from whyserve.explain.backends import Capability
+from whyserve.explain.explicand import Explicand, Maps
 from whyserve.explain.methods.spec import MethodSpec
-from whyserve.explain.subject import Maps, Subject
-from whyserve.schema.plan import Plan
 
 
-def guided_backprop(subject: Subject, plan: Plan) -> Maps:
+def guided_backprop(explicand: Explicand, plan: Plan) -> Maps:
     """The gradient with its negative part dropped at each ReLU."""
     from whyserve.explain.hooks import by_captum
 
-    return Maps(by_captum("GuidedBackprop", subject))
+    return Maps(by_captum("GuidedBackprop", explicand))
 
 
 SPEC = MethodSpec(

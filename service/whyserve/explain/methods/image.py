@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from whyserve.core.plan import Plan
+from whyserve.core.types import IMAGE
+from whyserve.explain.explicand import Explicand, Maps
 from whyserve.explain.methods.spec import MethodSpec
-from whyserve.explain.subject import Maps, Subject
-from whyserve.schema.names import IMAGE
-from whyserve.schema.plan import Plan
 
 
-def grey_image(subject: Subject, plan: Plan) -> Maps:
-    return Maps(np.stack([subject.x.mean(0)] * subject.outputs))
+def grey_image(explicand: Explicand, plan: Plan) -> Maps:
+    return Maps(np.stack([explicand.x.mean(0)] * explicand.outputs))
 
 
 SPEC = MethodSpec(IMAGE, grey_image, passes=lambda work: 0, source_only=True)

@@ -4,28 +4,28 @@ from dataclasses import replace
 
 import numpy as np
 
+from whyserve.core.plan import Plan
 from whyserve.explain.backends import Capability
-from whyserve.explain.gradients import Batch, chunked, per_row
+from whyserve.explain.explicand import Explicand, Maps
+from whyserve.explain.gradients import GradientBatch, chunked, per_row
 from whyserve.explain.methods.spec import MethodSpec
-from whyserve.explain.subject import Maps, Subject
-from whyserve.schema.plan import Plan
 
 STEPS = 50
 
 
-def integrated_gradients(subject: Subject, plan: Plan) -> Maps:
+def integrated_gradients(explicand: Explicand, plan: Plan) -> Maps:
     """(x - x₀) · ∫ ∇f(x₀ + α(x - x₀)) dα by Gauss-Legendre quadrature."""
     if SPEC.name in plan.methods:  # It draws no samples, so a caller can hold it against another library's.
-        subject = replace(subject, differentiable=replace(subject.network, graph=None))
-    x, start = subject.network.tensor(subject.x), subject.network.tensor(subject.baseline)
+        explicand = replace(explicand, differentiable=replace(explicand.network, graph=None))
+    x, start = explicand.network.tensor(explicand.x), explicand.network.tensor(explicand.baseline)
     nodes, weights = np.polynomial.legendre.leggauss(STEPS)
 
-    def batch(part: slice) -> Batch:
+    def batch(part: slice) -> GradientBatch:
         points = start + per_row((1 + nodes[part]) / 2, x) * (x - start)
-        return Batch(points[None], subject.network.tensor(weights[None, part] / 2), x - start)
+        return GradientBatch(points[None], explicand.network.tensor(weights[None, part] / 2), x - start)
 
-    parameters = {"steps": STEPS, "quadrature": "gausslegendre", **subject.describe_baseline()}
-    return Maps(chunked(subject, STEPS, batch), parameters, subject.at(subject.baseline))
+    parameters = {"steps": STEPS, "quadrature": "gausslegendre", **explicand.describe_baseline()}
+    return Maps(chunked(explicand, STEPS, batch), parameters, explicand.at(explicand.baseline))
 
 
 SPEC = MethodSpec(

@@ -5,35 +5,37 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from whyserve.core.plan import Plan
+from whyserve.core.types import Floats
+from whyserve.explain.explicand import Explicand, Maps, arrays_on, random_stream
 from whyserve.explain.methods.spec import MethodSpec, Setting
-from whyserve.explain.subject import Maps, Subject, arrays_on, random_stream
-from whyserve.imaging.segments import seed_count, superpixels
-from whyserve.schema.arrays import Floats
-from whyserve.schema.plan import Plan
+from whyserve.explain.superpixels import seed_count, superpixels
 
 SEGMENTS = 100
 SAMPLES = 256
 PENALTY = 1.0
 
 
-def lime(subject: Subject, plan: Plan, segments: int = SEGMENTS) -> Maps:
+def lime(explicand: Explicand, plan: Plan, segments: int = SEGMENTS) -> Maps:
     """A linear model of the outputs as random superpixels, or latents, are hidden.
 
     The fit is a ridge regression: Captum's default Lasso often returns all zeros.
     """
-    x = subject.x
-    labels = superpixels(x, segments) if subject.is_image else np.arange(len(x))
+    x = explicand.x
+    labels = superpixels(x, segments) if explicand.is_image else np.arange(len(x))
     count = int(labels.max()) + 1
     samples = _samples(count)
     kept = random_stream(plan.seed, f"lime:{segments}").random((samples, count)) < 0.5
-    place, where = arrays_on(subject.device)
-    masks, places, shown, absent = map(place, (kept, labels[None] if subject.is_image else labels, x, subject.baseline))
-    parts = subject.chunks(samples, subject.chunk)
-    outputs = [subject.evaluate(subject.tensor(where(masks[part][:, places], shown, absent))) for part in parts]
+    place, where = arrays_on(explicand.device)
+    masks, places, shown, absent = map(
+        place, (kept, labels[None] if explicand.is_image else labels, x, explicand.baseline)
+    )
+    parts = explicand.chunks(samples, explicand.chunk)
+    outputs = [explicand.evaluate(explicand.tensor(where(masks[part][:, places], shown, absent))) for part in parts]
     # Captum's kernel of width 1, on the cosine distance between a sample's mask and the full one.
     similarity = np.exp(-((1 - np.sqrt(kept.mean(1))) ** 2) / 2)
     slopes = ridge(kept, np.concatenate(outputs), similarity)
-    parameters = {"segments": count, "samples": samples, "seed": plan.seed, **subject.describe_baseline()}
+    parameters = {"segments": count, "samples": samples, "seed": plan.seed, **explicand.describe_baseline()}
     return Maps(slopes[:, labels], parameters)
 
 

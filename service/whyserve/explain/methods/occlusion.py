@@ -4,45 +4,45 @@ import math
 
 import numpy as np
 
+from whyserve.core.plan import Plan
+from whyserve.core.types import Floats
+from whyserve.explain.explicand import Explicand, Maps, arrays_on
 from whyserve.explain.methods.spec import MethodSpec
-from whyserve.explain.subject import Maps, Subject, arrays_on
-from whyserve.schema.arrays import Floats
-from whyserve.schema.plan import Plan
 
 
-def occlusion(subject: Subject, plan: Plan) -> Maps:
+def occlusion(explicand: Explicand, plan: Plan) -> Maps:
     """Per pixel, the mean fall in the output over the windows that hide it.
 
     Latents are hidden one at a time, by their baseline.
     """
-    x = subject.x
-    if not subject.is_image:
-        hidden = subject.tensor(np.where(np.eye(len(x), dtype=bool), subject.baseline, x))
-        return Maps((subject.at(x) - subject.evaluate(hidden)).T, subject.describe_baseline())
+    x = explicand.x
+    if not explicand.is_image:
+        hidden = explicand.tensor(np.where(np.eye(len(x), dtype=bool), explicand.baseline, x))
+        return Maps((explicand.at(x) - explicand.evaluate(hidden)).T, explicand.describe_baseline())
     window, stride, value = plan.occlusion_window, plan.occlusion_stride, plan.occlusion_baseline
     rows, columns = (window_cover(side, window, stride) for side in x.shape[1:])
-    if subject.differentiable and (chain := subject.differentiable.chain):
-        from whyserve.explain.fast_cnn.patches import falls_by_patches
+    if explicand.differentiable and (chain := explicand.differentiable.chain):
+        from whyserve.model.engines.cnn.patches import falls_by_patches
 
-        falls = falls_by_patches(subject, chain, stride * np.arange(len(rows)), window, value)
+        falls = falls_by_patches(explicand, chain, stride * np.arange(len(rows)), window, value)
     else:
-        falls = _falls(subject, rows, columns, value)
+        falls = _falls(explicand, rows, columns, value)
     # A window is a row span times a column span, so averaging over windows is two matrix products.
     grid = falls.T.reshape(-1, len(rows), len(columns))
     values = (rows / rows.sum(0)).T @ grid @ (columns / columns.sum(0))
     return Maps(values, {"window": window, "stride": stride, "baseline": value})
 
 
-def _falls(subject: Subject, rows: Floats, columns: Floats, value: float) -> Floats:
+def _falls(explicand: Explicand, rows: Floats, columns: Floats, value: float) -> Floats:
     """[windows, K], by the plain definition: a whole pass for each window."""
-    place, where = arrays_on(subject.device)
-    x, in_rows, in_columns = map(place, (subject.x, rows > 0, columns > 0))
+    place, where = arrays_on(explicand.device)
+    x, in_rows, in_columns = map(place, (explicand.x, rows > 0, columns > 0))
     outputs = []
-    for part in subject.chunks(len(rows) * len(columns), subject.chunk):
+    for part in explicand.chunks(len(rows) * len(columns), explicand.chunk):
         numbers = place(np.arange(part.start, part.stop))
         hidden = in_rows[numbers // len(columns), :, None] & in_columns[numbers % len(columns), None]
-        outputs.append(subject.evaluate(subject.tensor(where(hidden[:, None], value, x))))
-    return subject.at(subject.x) - np.concatenate(outputs)
+        outputs.append(explicand.evaluate(explicand.tensor(where(hidden[:, None], value, x))))
+    return explicand.at(explicand.x) - np.concatenate(outputs)
 
 
 def _positions(side: int, window: int, stride: int) -> int:

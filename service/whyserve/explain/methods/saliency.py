@@ -1,16 +1,16 @@
 """Saliency (Simonyan et al. 2014)."""
 
+from whyserve.core.plan import Plan
 from whyserve.explain.backends import Capability
-from whyserve.explain.gradients import apart, summed
+from whyserve.explain.explicand import Explicand, Maps
+from whyserve.explain.gradients import summed, ungrouped
 from whyserve.explain.methods.spec import MethodSpec
-from whyserve.explain.subject import Maps, Subject
-from whyserve.schema.plan import Plan
 
 
-def saliency(subject: Subject, plan: Plan) -> Maps:
+def saliency(explicand: Explicand, plan: Plan) -> Maps:
     """|∇f(x)|"""
-    x = subject.network.tensor(subject.x)[None]
-    return Maps(summed(subject, 1, [apart(x, 1.0)], absolute=True), {"absolute": True})
+    x = explicand.network.tensor(explicand.x)[None]
+    return Maps(summed(explicand, 1, [ungrouped(x, 1.0)], absolute=True), {"absolute": True})
 
 
 SPEC = MethodSpec("saliency", saliency, passes=lambda work: 1 + work.outputs, needs=(Capability.GRADIENTS,))

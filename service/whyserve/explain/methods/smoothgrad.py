@@ -1,24 +1,24 @@
 """SmoothGrad (Smilkov et al. 2017)."""
 
+from whyserve.core.plan import Plan
 from whyserve.explain.backends import Capability
-from whyserve.explain.gradients import Batch, apart, chunked, noisy
+from whyserve.explain.explicand import Explicand, Maps, random_stream
+from whyserve.explain.gradients import GradientBatch, chunked, noisy, ungrouped
 from whyserve.explain.methods.spec import MethodSpec
-from whyserve.explain.subject import Maps, Subject, random_stream
-from whyserve.schema.plan import Plan
 
 SAMPLES = 32
 NOISE = 0.15
 
 
-def smoothgrad(subject: Subject, plan: Plan) -> Maps:
+def smoothgrad(explicand: Explicand, plan: Plan) -> Maps:
     """The mean saliency of noisy copies of the input."""
     rng = random_stream(plan.seed, "smoothgrad")
 
-    def batch(part: slice) -> Batch:
-        return apart(noisy(subject, part, NOISE, rng), 1 / SAMPLES)
+    def batch(part: slice) -> GradientBatch:
+        return ungrouped(noisy(explicand, part, NOISE, rng), 1 / SAMPLES)
 
     parameters = {"samples": SAMPLES, "noise": NOISE, "seed": plan.seed, "absolute": True}
-    return Maps(chunked(subject, SAMPLES, batch, absolute=True), parameters)
+    return Maps(chunked(explicand, SAMPLES, batch, absolute=True), parameters)
 
 
 SPEC = MethodSpec(

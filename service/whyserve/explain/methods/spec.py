@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from whyserve.core.plan import Plan
 from whyserve.explain.backends import Capability
-from whyserve.explain.subject import Maps
-from whyserve.schema.plan import Plan
+from whyserve.explain.explicand import Maps
 
 
 class Workload(NamedTuple):

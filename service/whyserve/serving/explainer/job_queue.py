@@ -8,10 +8,10 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 
-from whyserve.schema.progress import Progress
-from whyserve.schema.stream import progress_line
+from whyserve.core.stream import progress_line
+from whyserve.core.types import Progress
 from whyserve.serving.observability import metrics
-from whyserve.serving.scheduling import FairQueue, Places
+from whyserve.serving.scheduling import FairQueue, QueueSlots
 from whyserve.serving.transport.lines import ACCEPTED, Lines
 
 _POLL_SECONDS = 0.2
@@ -45,13 +45,13 @@ class JobQueue:
 
     def __init__(self, max_queue: int, thread: ThreadPoolExecutor | None = None) -> None:
         self._thread = thread or ThreadPoolExecutor(1)
-        self._places = Places(max_queue + 1, "explainer")
+        self._slots = QueueSlots(max_queue + 1, "explainer")
         self._waiting: FairQueue[_Job] = FairQueue()
         self._is_busy = False
 
     async def run(self, work: Work, caller: str, seconds: float) -> Lines:
         """Lines of progress and what the work publishes, then what it returns. `seconds` is its estimated time."""
-        with self._places.taken(caller), self._queued(job := _Job(work), caller, seconds):
+        with self._slots.taken(caller), self._queued(job := _Job(work), caller, seconds):
             yield ACCEPTED
             sent, due = None, 0.0
             while job.parts or not job.outcome.done():

@@ -10,17 +10,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import bentoml
 
-from whyserve.bundle.reading import Bundle
-from whyserve.bundle.registry import Registry
+from whyserve.core.options import ServedExplainOptions
+from whyserve.core.plan import Plan
+from whyserve.core.stream import part_line
+from whyserve.core.types import Progress, split_setting
 from whyserve.explain.backends import load_backend
-from whyserve.imaging.prepare import Scan
-from whyserve.planning.cost import check_cost
-from whyserve.planning.resolve import resolve
-from whyserve.schema.names import split_setting
-from whyserve.schema.options import ServedExplainOptions
-from whyserve.schema.plan import Plan
-from whyserve.schema.progress import Progress
-from whyserve.schema.stream import part_line
+from whyserve.explain.cost import check_cost
+from whyserve.explain.planning import resolve
+from whyserve.images.prepare import Sample
+from whyserve.model.bundle.reading import Bundle
+from whyserve.model.bundle.registry import Registry
 from whyserve.serving.explainer.job_queue import JobQueue
 from whyserve.serving.lifecycle import preflight, service_options, start_worker
 from whyserve.serving.observability import metrics
@@ -30,18 +29,18 @@ from whyserve.serving.transport.wire import Job
 
 if TYPE_CHECKING:
     from whyserve.explain.backends.base import Backend
-    from whyserve.serving.explainer.pace import Pace
+    from whyserve.serving.explainer.durations import DurationEstimator
 
 _QUICK_PASSES = 3  # what preset=quick costs
 
 
 class _Loaded(NamedTuple):
     backend: "Backend"
-    pace: "Pace"
+    durations: "DurationEstimator"
 
 
 def check_gpu() -> None:
-    from whyserve.nets.device import torch_device
+    from whyserve.model.nets.device import torch_device
 
     torch_device("cuda")
     check_runtime_on_gpu()
@@ -70,12 +69,12 @@ class Explainer:
         self.reloader.start(self.settings.reload_seconds)
 
     def _load(self, bundle: Bundle) -> _Loaded:
-        from whyserve.inference.classifier import Classifier
-        from whyserve.serving.explainer.pace import Pace
+        from whyserve.model.classifier import Classifier
+        from whyserve.serving.explainer.durations import DurationEstimator
         from whyserve.serving.explainer.warm_up import warm_up
 
         warm_up(backend := load_backend(Classifier(bundle, self.settings.device, tapped=True), self.settings.device))
-        return _Loaded(backend, Pace(backend))
+        return _Loaded(backend, DurationEstimator(backend))
 
     def answers(self, jobs: list[Job]) -> Lines:
         """Lines of progress, then the result. A call carries one explanation."""
@@ -85,16 +84,22 @@ class Explainer:
         cost = check_cost(plan, manifest.input.size, self.settings.max_passes)
         queue = self.quick_queue if cost <= _QUICK_PASSES else self.queue
         work = partial(_explain, model, job.scan, plan, cost, options.stream == "maps")
-        return queue.run(work, job.header.caller, model.pace.estimate(cost))
+        return queue.run(work, job.header.caller, model.durations.estimate(cost))
 
 
 def _explain(
-    model: _Loaded, scan: Scan, plan: Plan, cost: int, in_parts: bool, progress: Progress, send: Callable[[bytes], None]
+    model: _Loaded,
+    scan: Sample,
+    plan: Plan,
+    cost: int,
+    in_parts: bool,
+    progress: Progress,
+    send: Callable[[bytes], None],
 ) -> bytes:
     from whyserve.explain.engine import explain
 
     result = explain(model.backend, scan, plan, progress, (lambda part: send(part_line(part))) if in_parts else None)
-    model.pace.learn(cost, result.provenance.timings["total"])
+    model.durations.learn(cost, result.provenance.timings["total"])
     metrics.count_prediction("explainer", result)
     for stage, seconds in result.provenance.timings.items():
         metrics.STAGES.labels("explainer", split_setting(stage)[0]).observe(seconds)

@@ -2,15 +2,14 @@
 
 import numpy as np
 
+from whyserve.core.options import ExplainOptions
 from whyserve.explain.backends.base import Backend
 from whyserve.explain.engine import explain
-from whyserve.explain.gradient_graph import FEWEST_POINTS
-from whyserve.imaging.decode import decode
-from whyserve.imaging.prepare import prepare
-from whyserve.imaging.segments import superpixels
-from whyserve.planning.offers import offers
-from whyserve.planning.resolve import resolve
-from whyserve.schema.options import ExplainOptions
+from whyserve.explain.planning import offers, resolve
+from whyserve.explain.superpixels import superpixels
+from whyserve.images.decode import decode
+from whyserve.images.prepare import prepare
+from whyserve.model.engines.gradient_graph import FEWEST_POINTS
 
 
 def warm_up(backend: Backend) -> None:

@@ -7,13 +7,13 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import TypeVar
 
-from whyserve.errors import BusyError, MalformedInputError, NeedsMemoryError
-from whyserve.serving.gateway.accounts import Account, Ledger
-from whyserve.serving.gateway.workers import LargeWork
+from whyserve.core.errors import BusyError, MalformedInputError, NeedsMemoryError
+from whyserve.core.settings import Settings
+from whyserve.serving.gateway.memory import MemoryPool, Reservation
+from whyserve.serving.gateway.workers import LargeTaskPool
 from whyserve.serving.observability import metrics
-from whyserve.serving.scheduling import Places
+from whyserve.serving.scheduling import QueueSlots
 from whyserve.serving.transport.body import Body, read_body
-from whyserve.settings import Settings
 
 T = TypeVar("T")
 
@@ -30,41 +30,41 @@ class Budget:
     def __init__(self, settings: Settings) -> None:
         whole = settings.memory_bytes
         usable = whole - min(_PROCESS + _PER_THREAD * settings.decode_threads, 3 * whole // 4)
-        self.ledger = Ledger(usable // 3, settings.min_bytes_per_second)
-        self.large_work = LargeWork(usable - usable // 3, 2 * settings.decode_threads)
+        self.pool = MemoryPool(usable // 3, settings.min_bytes_per_second)
+        self.large_tasks = LargeTaskPool(usable - usable // 3, 2 * settings.decode_threads)
 
 
 class Admission:
     """Predictions and explanations have one each, so that a flood of the one leaves room for the other."""
 
     def __init__(self, kind: str, settings: Settings, budget: Budget) -> None:
-        self._kind, self._settings, self.large_work = kind, settings, budget.large_work
-        self._places = Places(settings.gateway_queue, "gateway")
+        self._kind, self._settings, self.large_tasks = kind, settings, budget.large_tasks
+        self._slots = QueueSlots(settings.gateway_queue, "gateway")
         self._threads = ThreadPoolExecutor(settings.decode_threads)
         self._running = metrics.WORK.labels("gateway", "running")
 
     @asynccontextmanager
-    async def admit(self, body: Body, account: Account) -> AsyncIterator[list[bytes]]:
+    async def admit(self, body: Body, reservation: Reservation) -> AsyncIterator[list[bytes]]:
         """The body, in a list that the block may empty. An upload takes no place until it is whole."""
         with self._running.track_inprogress():
             with metrics.timed("gateway", "upload"):
-                held = [await self._read(body, account)]
-            with self._places.taken(account.caller):
+                held = [await self._read(body, reservation)]
+            with self._slots.taken(reservation.caller):
                 yield held
 
-    async def _read(self, body: Body, account: Account) -> bytes:
+    async def _read(self, body: Body, reservation: Reservation) -> bytes:
         async def paced() -> AsyncIterator[bytes]:
             async for piece in body.pieces:
                 moved(len(piece))
                 yield piece
 
-        account.charge(connection=_CONNECTION)
+        reservation.charge(connection=_CONNECTION)
         try:
-            async with account.transfer("upload") as moved:
+            async with reservation.transfer("upload") as moved:
                 limit = self._settings.max_body_bytes
-                return await read_body(body._replace(pieces=paced()), limit, lambda size: account.charge(body=size))
+                return await read_body(body._replace(pieces=paced()), limit, lambda size: reservation.charge(body=size))
         except TimeoutError:
-            if account.was_displaced:
+            if reservation.was_displaced:
                 raise BusyError("The upload had paused, and the gateway needed its memory. Retry shortly.") from None
             rate = self._settings.min_bytes_per_second
             raise MalformedInputError(
@@ -72,7 +72,13 @@ class Admission:
             ) from None
 
     async def compute(
-        self, stage: str, caller: str, function: Callable[[int], T], beside: int, least: int = 0, is_long: bool = False
+        self,
+        stage: str,
+        caller: str,
+        function: Callable[[int], T],
+        base_memory: int,
+        least: int = 0,
+        is_long: bool = False,
     ) -> T:
         """The function is told how much memory it has, and raises NeedsMemoryError before it would take more.
 
@@ -80,11 +86,11 @@ class Admission:
         """
         with metrics.timed("gateway", stage):
             while True:
-                work = partial(function, (size := max(beside + least, _SMALL_WORK)) - beside)
+                work = partial(function, (size := max(base_memory + least, _SMALL_WORK)) - base_memory)
                 try:
                     if size == _SMALL_WORK and not is_long:
                         return await asyncio.get_running_loop().run_in_executor(self._threads, work)
-                    return await self.large_work.run(f"{self._kind} {caller}", size, work)
+                    return await self.large_tasks.run(f"{self._kind} {caller}", size, work)
                 except NeedsMemoryError as error:
-                    self.large_work.check(size)
+                    self.large_tasks.check(size)
                     least = error.needed

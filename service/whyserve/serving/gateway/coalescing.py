@@ -3,8 +3,8 @@
 import asyncio
 from contextlib import aclosing
 
-from whyserve.errors import UnavailableError
-from whyserve.schema.stream import checked
+from whyserve.core.errors import UnavailableError
+from whyserve.core.stream import checked
 from whyserve.serving.transport.lines import Runner
 
 _LONGEST_WAIT_SECONDS = 0.02

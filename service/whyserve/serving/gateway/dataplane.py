@@ -9,30 +9,28 @@ from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from whyserve.bundle.reading import Bundle
-from whyserve.errors import BadOptionError, TooLargeError, VersionMissingError, WhyserveError
-from whyserve.formats.json import SPEC as JSON
-from whyserve.formats.spec import Explained, FormatSpec, with_needs
-from whyserve.imaging.prepare import Scan, with_input
-from whyserve.imaging.volumes.members import Files
-from whyserve.planning.cost import check_cost, prediction_bytes, result_bytes
-from whyserve.planning.frames import for_key_frame, normal_label, reading_for
-from whyserve.planning.offers import offers
-from whyserve.planning.resolve import resolve
-from whyserve.schema.options import ExplainOptions, PredictOptions, ServedExplainOptions
-from whyserve.schema.results import ExplainResult, PredictResult
-from whyserve.schema.stream import checked, is_interim, is_partial, part_line, partial_in
+from whyserve.core.errors import BadOptionError, TooLargeError, VersionMissingError, WhyserveError
+from whyserve.core.options import ExplainOptions, PredictOptions, ServedExplainOptions
+from whyserve.core.results import ExplainResult, PredictResult
+from whyserve.core.settings import Settings
+from whyserve.core.stream import checked, is_interim, is_partial, part_line, partial_in
+from whyserve.explain.cost import check_cost, prediction_bytes, result_bytes
+from whyserve.explain.planning import for_key_frame, normal_label, offers, reading_for, resolve
+from whyserve.images.prepare import Sample, with_input
+from whyserve.images.volumes.members import Files
+from whyserve.model.bundle.reading import Bundle
+from whyserve.render.formats.json import SPEC as JSON
+from whyserve.render.formats.spec import Explained, FormatSpec, with_needs
 from whyserve.serving.gateway import previews
-from whyserve.serving.gateway.accounts import Account
 from whyserve.serving.gateway.admission import Admission, Budget
 from whyserve.serving.gateway.coalescing import Coalescer
-from whyserve.serving.gateway.request import COPIES, Content, Image, Options, Request, Upload
+from whyserve.serving.gateway.memory import Reservation
+from whyserve.serving.gateway.request import COPIES, Content, Options, Request, Upload, UploadedImage
 from whyserve.serving.gateway.rollout import Rollout
 from whyserve.serving.gateway.volumes import assessed
 from whyserve.serving.observability import metrics
 from whyserve.serving.transport.lines import ACCEPTED, Lines, Runner, last
 from whyserve.serving.transport.wire import Sender
-from whyserve.settings import Settings
 
 T = TypeVar("T")
 
@@ -55,22 +53,22 @@ class DataPlane:
 
     async def predict(self, upload: Upload[Files]) -> bytes:
         """A PredictResult, as JSON."""
-        async with self._predictions.admit(upload.body, upload.account) as body:
+        async with self._predictions.admit(upload.body, upload.reservation) as body:
             files, values = await _parsed(upload, body, self._predictions)
             options = PredictOptions.parse(values)
-            return await _retrying(lambda: self._predict(self._request(upload, files, options), upload.account))
+            return await _retrying(lambda: self._predict(self._request(upload, files, options), upload.reservation))
 
-    async def predict_all(self, upload: Upload[list[Image]], encode: Callable[[list[PredictResult]], T]) -> T:
+    async def predict_all(self, upload: Upload[list[UploadedImage]], encode: Callable[[list[PredictResult]], T]) -> T:
         """Several images, all by one version of the model."""
 
         async def attempt() -> list[bytes]:
             request = self._request(upload, b"", options)
             request, lines = replace(request, is_pinned=request.is_pinned or len(images) > 1), []
-            upload.account.charge(results=len(images) * prediction_bytes(request.bundle.manifest))
+            upload.reservation.charge(results=len(images) * prediction_bytes(request.bundle.manifest))
             step, turn = _IMAGES_AT_ONCE, asyncio.Lock()
             for start in range(0, len(images), step):
                 part = (
-                    self._predict(replace(request, image=each), upload.account, turn)
+                    self._predict(replace(request, image=each), upload.reservation, turn)
                     for each in images[start : start + step]
                 )
                 for number, line in enumerate(await asyncio.gather(*part, return_exceptions=True), start):
@@ -79,11 +77,11 @@ class DataPlane:
                     if isinstance(line, BaseException):
                         raise line
                     lines.append(line)
-                upload.account.charge(lines=sum(map(len, lines)))
+                upload.reservation.charge(lines=sum(map(len, lines)))
             return lines
 
-        async with self._predictions.admit(upload.body, upload.account) as body:
-            upload.account.charge(images=len(body[0]))
+        async with self._predictions.admit(upload.body, upload.reservation) as body:
+            upload.reservation.charge(images=len(body[0]))
             images, values = await _parsed(upload, body, self._predictions)
             options = PredictOptions.parse(values)
             if len(images) > (most := self.settings.max_frames):
@@ -93,10 +91,10 @@ class DataPlane:
             def write(memory: int) -> T:
                 return encode(list(map(PredictResult.model_validate_json, lines)))
 
-            return await self._predictions.compute("render", upload.account.caller, write, 8 * sum(map(len, lines)))
+            return await self._predictions.compute("render", upload.reservation.caller, write, 8 * sum(map(len, lines)))
 
     async def explain(self, upload: Upload[Files], output: FormatSpec) -> bytes:
-        async with self._explanations.admit(upload.body, upload.account) as body:
+        async with self._explanations.admit(upload.body, upload.reservation) as body:
             lines, render = await self._start_explaining(upload, body, output, False)
             with metrics.timed("gateway", "explainer"):
                 line = checked(await last(lines))
@@ -104,7 +102,7 @@ class DataPlane:
 
     async def explain_lines(self, upload: Upload[Files]) -> Lines:
         """Lines of progress, then an ExplainResult as JSON."""
-        async with self._explanations.admit(upload.body, upload.account) as body:
+        async with self._explanations.admit(upload.body, upload.reservation) as body:
             lines, render = await self._start_explaining(upload, body, JSON, True)
             async with aclosing(lines):
                 yield ACCEPTED
@@ -115,19 +113,19 @@ class DataPlane:
         yield line  # Its place is free by now, however slowly this is read.
 
     async def preview(self, upload: Upload[Files]) -> tuple[bytes, str]:
-        async with self._explanations.admit(upload.body, upload.account) as body:
+        async with self._explanations.admit(upload.body, upload.reservation) as body:
             files, values = await _parsed(upload, body, self._explanations)
             request = self._request(upload, files, PredictOptions.parse(values))
-            upload.account.charge(answer=previews.most_bytes(request))
+            upload.reservation.charge(answer=previews.most_bytes(request))
             draw = partial(previews.draw, request)
-            return await self._explanations.compute("render", upload.account.caller, draw, COPIES * request.size)
+            return await self._explanations.compute("render", upload.reservation.caller, draw, COPIES * request.size)
 
-    def _request(self, upload: Upload[Any], image: Image, options: Options) -> Request[Options]:
+    def _request(self, upload: Upload[Any], image: UploadedImage, options: Options) -> Request[Options]:
         registry = self.models.registry
         bundle = registry.choose(options.model).bundle
         normal_label(options, bundle.manifest)
         is_pinned = "@" in (options.model or registry.default or "")
-        sender = Sender(upload.request_id, upload.account.caller)
+        sender = Sender(upload.request_id, upload.reservation.caller)
         return Request(sender, image, options, bundle, is_pinned, reading_for(options, self.settings))
 
     def _coalescer(self, bundle: Bundle) -> Coalescer:
@@ -137,18 +135,18 @@ class DataPlane:
         return coalescer
 
     async def _predict(
-        self, request: Request[PredictOptions], account: Account, turn: asyncio.Lock | None = None
+        self, request: Request[PredictOptions], reservation: Reservation, turn: asyncio.Lock | None = None
     ) -> bytes:
         """The volumes of a batch wait for their `turn`, since their account is charged for one at a time."""
         manifest, options, predictor = request.bundle.manifest, request.options, self._coalescer(request.bundle)
         pixels = math.prod(manifest.input.shape)
-        account.charge(answer=prediction_bytes(manifest) + pixels * (13 if options.include else 2))
-        compute = partial(self._predictions.compute, caller=account.caller)
-        if scan := await _single_frame(request, self._predictions, account):
+        reservation.charge(answer=prediction_bytes(manifest) + pixels * (13 if options.include else 2))
+        compute = partial(self._predictions.compute, caller=reservation.caller)
+        if scan := await _single_frame(request, self._predictions, reservation):
             with metrics.timed("gateway", "predictor"):
                 return await predictor.send(request.job(scan, options))
         async with turn or nullcontext():
-            volume = await assessed(request, account, self._predictions, predictor)
+            volume = await assessed(request, reservation, self._predictions, predictor)
 
         def write(memory: int) -> bytes:
             assert volume.assessment
@@ -159,7 +157,7 @@ class DataPlane:
                 .encode()
             )
 
-        return await compute("render", function=write, beside=COPIES * volume.size * bool(options.include))
+        return await compute("render", function=write, base_memory=COPIES * volume.size * bool(options.include))
 
     async def _start_explaining(
         self, upload: Upload[Files], body: list[bytes], output: FormatSpec, is_streamed: bool
@@ -168,7 +166,7 @@ class DataPlane:
 
         Whatever can be refused is refused now, not after a wait in the explainer's queue.
         """
-        admission, account = self._explanations, upload.account
+        admission, reservation = self._explanations, upload.reservation
         files, values = await _parsed(upload, body, admission)
         asked = ServedExplainOptions.parse(values)
         if asked.stream == "maps" and not is_streamed:
@@ -178,24 +176,26 @@ class DataPlane:
             request: Request[ExplainOptions] = self._request(upload, files, asked)
             options = with_needs(asked, [output], offers(manifest := request.bundle.manifest))
             check_cost(plan := resolve(options, manifest), manifest.input.size, self.settings.max_passes)
-            account.charge(result=2 * (most := result_bytes(plan, manifest)))  # It arrives in pieces, which are joined.
-            if not (scan := await _single_frame(request, admission, account)):
-                request = await assessed(request, account, admission, self._coalescer(request.bundle))
+            reservation.charge(
+                result=2 * (most := result_bytes(plan, manifest))
+            )  # It arrives in pieces, which are joined.
+            if not (scan := await _single_frame(request, admission, reservation)):
+                request = await assessed(request, reservation, admission, self._coalescer(request.bundle))
                 assert request.assessment
                 options = for_key_frame(options, request.assessment.result)
-                scan = await admission.compute("decode", account.caller, request.scan, COPIES * request.size)
-            beside = COPIES * request.size
+                scan = await admission.compute("decode", reservation.caller, request.scan, COPIES * request.size)
+            base_memory = COPIES * request.size
             output.check(plan, scan.geometry.original)
             sizes = output.size(scan.geometry.original, most)
             if is_rendered := output is not JSON or request.assessment is not None:
-                admission.large_work.check(beside + sizes.working)
-                account.charge(answer=sizes.answer)
+                admission.large_tasks.check(base_memory + sizes.working)
+                reservation.charge(answer=sizes.answer)
 
             async def render(line: bytes) -> bytes:
                 if not is_rendered:
                     return line
                 work = partial(_render, line, request, output)
-                return await admission.compute("render", account.caller, work, beside, sizes.working)
+                return await admission.compute("render", reservation.caller, work, base_memory, sizes.working)
 
             await anext(lines := self._explainer(request.job(scan, options)))
             return lines, render
@@ -209,14 +209,14 @@ async def _parsed(
     """The body is let go, so that its files alone are held."""
     if len(data := body.pop()) <= _PARSED_IN_PLACE:
         return upload.parse(data, 128 * _PARSED_IN_PLACE)
-    return await admission.compute("decode", upload.account.caller, partial(upload.parse, data), 0)
+    return await admission.compute("decode", upload.reservation.caller, partial(upload.parse, data), 0)
 
 
-async def _single_frame(request: Request[Options], admission: Admission, account: Account) -> Scan | None:
+async def _single_frame(request: Request[Options], admission: Admission, reservation: Reservation) -> Sample | None:
     """The one image that the request is about, or None if it is about a whole volume."""
     if request.is_whole_volume():
         return None
-    scan = await admission.compute("decode", account.caller, request.scan, COPIES * request.size)
+    scan = await admission.compute("decode", reservation.caller, request.scan, COPIES * request.size)
     return None if request.is_whole_volume(scan.frames) else scan
 
 

@@ -2,10 +2,10 @@
 
 import math
 
-from whyserve.errors import require_memory
-from whyserve.figures.pictures import PREVIEW_SIDE, preview
-from whyserve.imaging.dicom import multipart
-from whyserve.schema.options import PredictOptions
+from whyserve.core.errors import require_memory
+from whyserve.core.options import PredictOptions
+from whyserve.images.dicom import multipart
+from whyserve.render.figures.pictures import PREVIEW_SIDE, preview
 from whyserve.serving.gateway.request import Request
 
 _VOLUME_PIXELS = 32 * 2**20  # in all of a volume's frames together

@@ -7,24 +7,24 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from whyserve.bundle.reading import Bundle
-from whyserve.errors import NeedsMemoryError, UnfitOptionError
-from whyserve.imaging.levels import Values
-from whyserve.imaging.picture import Reading
-from whyserve.imaging.prepare import Scan, prepare
-from whyserve.imaging.volumes.choice import Chosen, choose_frame
-from whyserve.imaging.volumes.members import Files, is_series
-from whyserve.imaging.volumes.volume import Volume, open_volume
-from whyserve.inference.volumes import Assessment
-from whyserve.planning.frames import is_whole_volume
-from whyserve.schema.options import ExplainOptions, PredictOptions
-from whyserve.serving.gateway.accounts import Account
+from whyserve.core.errors import NeedsMemoryError, UnfitOptionError
+from whyserve.core.options import ExplainOptions, PredictOptions
+from whyserve.explain.planning import is_whole_volume
+from whyserve.images.levels import Values
+from whyserve.images.picture import Reading
+from whyserve.images.prepare import Sample, prepare
+from whyserve.images.volumes.choice import Chosen, choose_frame
+from whyserve.images.volumes.members import Files, is_series
+from whyserve.images.volumes.volume import Volume, open_volume
+from whyserve.model.bundle.reading import Bundle
+from whyserve.model.volumes import Assessment
+from whyserve.serving.gateway.memory import Reservation
 from whyserve.serving.transport import wire
 from whyserve.serving.transport.body import Body
 
 Options = TypeVar("Options", PredictOptions, ExplainOptions)
 Content = TypeVar("Content")
-Image = Files | Values
+UploadedImage = Files | Values
 
 COPIES = 3  # of an upload, made while it is parsed and in a DICOM helper
 _PARTS_AT_ONCE = 3  # of a volume: two frames, and a zip's member or the frames' results
@@ -34,7 +34,7 @@ class Upload(NamedTuple, Generic[Content]):
     """A request, as its protocol hands it over."""
 
     request_id: str
-    account: Account
+    reservation: Reservation
     body: Body
     # The body, and the memory that is set aside for this, to the images and the options.
     parse: Callable[[bytes, int], tuple[Content, Mapping[str, Any]]]
@@ -43,7 +43,7 @@ class Upload(NamedTuple, Generic[Content]):
 @dataclass(frozen=True)
 class Request(Generic[Options]):
     sender: wire.Sender
-    image: Image
+    image: UploadedImage
     options: Options
     bundle: Bundle
     is_pinned: bool  # No other version may answer: this one was asked for, or the answer has several parts.
@@ -78,11 +78,11 @@ class Request(Generic[Options]):
         with self._sharing(memory, _PARTS_AT_ONCE) as reading:
             yield open_volume(self.image, reading)
 
-    def scan(self, memory: int) -> Scan:
+    def scan(self, memory: int) -> Sample:
         with self.chosen(memory) as chosen:
             return prepare(chosen.picture(), self.bundle.manifest.input)
 
-    def job(self, scan: Scan, options: PredictOptions | ExplainOptions) -> bytes:
+    def job(self, scan: Sample, options: PredictOptions | ExplainOptions) -> bytes:
         return wire.pack(self.sender, self.bundle, self.is_pinned, scan, options)
 
     @contextmanager
@@ -93,7 +93,7 @@ class Request(Generic[Options]):
             raise NeedsMemoryError(parts * error.needed) from None
 
 
-def _size_of(image: Image) -> int:
+def _size_of(image: UploadedImage) -> int:
     if isinstance(image, list):
         return sum(map(len, image))
     return image.nbytes if isinstance(image, np.ndarray) else len(image) if isinstance(image, bytes) else 0

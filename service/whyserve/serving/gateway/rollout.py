@@ -3,23 +3,25 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from whyserve.bundle.reading import Bundle
-from whyserve.bundle.registry import Registry
-from whyserve.errors import BundleError, VersionMissingError
-from whyserve.planning.description import BundleProblem, ModelDescription, ModelList, describe_model
-from whyserve.serving.transport.wire import Holdings
-from whyserve.settings import Settings
+from whyserve.core.errors import BundleError, VersionMissingError
+from whyserve.core.settings import Settings
+from whyserve.explain.description import BundleProblem, ModelDescription, ModelList, describe_model
+from whyserve.model.bundle.reading import Bundle
+from whyserve.model.bundle.registry import Registry
+from whyserve.serving.transport.wire import LoadedVersions
 
 # The causes themselves name paths, and so go to the log alone.
 _BROKEN = "A bundle is damaged, half copied or gone. Any earlier one in its folder is still served. The log says more."
 _DETAILS = {VersionMissingError.code: "A new bundle waits for the runners to load it."}
 
-Ask = Callable[[list[str]], Awaitable[Holdings | None]]
+Ask = Callable[[list[str]], Awaitable[LoadedVersions | None]]
 
 
 class Rollout:
     def __init__(self, settings: Settings) -> None:
-        self._runners: dict[str, Holdings | None] = {}  # None: it did not answer. What is there at the start is served.
+        self._runners: dict[
+            str, LoadedVersions | None
+        ] = {}  # None: it did not answer. What is there at the start is served.
         self.registry = Registry(settings, self._confirm)
 
     async def step(self, predictor: Ask, explainer: Ask) -> None:
@@ -56,8 +58,8 @@ class Rollout:
         return describe_model(bundle).model_copy(update={"versions": versions})
 
     def _confirm(self, bundle: Bundle) -> None:
-        for role, holdings in self._runners.items():
-            if holdings and bundle.version in holdings.broken:
+        for role, loaded_versions in self._runners.items():
+            if loaded_versions and bundle.version in loaded_versions.broken:
                 raise BundleError(f"The {role}'s log says why.")
-            if not holdings or bundle.version not in holdings.loaded:
+            if not loaded_versions or bundle.version not in loaded_versions.loaded:
                 raise VersionMissingError(f"The {role} has not loaded it.")

@@ -6,7 +6,8 @@ from typing import Any
 
 import bentoml
 
-from whyserve.errors import ConfigurationError
+from whyserve.core.errors import ConfigurationError
+from whyserve.core.settings import read_settings
 from whyserve.serving.explainer import Explainer
 from whyserve.serving.gateway import open_inference, viewer
 from whyserve.serving.gateway.admission import Budget
@@ -22,7 +23,6 @@ from whyserve.serving.predictor import Predictor
 from whyserve.serving.reloading import Reloader
 from whyserve.serving.transport.client import RunnerClient
 from whyserve.serving.web.middleware import Observed
-from whyserve.settings import read_settings
 
 settings = read_settings()
 budget = Budget(settings)
@@ -36,7 +36,7 @@ _LIVENESS_SECONDS = 4
 
 @bentoml.service(**service_options())
 @bentoml.asgi_app(
-    Observed(Metered(DrainBody(with_origins(app, settings)), budget.ledger, bool(settings.api_keys)), "gateway")
+    Observed(Metered(DrainBody(with_origins(app, settings)), budget.pool, bool(settings.api_keys)), "gateway")
 )
 class Gateway:
     # A dependency makes BentoML start that runner here. Its client is not used: see RunnerClient.
@@ -64,7 +64,8 @@ class Gateway:
         self.explainer = _client("explainer", settings.explainer_url, Explainer, _EXPLAINER_SILENCE_SECONDS)
         self.data_plane = DataPlane(settings, budget, self.models, self.predictor.run, self.explainer.run)
         self.reloader.start(
-            settings.reload_seconds, partial(self.models.step, self.predictor.holdings, self.explainer.holdings)
+            settings.reload_seconds,
+            partial(self.models.step, self.predictor.loaded_versions, self.explainer.loaded_versions),
         )
         # An explainer elsewhere may be down or scaled to zero, and must not hold /predict back.
         self.awaited = [self.predictor] if settings.explainer_url else [self.predictor, self.explainer]

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from whyserve.errors import require_memory
+from whyserve.core.errors import require_memory
 from whyserve.serving.observability import metrics
 from whyserve.serving.scheduling import FairQueue
 
@@ -23,7 +23,7 @@ def _then_trimmed(function: Callable[[], T]) -> T:
             trim(0)
 
 
-class LargeWork:
+class LargeTaskPool:
     """It waits in a fair queue until its memory is free. Ordinary images do not come here, and so never wait for it."""
 
     def __init__(self, capacity: int, threads: int) -> None:

@@ -5,7 +5,7 @@ import uuid
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from whyserve.schema.problem import Problem, problem_of
+from whyserve.core.problem import Problem, problem_of
 from whyserve.serving.observability import metrics
 from whyserve.serving.observability.logs import logger
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest, multiprocess
 
-from whyserve.schema.names import NO_FINDING
-from whyserve.schema.results import PredictResult
+from whyserve.core.results import PredictResult
+from whyserve.core.types import NO_FINDING
 from whyserve.serving.processes import is_alive
 
 _registry = CollectorRegistry()

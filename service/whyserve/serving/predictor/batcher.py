@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
-from whyserve.errors import BusyError
+from whyserve.core.errors import BusyError
 from whyserve.serving.observability import metrics
 
 Item = TypeVar("Item")

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import bentoml
 
-from whyserve.bundle.reading import Bundle
-from whyserve.bundle.registry import Registry
-from whyserve.imaging.prepare import Scan, with_input
-from whyserve.schema.options import PredictOptions
-from whyserve.schema.results import PredictResult
+from whyserve.core.options import PredictOptions
+from whyserve.core.results import PredictResult
+from whyserve.images.prepare import Sample, with_input
+from whyserve.model.bundle.reading import Bundle
+from whyserve.model.bundle.registry import Registry
 from whyserve.serving.lifecycle import preflight, service_options, start_worker
 from whyserve.serving.observability import metrics
 from whyserve.serving.predictor.batcher import Batcher
@@ -19,10 +19,10 @@ from whyserve.serving.transport import wire
 from whyserve.serving.transport.lines import ACCEPTED, Lines, error_line
 
 if TYPE_CHECKING:
-    from whyserve.inference.classifier import Classifier
+    from whyserve.model.classifier import Classifier
 
 
-def _predict(classifier: "Classifier", scans: list[Scan]) -> list[PredictResult]:
+def _predict(classifier: "Classifier", scans: list[Sample]) -> list[PredictResult]:
     metrics.BATCH_SIZE.observe(len(scans))
     with metrics.timed("predictor", "inference"):
         return classifier.predict(scans)
@@ -37,12 +37,12 @@ class Predictor:
         preflight(check_runtime_on_gpu)
 
     def __init__(self) -> None:
-        from whyserve.inference.classifier import Classifier  # The gateway imports this module, and needs no runtime.
+        from whyserve.model.classifier import Classifier  # The gateway imports this module, and needs no runtime.
 
         self.settings = start_worker("predictor")
         devices: list[str] = []
 
-        def load(bundle: Bundle) -> Batcher[Scan, PredictResult]:
+        def load(bundle: Bundle) -> Batcher[Sample, PredictResult]:
             classifier = Classifier(bundle, self.settings.device)
             devices[:] = [classifier.device]
             return Batcher(partial(_predict, classifier), self.settings.max_batch, self.settings.predict_queue)

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import AsyncIterable, AsyncIterator, Callable
 from typing import NamedTuple
 
-from whyserve.errors import MalformedInputError, TooLargeError, UnsupportedEncodingError, quoted
+from whyserve.core.errors import MalformedInputError, TooLargeError, UnsupportedEncodingError, quoted
 
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "x-gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 _INFLATED_PIECE = 2**20

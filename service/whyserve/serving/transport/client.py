@@ -8,12 +8,12 @@ from urllib.parse import unquote, urlsplit
 
 import aiohttp
 
-from whyserve.errors import TimedOutError, UnavailableError
-from whyserve.schema.problem import error_from
-from whyserve.schema.stream import is_interim
+from whyserve.core.errors import TimedOutError, UnavailableError
+from whyserve.core.problem import error_from
+from whyserve.core.stream import is_interim
 from whyserve.serving.observability import metrics
 from whyserve.serving.transport.lines import ACCEPTED, Lines
-from whyserve.serving.transport.wire import Holdings
+from whyserve.serving.transport.wire import LoadedVersions
 
 # A runner sends its status line as soon as it has a job. BentoML's supervisor keeps a dead worker's socket
 # open, so silence is the only sign of one. After a silence, later callers are not kept waiting as long.
@@ -113,10 +113,10 @@ class RunnerClient:
     async def is_ready(self, patience: float = _PROBE_SECONDS) -> bool:
         return await self._get("/readyz", patience) is not None
 
-    async def holdings(self, keep: list[str]) -> Holdings | None:
+    async def loaded_versions(self, keep: list[str]) -> LoadedVersions | None:
         """Those of the replica that answers, if one does."""
         body = await self._get(f"/versions?keep={','.join(keep)}", _STATUS_SECONDS)
-        return None if body is None else Holdings.model_validate_json(body)
+        return None if body is None else LoadedVersions.model_validate_json(body)
 
     async def _get(self, path: str, patience: float) -> bytes | None:
         try:

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
-from whyserve.schema.stream import problem_line
+from whyserve.core.stream import problem_line
 from whyserve.serving.observability.context import record
 
 # The first item says that the work is accepted, and is not sent. Each later one is a line without its end.

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel, Field
 
-from whyserve.bundle.reading import Bundle
-from whyserve.bundle.registry import Loaded, Registry, Version
-from whyserve.errors import MalformedInputError, VersionMissingError
-from whyserve.imaging.input_spec import InputSpec
-from whyserve.imaging.prepare import Scan
-from whyserve.schema.results import Geometry, ResultWarning
+from whyserve.core.errors import MalformedInputError, VersionMissingError
+from whyserve.core.results import Geometry, ResultWarning
+from whyserve.images.input_spec import InputSpec
+from whyserve.images.prepare import Sample
+from whyserve.model.bundle.reading import Bundle
+from whyserve.model.bundle.registry import Loaded, Registry, Version
 from whyserve.serving.observability.context import ID_PATTERN
 
 LARGEST_CALL = 32 * 2**20
@@ -24,7 +24,7 @@ class Sender(NamedTuple):
     caller: str  # the same for all of one client's requests, and nothing that names it
 
 
-class Holdings(BaseModel):
+class LoadedVersions(BaseModel):
     """A runner's versions of models."""
 
     loaded: list[str]
@@ -46,7 +46,7 @@ class _Header(BaseModel):
 
 class Job(NamedTuple):
     header: _Header
-    scan: Scan
+    scan: Sample
 
     def model_in(self, registry: Registry[Loaded]) -> Version[Loaded]:
         """The gateway's version. While a runner lacks that, its own newest may give the whole of an answer.
@@ -62,7 +62,7 @@ class Job(NamedTuple):
         return found
 
 
-def pack(sender: Sender, bundle: Bundle, is_pinned: bool, scan: Scan, options: BaseModel) -> bytes:
+def pack(sender: Sender, bundle: Bundle, is_pinned: bool, scan: Sample, options: BaseModel) -> bytes:
     header = _Header(
         **sender._asdict(),
         model=bundle.manifest.name,
@@ -91,6 +91,6 @@ def _jobs(body: bytes) -> Iterator[Job]:
         end = body.index(b"\n", at) + 1
         header = _Header.model_validate_json(body[at:end])
         pixels = np.frombuffer(body, np.uint8, math.prod(header.input.shape), end).reshape(header.input.shape)
-        scan = Scan(pixels, header.geometry, header.warnings, header.frames)
+        scan = Sample(pixels, header.geometry, header.warnings, header.frames)
         yield Job(header, scan)
         at = end + pixels.size

@@ -9,8 +9,8 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from whyserve.errors import WhyserveError
-from whyserve.schema.problem import MEDIA_TYPE, Problem
+from whyserve.core.errors import WhyserveError
+from whyserve.core.problem import MEDIA_TYPE, Problem
 from whyserve.serving.observability import metrics
 from whyserve.serving.observability.context import CLIENT_LEFT, record
 

@@ -6,7 +6,7 @@ from fastapi import Response
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from whyserve.schema.stream import MEDIA_TYPE
+from whyserve.core.stream import MEDIA_TYPE
 from whyserve.serving.observability.context import CLIENT_LEFT, current_request
 from whyserve.serving.transport.lines import Lines, error_line
 from whyserve.serving.web.connection import Connection

@@ -9,7 +9,7 @@ from PIL import Image
 import whyserve
 from tests.serving.gateway.rest.test_routes import DICOM, PNG
 from tests.support import find
-from whyserve.errors import NotAcceptableError
+from whyserve.core.errors import NotAcceptableError
 from whyserve.serving.gateway.rest.negotiation import choose_media_type
 
 QUICK = {"model": "digits", "methods": "occlusion", "fuse": "saliency,image"}

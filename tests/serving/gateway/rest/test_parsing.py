@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from whyserve.errors import MalformedInputError
+from whyserve.core.errors import MalformedInputError
 from whyserve.serving.gateway.rest.parsing import read_request
 
 

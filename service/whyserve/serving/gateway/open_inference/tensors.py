@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError
 
-from whyserve.errors import BadOptionError, MalformedInputError, describe, require_memory
-from whyserve.schema.results import NOTICE, PredictResult
-from whyserve.serving.gateway.request import Image
+from whyserve.core.errors import BadOptionError, MalformedInputError, describe, require_memory
+from whyserve.core.results import NOTICE, PredictResult
+from whyserve.serving.gateway.request import UploadedImage
 from whyserve.serving.gateway.rest.parsing import from_base64, json_of
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
@@ -53,7 +53,7 @@ class Exchange:
         self._id: str | None = None
         self._outputs: dict[str, bool] = {}  # whether each is wanted as binary data
 
-    def parse(self, body: bytes, memory: int) -> tuple[list[Image], dict[str, Any]]:
+    def parse(self, body: bytes, memory: int) -> tuple[list[UploadedImage], dict[str, Any]]:
         length = self._header_length or str(len(body))
         if not (length.isdecimal() and len(length) < 20 and int(length) <= len(body)):
             raise MalformedInputError(f"{HEADER_LENGTH} is not the length of a part of the body. Send the whole body.")
@@ -104,7 +104,7 @@ def _output(name: str, results: list[PredictResult]) -> tuple[dict[str, Any], li
     return {"name": name, "datatype": "FP32", "shape": values.shape}, values.ravel().tolist(), values.tobytes()
 
 
-def _images(given: _Input, binary: memoryview, memory: int) -> list[Image]:
+def _images(given: _Input, binary: memoryview, memory: int) -> list[UploadedImage]:
     size, count = given.parameters.binary_data_size if given.parameters else None, given.shape[0]
     if (size or 0) != len(binary) or (size is None) == (given.data is None):
         raise MalformedInputError(

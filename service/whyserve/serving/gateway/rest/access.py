@@ -8,9 +8,9 @@ from fastapi import Request
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
-from whyserve.errors import UnauthorisedError
+from whyserve.core.errors import UnauthorisedError
+from whyserve.core.settings import Settings
 from whyserve.serving.gateway.dataplane import DataPlane
-from whyserve.settings import Settings
 
 
 def data_plane(request: Request) -> DataPlane:

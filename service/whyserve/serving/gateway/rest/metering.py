@@ -6,7 +6,7 @@ import hashlib
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from whyserve.serving.gateway.accounts import Ledger
+from whyserve.serving.gateway.memory import MemoryPool
 from whyserve.serving.observability.context import CLIENT_LEFT, current_request
 
 _PIECE = 2**16
@@ -17,19 +17,19 @@ class _TooSlow(BaseException):
 
 
 class Metered:
-    def __init__(self, app: ASGIApp, ledger: Ledger, has_keys: bool) -> None:
-        self._app, self._ledger, self._has_keys = app, ledger, has_keys
+    def __init__(self, app: ASGIApp, pool: MemoryPool, has_keys: bool) -> None:
+        self._app, self._pool, self._has_keys = app, pool, has_keys
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def paced(message: Message) -> None:
             """By pieces: the server would copy a whole answer to its buffer, and keep it while it is unread."""
             body, has_more = message.get("body", b""), message.get("more_body", False)
-            if message["type"] == "http.response.start" and account.was_too_slow:
+            if message["type"] == "http.response.start" and reservation.was_too_slow:
                 message = {**message, "headers": [*message["headers"], (b"connection", b"close")]}
             if message["type"] == "http.response.body" and not has_more:
-                account.settle(len(body))
+                reservation.settle(len(body))
             try:
-                async with account.transfer("answer") as moved:
+                async with reservation.transfer("answer") as moved:
                     for start in range(0, len(body) - _PIECE, _PIECE):
                         await send({**message, "body": body[start : start + _PIECE], "more_body": True})
                         moved(_PIECE)
@@ -38,8 +38,8 @@ class Metered:
                 current_request.get().status = CLIENT_LEFT
                 raise _TooSlow from None
 
-        with self._ledger.account(self._caller(scope)) as account, contextlib.suppress(_TooSlow):
-            scope["account"] = account
+        with self._pool.reservation(self._caller(scope)) as reservation, contextlib.suppress(_TooSlow):
+            scope["reservation"] = reservation
             await self._app(scope, receive, paced)
 
     def _caller(self, scope: Scope) -> str:

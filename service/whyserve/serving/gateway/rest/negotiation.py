@@ -2,9 +2,9 @@
 
 import re
 
-from whyserve.errors import NotAcceptableError
-from whyserve.formats import BY_MEDIA_TYPE
-from whyserve.schema.stream import MEDIA_TYPE as STREAM
+from whyserve.core.errors import NotAcceptableError
+from whyserve.core.stream import MEDIA_TYPE as STREAM
+from whyserve.render.formats import BY_MEDIA_TYPE
 
 _MEDIA_TYPES = (*BY_MEDIA_TYPE, STREAM)
 

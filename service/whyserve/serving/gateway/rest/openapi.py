@@ -5,10 +5,10 @@ from typing import Any
 from fastapi import FastAPI
 from pydantic import BaseModel
 
-from whyserve.formats import BY_MEDIA_TYPE
-from whyserve.fusion.fuse import FUSIONS
-from whyserve.schema.problem import MEDIA_TYPE, STATUSES, Problem
-from whyserve.schema.stream import MEDIA_TYPE as STREAM
+from whyserve.core.problem import MEDIA_TYPE, STATUSES, Problem
+from whyserve.core.stream import MEDIA_TYPE as STREAM
+from whyserve.explain.fusion.fuse import FUSIONS
+from whyserve.render.formats import BY_MEDIA_TYPE
 
 _FILE = {"type": "string", "format": "binary"}
 _BASE64 = {"type": "string", "contentEncoding": "base64"}

@@ -12,9 +12,9 @@ from typing import Any
 from fastapi import Request
 from python_multipart.multipart import Field, File, FormParser, parse_options_header
 
-from whyserve.errors import BadOptionError, MalformedInputError, quoted, require_memory
-from whyserve.imaging.decode import kind_of
-from whyserve.imaging.volumes.members import Files, is_zip
+from whyserve.core.errors import BadOptionError, MalformedInputError, quoted, require_memory
+from whyserve.images.decode import kind_of
+from whyserve.images.volumes.members import Files, is_zip
 from whyserve.serving.gateway.request import Content, Upload
 from whyserve.serving.observability.context import current_request
 from whyserve.serving.web.connection import Connection
@@ -35,7 +35,7 @@ def upload_with(
     request: Request, parse: Callable[[bytes, int], tuple[Content, Mapping[str, Any]]]
 ) -> tuple[Connection, Upload[Content]]:
     connection = Connection(request)
-    return connection, Upload(current_request.get().ids[0], request.scope["account"], connection.body(), parse)
+    return connection, Upload(current_request.get().ids[0], request.scope["reservation"], connection.body(), parse)
 
 
 def json_of(text: bytes, memory: float, example: str) -> Any:

@@ -3,11 +3,11 @@
 from fastapi import Request, Response
 
 from whyserve._version import __version__
-from whyserve.formats import BY_MEDIA_TYPE
-from whyserve.planning.description import ModelDescription, ModelList
-from whyserve.schema.options import PredictOptions, ServedExplainOptions
-from whyserve.schema.results import NOTICE, ExplainResult, PredictResult
-from whyserve.schema.stream import MEDIA_TYPE as STREAM
+from whyserve.core.options import PredictOptions, ServedExplainOptions
+from whyserve.core.results import NOTICE, ExplainResult, PredictResult
+from whyserve.core.stream import MEDIA_TYPE as STREAM
+from whyserve.explain.description import ModelDescription, ModelList
+from whyserve.render.formats import BY_MEDIA_TYPE
 from whyserve.serving.gateway.rest import openapi
 from whyserve.serving.gateway.rest.access import data_plane
 from whyserve.serving.gateway.rest.negotiation import choose_media_type

@@ -1,0 +1,215 @@
+"""The Python interface: `whyserve.load`."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
+
+from whyserve.api.batches import file_name, is_batch, plain
+from whyserve.api.results import Batch, Explanation, Original, Predicted, Result
+from whyserve.core.errors import UnfitOptionError, UnknownModelError, WhyserveError, quoted
+from whyserve.core.options import ExplainOptions, PredictOptions
+from whyserve.core.results import PredictResult
+from whyserve.core.settings import Settings, read_settings
+from whyserve.core.types import Progress, silent
+from whyserve.explain.backends import load_backend
+from whyserve.explain.description import ModelDescription, describe_model
+from whyserve.explain.planning import for_key_frame, is_whole_volume, normal_label, reading_for, resolve
+from whyserve.images.decode import ImageSource
+from whyserve.images.picture import Picture
+from whyserve.images.prepare import Sample, prepare, with_input
+from whyserve.images.volumes.choice import Chosen, choose_frame
+from whyserve.images.volumes.members import files_at
+from whyserve.images.volumes.volume import open_volume
+from whyserve.model.bundle.reading import Bundle, open_bundle
+from whyserve.model.classifier import BATCH, Classifier
+from whyserve.model.volumes import Assessment, assess
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from whyserve.explain.backends.base import Backend
+    from whyserve.model.nets.loading import LiftedNetwork
+    from whyserve.model.nets.network import BuiltInNetwork
+
+
+def load(name_or_folder: str | os.PathLike[str]) -> "Model":
+    """Open a shipped model by name, or a bundle by folder, on the device that WHYSERVE_DEVICE names."""
+    return Model(open_bundle(name_or_folder), read_settings())
+
+
+class _Input(NamedTuple):
+    chosen: Chosen
+    picture: Picture
+    assessment: Assessment | None  # of a volume, whose key frame the picture is
+
+
+class Model:
+    """A verified bundle, from `whyserve.load`. Threads may share it. Predicting never imports PyTorch."""
+
+    def __init__(self, bundle: Bundle, settings: Settings) -> None:
+        self._bundle = bundle = bundle.in_memory()
+        self._settings = settings
+        self._classifier = Classifier(bundle, settings.device)
+
+    def __repr__(self) -> str:
+        return f"<whyserve.Model {self.name} {self.version}>"
+
+    @property
+    def name(self) -> str:
+        return self._bundle.manifest.name
+
+    @property
+    def version(self) -> str:
+        """A hash of the bundle's contents."""
+        return self._bundle.version
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self._bundle.manifest.labels
+
+    @property
+    def description(self) -> ModelDescription:
+        """What GET /models/{name} says: the input, the latents, and what the model offers."""
+        return describe_model(self._bundle)
+
+    @overload
+    def predict(self, image: ImageSource, **options: Any) -> Predicted: ...
+    @overload
+    def predict(self, image: Iterable[Any], **options: Any) -> Batch[Predicted]: ...
+    def predict(self, image: Any, **options: Any) -> Predicted | Batch[Predicted]:
+        """Classify a path, a file's bytes, a PIL image, an array or a tensor; or a batch of them.
+
+        The options are those of /predict. A file of several frames, or a folder, is one volume.
+        """
+        parsed = PredictOptions.parse(options)
+        self._check_name(parsed)
+
+        def classify(inputs: Iterator[_Input]) -> Iterator[Predicted]:
+            while batch := [(self._scan(each.picture), each.assessment) for each in islice(inputs, BATCH)]:
+                results = self._classifier.predict([scan for scan, _ in batch])
+                for (scan, volume), result in zip(batch, results, strict=True):
+                    result = with_input(volume.result if volume else result, scan, "input" in parsed.include)
+                    yield Predicted.model_construct(**dict(result))
+
+        return self._each(image, parsed, classify)
+
+    @overload
+    def explain(self, image: ImageSource, *, progress: Progress = silent, **options: Any) -> Explanation: ...
+    @overload
+    def explain(self, image: Iterable[Any], *, progress: Progress = silent, **options: Any) -> Batch[Explanation]: ...
+    def explain(self, image: Any, *, progress: Progress = silent, **options: Any) -> Explanation | Batch[Explanation]:
+        """Classify and explain an image or a batch. The options are those of /explain.
+
+        `progress(stage, done, total)` is called between chunks of work, and may raise to stop it.
+        """
+        from whyserve.explain.engine import explain
+
+        parsed = ExplainOptions.parse(options)
+        self._check_name(parsed)
+        plan = resolve(parsed, self._bundle.manifest)
+
+        def ready(each: _Input) -> tuple[Sample, Original, Assessment | None]:
+            manifest, volume = self._bundle.manifest, each.assessment
+            own = resolve(for_key_frame(parsed, volume.result), manifest) if volume else plan
+            kept = each.chosen if each.chosen.file else replace(each.picture, image=each.picture.image.copy())
+            return self._scan(each.picture), Original(kept, own, manifest.input.background), volume
+
+        def explain_all(inputs: Iterator[_Input]) -> Iterator[Explanation]:
+            # All are read first, so that a bad last image does not waste the work on the others.
+            for scan, kept, volume in list(map(ready, inputs)):
+                result = explain(self._backend, scan, kept.plan, progress)
+                yield Explanation.of(volume.around(result) if volume else result, kept)
+
+        return self._each(image, parsed, explain_all, progress)
+
+    @property
+    def encoder(self) -> "nn.Module":
+        """[N, C, H, W] in [0, 1] to the latent means, or to a plain classifier's features or scores."""
+        return self._network.encoder
+
+    @property
+    def head(self) -> "nn.Module":
+        """The encoder's output to logits."""
+        return self._network.head
+
+    @cached_property
+    def references(self) -> "Tensor":
+        """[R, C, H, W] in [0, 1]: the images that expected gradients starts from."""
+        import torch
+
+        from whyserve.model.nets.loading import load_references
+
+        return load_references(self._bundle, self._network, torch.device("cpu"))
+
+    @cached_property
+    def _network(self) -> "BuiltInNetwork | LiftedNetwork":
+        """The caller's own copy, on the CPU: hooking or changing it leaves `explain` alone."""
+        import torch
+
+        from whyserve.model.nets.loading import load_lifted, load_network
+
+        return (load_lifted if self._bundle.manifest.lifted else load_network)(self._bundle, torch.device("cpu"))
+
+    @cached_property
+    def _backend(self) -> "Backend":
+        self._classifier = Classifier(self._bundle, self._settings.device, tapped=True)
+        return load_backend(self._classifier, self._settings.device)
+
+    def _check_name(self, options: PredictOptions | ExplainOptions) -> None:
+        name, _, prefix = (self.name if options.model is None else options.model).partition("@")
+        if name != self.name or not self.version.startswith(prefix):
+            raise UnknownModelError(
+                f"This model is {self.name}@{self.version}, not {quoted(options.model)}. Load the other one."
+            )
+
+    def _each(
+        self,
+        given: Any,
+        options: PredictOptions | ExplainOptions,
+        work: Callable[[Iterator[_Input]], Iterator[Result]],
+        progress: Progress = silent,
+    ) -> Result | Batch[Result]:
+        several, files = is_batch(given := plain(given)), []
+        normal = normal_label(options, self._bundle.manifest)
+
+        def decoded() -> Iterator[_Input]:
+            for number, image in enumerate(map(plain, given) if several else [given]):
+                files.append(file := file_name(image))
+                try:
+                    found = self._read(image if file is None else files_at(Path(file)), options, normal, progress)
+                except WhyserveError as error:
+                    if several:
+                        error.args = (f"Image {number} of the batch{f' ({file})' if file else ''}: {error}",)
+                    raise
+                yield found
+
+        results = list(work(decoded()))
+        return Batch(results, files) if several else results[0]
+
+    def _read(
+        self, source: Any, options: PredictOptions | ExplainOptions, normal: str | None, progress: Progress
+    ) -> _Input:
+        reading = reading_for(options, self._settings)
+        source = bytes(source) if isinstance(source, bytearray) else source
+        is_files = isinstance(source, bytes | Path)
+        if options.frame == "all" and not is_files:
+            raise UnfitOptionError("Bad option 'frame': all takes a file or a folder, not an array or a PIL image.")
+        if not (is_files and is_whole_volume(options, source)):
+            chosen = choose_frame(source, reading) if is_files else Chosen(source, reading)
+            if not is_whole_volume(options, frames=(picture := chosen.picture()).frames):
+                return _Input(chosen, picture, None)
+        with ThreadPoolExecutor(1) as thread:
+
+            def submit(scans: list[Sample]) -> Future[list[PredictResult]]:
+                return thread.submit(self._classifier.predict, scans)
+
+            assessment = assess(open_volume(source, reading), self._bundle.manifest.input, submit, normal, progress)
+        return _Input(assessment.key, assessment.key.picture(), assessment)
+
+    def _scan(self, picture: Picture) -> Sample:
+        return prepare(picture, self._bundle.manifest.input)

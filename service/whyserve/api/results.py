@@ -1,0 +1,142 @@
+"""Results as `Model` returns them: the answers of the routes, which can also be plotted, shown and saved."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from whyserve.core.errors import ConfigurationError, quoted
+from whyserve.core.plan import Plan
+from whyserve.core.results import ExplainResult, PredictResult
+from whyserve.images.picture import Picture
+from whyserve.images.volumes.choice import Chosen
+from whyserve.render.formats import FORMATS, report
+from whyserve.render.formats.saving import save
+from whyserve.render.formats.spec import Explained
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+_BY_SUFFIX = {Path(spec.filename).suffix: spec for spec in reversed(FORMATS)}
+
+
+class Predicted(PredictResult):
+    def __eq__(self, other: object) -> bool:
+        """A result from a server is the same result."""
+        return isinstance(other, PredictResult) and dict(self) == dict(other)
+
+    def plot(self) -> "Figure":
+        """The likeliest classes as bars."""
+        from whyserve.render.figures.plots import plot_probabilities
+
+        return plot_probabilities(self)
+
+    def show(self) -> None:
+        """`plot`, in the notebook or in a window."""
+        from matplotlib import pyplot
+
+        self.plot()
+        pyplot.show()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a .json file."""
+        if Path(path).suffix.lower() != ".json":
+            raise ConfigurationError("A prediction is saved as .json. For a picture, use plot().savefig(path).")
+        _write(Path(path), self.model_dump_json().encode())
+
+
+@dataclass(frozen=True)
+class Original:
+    """What an explanation was made from. A file is kept as its bytes, which are fewer than its pixels."""
+
+    image: Chosen | Picture
+    plan: Plan
+    background: float
+
+    def beside(self, result: ExplainResult) -> Explained:
+        image = self.image
+        if isinstance(image, Picture):
+            return Explained(result, lambda: image, self.background)
+        return Explained.of(result, image, self.background)
+
+
+class Explanation(Predicted, ExplainResult):
+    _original: Original | None = None
+
+    @classmethod
+    def of(cls, result: ExplainResult, original: Original) -> "Explanation":
+        explanation = cls.model_construct(**dict(result))
+        explanation._original = original
+        return explanation
+
+    def __getstate__(self) -> dict[Any, Any]:
+        """A pickled result must not carry the patient's file along unseen."""
+        return {**super().__getstate__(), "__pydantic_private__": {"_original": None}}
+
+    def plot(self) -> "Figure":
+        """The scan, and each map of the prediction over it."""
+        from whyserve.render.figures.plots import plot_maps
+
+        return plot_maps(self, self._source.beside(self).upright)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the format that the suffix names. With no suffix, write a folder as `whyserve explain` does."""
+        path = Path(path)
+        if (suffix := path.suffix.lower()) == ".json":
+            return super().save(path)
+        if not suffix or path.is_dir():
+            return save(self._source.beside(self), path)
+        if suffix not in _BY_SUFFIX:
+            raise ConfigurationError(f"{quoted(suffix)} is none of {', '.join(sorted(_BY_SUFFIX))}.")
+        output = _BY_SUFFIX[suffix]
+        output.check(self._source.plan, self.geometry.original)
+        return _write(path, output.write(self._source.beside(self)))
+
+    def _repr_png_(self) -> bytes | None:
+        """A notebook shows the report figure."""
+        return report.write(self._original.beside(self)) if self._original else None
+
+    @property
+    def _source(self) -> Original:
+        if self._original is None:
+            raise ConfigurationError("This result was pickled, which leaves its image behind. Plot or save it before.")
+        return self._original
+
+
+def _write(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data)
+
+
+Result = TypeVar("Result", bound=Predicted)
+
+
+class Batch(list[Result]):
+    """A result for each image, in their order."""
+
+    def __init__(self, results: list[Result], files: list[str | None]) -> None:
+        super().__init__(results)
+        self._files = list(zip(results, files, strict=True))  # by result, since a list can be sorted or cut
+
+    def to_dataframe(self) -> "DataFrame":
+        """A row for each image: its file, label, probability, verdict, findings, warnings, and each p(CLASS)."""
+        import pandas
+
+        files = {id(result): file for result, file in self._files}
+        return pandas.DataFrame([{"file": files.get(id(result)), **_row(result)} for result in self])
+
+
+def _row(result: PredictResult) -> dict[str, Any]:
+    prediction = result.prediction
+    return {
+        "label": prediction.label,
+        "probability": prediction.probabilities[prediction.label],
+        "verdict": result.verdict.status,
+        **({} if prediction.prediction_set is None else {"prediction_set": prediction.prediction_set}),
+        **({} if prediction.findings is None else {"findings": prediction.findings}),
+        **({"target": result.target} if isinstance(result, ExplainResult) else {}),
+        **({} if result.frame is None else {"frame": result.frame}),
+        "warnings": [warning.code for warning in result.warnings],
+        **{f"p({label})": value for label, value in prediction.probabilities.items()},
+    }

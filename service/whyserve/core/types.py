@@ -1,0 +1,74 @@
+"""The array types, names and callbacks that options and results are written in."""
+
+import base64
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field, PlainSerializer, PlainValidator
+
+Floats = NDArray[np.floating[Any]]
+Pixels = NDArray[np.uint8]
+Indices = NDArray[np.integer[Any]]
+
+
+class EncodedArray(BaseModel):
+    """An array as JSON."""
+
+    shape: list[int]
+    dtype: Literal["float32"]
+    data: str = Field(description="Base64 of the values: little-endian, C order.")
+
+
+def _encode(array: Floats) -> EncodedArray:
+    data = base64.b64encode(np.ascontiguousarray(array, dtype="<f4").data).decode()
+    return EncodedArray(shape=list(array.shape), dtype="float32", data=data)
+
+
+def _decode(value: object) -> Floats:
+    if isinstance(value, np.ndarray):
+        return value.astype(np.float32, copy=False)
+    encoded = EncodedArray.model_validate(value)
+    return np.frombuffer(base64.b64decode(encoded.data), "<f4").reshape(encoded.shape).astype(np.float32)
+
+
+Array = Annotated[
+    Floats,
+    PlainValidator(_decode, json_schema_input_type=EncodedArray),
+    PlainSerializer(_encode, return_type=EncodedArray, when_used="json"),
+]
+
+
+def as_floats(pixels: Pixels) -> Floats:
+    """8-bit pixels as the float32 values in [0, 1] that every model takes."""
+    return pixels.astype(np.float32) / np.float32(255)
+
+
+PathName = Literal["image_to_prediction", "latent_to_prediction", "image_to_latent"]
+PixelPath = Literal["image_to_prediction", "image_to_latent"]
+Extra = Literal["input", "scores", "sources", "traversals"]
+Solver = Literal["flow", "sklearn"]
+TaskName = Literal["single_label", "multi_label"]
+
+PATHS: tuple[PathName, ...] = get_args(PathName)
+
+# What an image with none of a multi-label model's findings is called, as in the public chest X-ray sets.
+NO_FINDING = "No Finding"
+
+# The grey image is a source for fusion, though it explains nothing by itself.
+IMAGE = "image"
+
+
+def split_setting(name: str) -> tuple[str, int | None]:
+    """`lime:10` is LIME with 10 superpixels."""
+    method, _, setting = name.partition(":")
+    return method, int(setting) if setting else None
+
+
+# Called with (stage, done, total). It may raise to stop the work.
+Progress = Callable[[str, int, int], None]
+
+
+def silent(stage: str, done: int, total: int) -> None:
+    """Report to nobody."""

@@ -1,0 +1,129 @@
+"""Data sets whose images are files."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from whyserve.core.errors import DataError, MalformedInputError, WhyserveError
+from whyserve.core.types import Progress
+from whyserve.datasets.dataset import PART_NAMES, Dataset, encode_labels
+from whyserve.datasets.masks import Mask, mask_from_picture, masks_among
+from whyserve.datasets.stack import ImageStack
+from whyserve.images.decode import decode
+from whyserve.images.picture import Picture
+
+_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom"}
+_CLUTTER = re.compile(r"\..*|__MACOSX|thumbs\.db|desktop\.ini", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class LabelledFile:
+    """One labelled file."""
+
+    path: Path
+    name: str
+    label: str | tuple[int, ...]  # a class; or 1, 0 or UNKNOWN for each finding
+    group: str | None = None
+    part: str | None = None
+    metadata: dict[str, str] = field(default_factory=dict)
+    masks: tuple[Path, ...] = ()
+
+
+def has_image_suffix(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES and not _CLUTTER.fullmatch(path.name)
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.is_dir() and not _CLUTTER.fullmatch(path.name))
+
+
+def files_below(folder: Path) -> Iterator[Path]:
+    """Every file in a fixed order, through links, without what operating systems leave behind."""
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = sorted(name for name in folders if not _CLUTTER.fullmatch(name))
+        yield from (Path(parent, name) for name in sorted(names) if not _CLUTTER.fullmatch(name))
+
+
+def read_class_folders(root: Path, stack: ImageStack, progress: Progress) -> Dataset:
+    """ROOT/CLASS/FILE, or ROOT/PART/CLASS/FILE where the parts are train, val and test."""
+    top = {folder: PART_NAMES.get(folder.name.lower()) for folder in subfolders(root)}
+    has_parts = any(part and subfolders(folder) for folder, part in top.items())
+    if has_parts and (others := [folder.name for folder, part in top.items() if part is None]):
+        raise DataError(f"{root} holds a split, and {others[0]} is not train, val or test. Move it out.")
+    parents = top if has_parts else {root: None}
+    entries = []
+    for parent, part in parents.items():
+        for folder in subfolders(parent):
+            paths = list(files_below(folder))
+            if not paths:
+                raise DataError(f"The class folder {folder} is empty. Add images, or remove it.")
+            masks = masks_among(paths)
+            used = {mask for some in masks.values() for mask in some}
+            entries += [
+                LabelledFile(path, path.relative_to(root).as_posix(), folder.name, part=part, masks=masks.get(path, ()))
+                for path in paths
+                if path not in used
+            ]
+    if not entries:
+        raise DataError(f"{root} has no class folders and no CSV file. Give each class a folder, or pass --csv.")
+    strays = sorted(path for parent in {root, *parents} for path in parent.iterdir() if has_image_suffix(path))
+    problems = [f"{path.relative_to(root).as_posix()}: it is in no class folder" for path in strays if path.is_file()]
+    return read_entries(entries, stack, progress, problems)
+
+
+def read_entries(
+    entries: list[LabelledFile],
+    stack: ImageStack,
+    progress: Progress,
+    problems: list[str],
+    findings: tuple[str, ...] = (),
+) -> Dataset:
+    """Decode the files. Those that fail join `problems` in the result's `unreadable`."""
+    kept, problems = [], list(problems)
+    for done, entry in enumerate(entries, 1):
+        try:
+            picture = _single_frame(entry.path)
+            stack.add(picture, [_read_mask(path, picture) for path in entry.masks])
+            kept.append(entry)
+        except WhyserveError as error:
+            problems.append(f"{entry.name}: {str(error).partition('. ')[0]}")
+        except OSError as error:
+            problems.append(f"{entry.name}: {error.strerror}")
+        progress("Reading images", done, len(entries))
+    if not kept:
+        raise DataError("No image could be read:\n  " + "\n  ".join(problems))
+    given: list[Any] = [entry.label for entry in kept]
+    labels, classes = (np.array(given, np.int8), findings) if findings else encode_labels(given)
+    return Dataset(
+        images=stack.finish(),
+        labels=labels,
+        classes=classes,
+        names=np.array([entry.name for entry in kept]),
+        groups=None if kept[0].group is None else np.array([entry.group for entry in kept]),
+        parts=None if kept[0].part is None else np.array([entry.part for entry in kept]),
+        metadata={column: np.array([entry.metadata[column] for entry in kept]) for column in kept[0].metadata},
+        unreadable=tuple(problems),
+    )
+
+
+def _single_frame(path: Path) -> Picture:
+    if (picture := decode(path)).frames > 1:
+        raise DataError(
+            f"It is a volume of {picture.frames} frames, and a data set takes single images: save each frame as a "
+            "file, with its own label."
+        )
+    return picture
+
+
+def _read_mask(path: Path, image: Picture) -> Mask:
+    try:
+        if (mask := _single_frame(path)).image.mode == "L":  # Whatever the file's depth, a 1 must not round to 0.
+            mask = decode(path, window=(128, 256))
+    except WhyserveError as error:
+        raise MalformedInputError(f"Its mask {path.name} cannot be read: {error}") from None
+    return mask_from_picture(mask, image)

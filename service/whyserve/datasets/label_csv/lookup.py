@@ -1,0 +1,47 @@
+"""Finding the file that a table's cell names."""
+
+import unicodedata
+from collections import defaultdict
+from pathlib import Path, PurePosixPath
+
+from whyserve.datasets.files import files_below, has_image_suffix
+from whyserve.datasets.masks import masks_among
+
+
+def _loose(name: str) -> str:
+    """Without case, or the leading zeros that a spreadsheet drops from a number."""
+    return str(int(name)) if name.isdecimal() and len(name) < 100 else name.casefold()
+
+
+class FileIndex:
+    """The files below a folder, by any tail of their paths, with or without the suffix."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.images: list[Path] = []
+        self._whole: dict[str, Path] = {}
+        self._exact: dict[str, list[Path]] = defaultdict(list)
+        self._loose: dict[str, list[Path]] = defaultdict(list)
+        for path in files_below(root):
+            relative = PurePosixPath(unicodedata.normalize("NFC", path.relative_to(root).as_posix()))
+            self._whole[str(relative)] = path
+            spellings = [relative]
+            if has_image_suffix(path):
+                self.images.append(path)
+                spellings.append(relative.with_suffix(""))
+            for tail in ("/".join(each.parts[at:]) for each in spellings for at in range(len(each.parts))):
+                self._exact[tail].append(path)
+                self._loose[_loose(tail)].append(path)
+        self.masks = masks_among(self.images, anywhere=True)
+
+    def find(self, name: str) -> list[Path]:
+        """The closest matches: one if the name is clear."""
+        parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
+        name = "/".join(parts)
+        if name in self._whole:
+            return [self._whole[name]]
+        if found := self._exact.get(name) or self._loose.get(_loose(name)):
+            return found
+        # A longer path, such as one from another computer, must end in a file's whole path here.
+        tails = ("/".join(parts[at:]) for at in range(1, len(parts)))
+        return next(([self._whole[tail]] for tail in tails if tail in self._whole), [])

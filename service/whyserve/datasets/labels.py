@@ -1,0 +1,63 @@
+"""What the texts of labels mean: several findings in one, and two spellings of one class."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from whyserve.core.errors import DataError, quoted
+from whyserve.core.types import NO_FINDING
+from whyserve.datasets.dataset import Dataset, encode_labels
+
+_NONE = re.compile(r"no[ _-]?findings?|none", re.IGNORECASE)
+_PYTHON_LIST = re.compile(r"""\[(\s*(['"]).*\2\s*)?]""")
+_NUMBER = re.compile(r"[-+\d.,]+")
+
+
+def lists_findings(labels: Sequence[str]) -> bool:
+    """A bar always parts findings. A comma can be part of one name, so its pieces must also stand alone."""
+    return any(
+        "|" in label
+        or _PYTHON_LIST.fullmatch(label)
+        or (not _NUMBER.fullmatch(label) and len(pieces := _pieces(label, "[;,+]")) > 1 and set(pieces) <= set(labels))
+        for label in labels
+    )
+
+
+def as_findings(data: Dataset) -> Dataset:
+    """Each label read as a list of the findings that are present."""
+    found = [[each for each in _findings(label, data.classes) if not _NONE.fullmatch(each)] for label in data.classes]
+    if not (classes := encode_labels([each for listed in found for each in listed])[1]):
+        raise DataError("No image has a finding. Add some that do.")
+    table = np.array([[name in listed for name in classes] for listed in found], np.int8)
+    note = f"Multi-label: a finding that a label does not list counts as absent, and {quoted(NO_FINDING)} lists none."
+    return replace(data, labels=table[data.labels], classes=classes, notes=(*data.notes, note))
+
+
+def _findings(label: str, labels: Sequence[str]) -> list[str]:
+    if _PYTHON_LIST.fullmatch(label):
+        return [name.strip() for _, name in re.findall(r"""(['"])(.+?)\1""", label)]
+    if any("|" in each for each in labels):
+        return _pieces(label, r"\|")
+    # A plus can end a name, as in HER2+.
+    return _pieces(label, r"[;,]|\+(?=\s*\w)")
+
+
+def _pieces(label: str, separator: str) -> list[str]:
+    return [piece.strip() for piece in re.split(separator, label) if piece.strip()]
+
+
+def near_twins(classes: Sequence[str]) -> list[str]:
+    """A warning for each set of names that differ only in case, spaces and punctuation."""
+    alike = defaultdict(list)
+    for name in classes:
+        if not _NUMBER.fullmatch(name):
+            alike[re.sub(r"[^\w+<>]|_", "", unicodedata.normalize("NFKC", name).casefold())].append(quoted(name))
+    return [
+        f"Warning: {' and '.join(names)} count as different classes. If they are one, spell it one way."
+        for names in alike.values()
+        if len(names) > 1
+    ]

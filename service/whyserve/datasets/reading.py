@@ -1,0 +1,105 @@
+"""Reading a data set in any of its layouts."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from whyserve.core.errors import DataError
+from whyserve.core.types import Progress, TaskName, silent
+from whyserve.datasets.dataset import Dataset
+from whyserve.datasets.files import read_class_folders
+from whyserve.datasets.label_csv.reading import read_labelled
+from whyserve.datasets.labels import as_findings, lists_findings, near_twins
+from whyserve.datasets.npz import read_npz
+from whyserve.datasets.stack import ImageStack
+
+_TABLES = (".csv", ".tsv")
+
+
+@dataclass(frozen=True)
+class DatasetLocation:
+    """Where a data set is, and how to read it."""
+
+    path: Path
+    skip_unreadable: bool = False
+    csv: Path | None = None
+    label_column: str | None = None
+    group_column: str | None = None
+    every_name_has_group: bool = True  # A split needs that. Intervals make do with the groups that there are.
+    task: TaskName | None = None  # None: whichever the labels show
+
+
+def read_dataset(
+    source: DatasetLocation, stack: ImageStack, group_pattern: str | None = None, progress: Progress = silent
+) -> Dataset:
+    """Read any layout. `group_pattern` finds each image's group in its file name, where no groups are given."""
+    path = source.path
+    if not path.exists():
+        raise DataError(f"There is no data set at {path}. Give a folder, a CSV file or an .npz file.")
+    if table := _table(source):
+        root = path if path.is_dir() else path.parent
+        data = read_labelled(root, table, source.label_column, source.group_column, source.task, stack, progress)
+    elif source.label_column or source.group_column:
+        raise DataError(f"--label-column and --group-column need a CSV file, and {path} has none. Pass --csv.")
+    elif path.is_file():
+        data = read_npz(path, source.task, stack, progress)
+    else:
+        data = read_class_folders(path, stack, progress)
+    if data.unreadable and not source.skip_unreadable:
+        raise DataError(
+            f"{len(data.unreadable)} of the images cannot be used:\n  " + "\n  ".join(data.unreadable) + "\n"
+            "Fix or remove them, or pass --skip-unreadable to go on without them."
+        )
+    if not data.is_multi_label and (source.task == "multi_label" or (not source.task and lists_findings(data.classes))):
+        data = as_findings(data)
+    if group_pattern and data.groups is None:
+        data = _grouped(data, group_pattern, source.every_name_has_group)
+    if data.is_multi_label and data.groups is None:
+        data = _grouped_by_folder(data)
+    data = replace(data, masks=stack.masks())
+    return replace(data, notes=(*data.notes, *_mask_note(data), *near_twins(data.classes), *stack.notes()))
+
+
+def _mask_note(data: Dataset) -> list[str]:
+    """The share shows up masks that are inverted."""
+    if data.masks is None:
+        return []
+    shares = data.masks.mean((1, 2))
+    return [f"{np.count_nonzero(shares)} images have a mask, which covers {shares[shares > 0].mean():.1%} on average."]
+
+
+def _table(source: DatasetLocation) -> Path | None:
+    """The CSV that was named, or the one at the top of the folder."""
+    if source.path.is_file():
+        if source.csv:
+            raise DataError("With --csv, give the images' folder as DATA.")
+        return source.path if source.path.suffix.lower() in (*_TABLES, ".txt", ".xls", ".xlsx") else None
+    if source.csv:
+        return source.csv
+    found = sorted(
+        each for each in source.path.iterdir() if each.suffix.lower() in _TABLES and each.name[0] not in ".~"
+    )
+    if len(found) > 1:
+        raise DataError(f"{source.path} holds {', '.join(each.name for each in found)}. Choose one with --csv.")
+    return found[0] if found else None
+
+
+def _grouped_by_folder(data: Dataset) -> Dataset:
+    """CheXpert has no column of patients, but a folder for each."""
+    folders = [match[1] for name in data.names.tolist() if (match := re.search(r"(?:^|/)(patient\d+)/", name))]
+    if len(folders) < len(data):
+        return data
+    return replace(data, groups=np.array(folders), notes=(*data.notes, "Groups from the folders named patientN."))
+
+
+def _grouped(data: Dataset, pattern: str, strict: bool) -> Dataset:
+    names = data.names.tolist()
+    groups = [(match := re.search(pattern, PurePosixPath(name).name)) and match[1] for name in names]
+    alone = [name for name, group in zip(names, groups, strict=True) if not group]
+    if alone and strict:
+        raise DataError(f"group_pattern finds no group in {alone[0]}. Rename the file, or change the pattern.")
+    note = f"The model's group_pattern finds no group in {len(alone)} of the names. Each of those counts as a patient."
+    found = np.array([group or f"alone: {row}" for row, group in enumerate(groups)])
+    return replace(data, groups=found if any(groups) else None, notes=(*data.notes, *[note] * bool(alone)))

@@ -1,0 +1,74 @@
+"""What an explanation will cost, known before it starts.
+
+The unit is a pass: one image through the model, forwards or backwards. The latent_to_prediction path
+and the concepts' integration run only the head, and are not counted.
+"""
+
+from collections import Counter
+
+from whyserve.core.errors import TooCostlyError
+from whyserve.core.plan import Plan
+from whyserve.explain.faithfulness import SCORE_PASSES
+from whyserve.explain.fusion.fuse import FUSIONS
+from whyserve.explain.methods import find_method, method_passes
+from whyserve.model.bundle.manifest import Manifest
+
+_REMEDIES = {
+    "concepts": "set 'concepts' to 0",
+    "fusion": "list fewer in 'fusion' or 'fuse_paths', or set 'rbm_solver' to flow",
+    "traversals": "lower 'traversal_steps', or list fewer 'latents'",
+    "scores": "take scores out of 'include'",
+}
+
+
+def passes(plan: Plan, size: int) -> Counter[str]:
+    """An estimate per method, and for the fusion, the scores and the traversals."""
+    cost = Counter(method_passes(plan, size))
+    if plan.concepts:
+        cost["concepts"] = 1
+    cost["fusion"] = len(plan.outputs(plan.fuse_paths)) * sum(FUSIONS[name].passes(plan) for name in plan.fusion)
+    if "scores" in plan.include and "image_to_prediction" in plan.paths:
+        is_fused = "image_to_prediction" in plan.fuse_paths
+        shown = {*plan.methods, *(plan.sources if "sources" in plan.include and is_fused else ())}
+        maps = len(shown) + len(plan.fusion) * is_fused
+        cost["scores"] = SCORE_PASSES * (maps + bool(maps))  # A random map is scored beside them.
+    if "traversals" in plan.include:
+        cost["traversals"] = len(plan.latents) * plan.traversal_steps
+    return cost
+
+
+def result_bytes(plan: Plan, manifest: Manifest) -> int:
+    """An upper bound on the result as JSON, where an array's number takes 16/3 bytes."""
+    size, channels, classes = manifest.input.size, manifest.input.channels, len(manifest.labels)
+    shown = (name for name in plan.pixel_work() if name in plan.methods or "sources" in plan.include)
+    maps = sum(len(plan.pixel_work()[name]) for name in shown) + len(plan.outputs(plan.fuse_paths)) * len(plan.fusion)
+    steps = ("traversals" in plan.include) * len(plan.latents) * plan.traversal_steps
+    # A concept's patches are together no larger than one image.
+    images = (
+        ("input" in plan.include) + steps + plan.concepts * bool(manifest.concepts and manifest.concepts.has_examples)
+    )
+    numbers = size**2 * (maps + plan.concepts + channels * images) + classes * (
+        steps + len(plan.methods) * len(manifest.latents)
+    )
+    return numbers * 16 // 3 + 1024 * maps + prediction_bytes(manifest) * (1 + plan.concepts + len(plan.methods))
+
+
+def prediction_bytes(manifest: Manifest) -> int:
+    """An upper bound on a prediction as JSON, without the model's input."""
+    return 2304 + sum(6 * len(label.encode()) + 104 for label in manifest.labels) + 256 * len(manifest.latents)
+
+
+def check_cost(plan: Plan, size: int, limit: int) -> int:
+    """Returns the passes in all."""
+    cost = passes(plan, size)
+    if (total := cost.total()) > limit:
+        parts = [
+            f"{name} takes {count:,}: {_REMEDIES.get(name) or find_method(name)[0].remedy}."
+            for name, count in cost.most_common(3)
+            if count >= max(cost.values()) / 10
+        ]
+        raise TooCostlyError(
+            f"This explanation would take about {total:,} passes of the model, over the limit of {limit:,}. "
+            f"Of those, {' '.join(parts)}"
+        )
+    return total

@@ -1,0 +1,117 @@
+"""Insertion, deletion and IROF: does the model's answer follow the pixels that a map ranks first?"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy
+
+from whyserve.core.results import Scores
+from whyserve.core.types import Floats, Indices
+from whyserve.explain.superpixels import superpixels
+
+STEPS = 32
+COARSE_STEPS = 8
+IROF_SEGMENTS = 60
+BLUR_SHARE = 1 / 8  # σ, as a share of the image's side
+
+# Passes through the model, for one map. SLIC makes about as many segments as it is asked for.
+SCORE_PASSES = 2 * (STEPS + 1) + IROF_SEGMENTS + 1
+MERIT_PASSES = 2 * (COARSE_STEPS - 1)
+
+
+def ranks(values: Floats) -> Indices:
+    """Each value's place, from 0 for the largest.
+
+    Ties fall in a fixed shuffled order. Raster order would sweep a flat region from the top down,
+    and so reward or punish a map for where the object happens to be.
+    """
+    shuffled = np.random.default_rng(0).permutation(values.size)
+    places = np.empty(values.size, int)
+    places[shuffled[np.argsort(-values.ravel()[shuffled], kind="stable")]] = np.arange(values.size)
+    return places.reshape(values.shape)
+
+
+def area(curve: Floats) -> float:
+    """The area under equally spaced points, from step 0, over [0, 1]."""
+    return float(np.trapezoid(curve, dx=1 / (len(curve) - 1)))
+
+
+def blurred(image: Floats) -> Floats:
+    """Another baseline than the mean colour, to check a map that was tuned on that one."""
+    return scipy.ndimage.gaussian_filter(image, image.shape[1] * BLUR_SHARE, axes=(1, 2))
+
+
+def beats(scores: Scores, other: Scores) -> bool:
+    """Better on at least two of the three scores."""
+    return (scores.insertion > other.insertion) + (scores.deletion < other.deletion) + (scores.irof > other.irof) >= 2
+
+
+class ArrayLibrary(NamedTuple):
+    """Where the altered images are made."""
+
+    place: Callable[[Any], Any]
+    where: Callable[[Any, Any, Any], Any]
+
+
+ON_HOST = ArrayLibrary(np.asarray, np.where)
+_IMAGE, _BASELINE = 0, 1
+
+
+class Scorer:
+    """Scores maps of one image. Removed pixels take the baseline's values: by default, the image's mean colour."""
+
+    def __init__(
+        self,
+        output: Callable[[Any], Floats],
+        image: Floats,
+        chunk: int = 32,
+        baseline: Floats | None = None,
+        arrays: ArrayLibrary = ON_HOST,
+    ) -> None:
+        """`output` maps [N, C, H, W] to the [N] values to follow, usually the target's probability."""
+        self._output, self._image, self._chunk, self._arrays = output, image, chunk, arrays
+        mean = np.broadcast_to(image.mean((1, 2), keepdims=True), image.shape)
+        self._both = arrays.place(np.stack([image, mean if baseline is None else baseline]))
+
+    def scores(self, values: Floats) -> Scores:
+        """All three scores of an [H, W] map."""
+        insertion, deletion = self.insertion_and_deletion(values)
+        segments = self._segments.ravel()
+        relevance = np.bincount(segments, values.ravel()) / np.bincount(segments)
+        curve = self._curve(_IMAGE, ranks(relevance)[self._segments], np.arange(len(relevance) + 1.0))
+        return Scores(insertion=insertion, deletion=deletion, irof=1 - area(curve))
+
+    def insertion_and_deletion(self, values: Floats) -> tuple[float, float]:
+        insertion, deletion = self._both_curves(values, np.linspace(0, 1, STEPS + 1))
+        return area(insertion), area(deletion)
+
+    def merit(self, values: Floats) -> float:
+        """Insertion minus deletion in a few steps, for fusions that compare candidates."""
+        # The two curves have each other's end points, which cancel.
+        insertion, deletion = self._both_curves(values, np.arange(1, COARSE_STEPS) / COARSE_STEPS)
+        return float((insertion - deletion).sum() / COARSE_STEPS)
+
+    @cached_property
+    def _segments(self) -> Indices:
+        return superpixels(self._image, IROF_SEGMENTS)
+
+    def _both_curves(self, values: Floats, shares: Floats) -> tuple[Floats, Floats]:
+        places, counts = ranks(values), np.rint(shares * values.size)
+        return self._curve(_BASELINE, places, counts), self._curve(_IMAGE, places, counts)
+
+    @cached_property
+    def _ends(self) -> Floats:
+        """Every curve of every map runs between these two outputs."""
+        return np.concatenate([self._output(self._both[at : at + self._chunk]) for at in range(0, 2, self._chunk)])
+
+    def _curve(self, start: int, places: Indices, counts: Floats) -> Floats:
+        """The output as the first `counts` places turn from the image into the baseline, or the other way."""
+        arrays, is_inner = self._arrays, (counts > 0) & (counts <= places.max())
+        curve = np.zeros(len(counts)) if is_inner.all() else self._ends[np.where(counts > 0, 1 - start, start)]
+        inner, ranked = arrays.place(counts[is_inner].astype(np.int64)[:, None, None, None]), arrays.place(places)
+        parts = (ranked < inner[first : first + self._chunk] for first in range(0, len(inner), self._chunk))
+        batches = (arrays.where(part, self._both[1 - start], self._both[start]) for part in parts)
+        curve[is_inner] = np.concatenate([curve[:0], *map(self._output, batches)])
+        return curve

@@ -1,0 +1,209 @@
+"""What a model offers, and a request's options resolved against that."""
+
+from typing import TYPE_CHECKING
+
+from pydantic import BaseModel
+
+from whyserve.core.errors import BadOptionError, quoted
+from whyserve.core.options import ExplainOptions, PredictOptions
+from whyserve.core.plan import Plan
+from whyserve.core.results import PredictResult, ResultWarning
+from whyserve.core.settings import Settings
+from whyserve.core.types import IMAGE, PATHS, Extra, PathName, split_setting
+from whyserve.explain.backends import Capability, capabilities
+from whyserve.explain.fusion.fuse import FUSIONS
+from whyserve.explain.methods import METHODS
+from whyserve.images.picture import Reading
+from whyserve.images.volumes.members import Files, is_series
+from whyserve.model.bundle.manifest import Manifest
+from whyserve.model.volume_rule import normal_class
+
+
+class Offers(BaseModel):
+    """The values that a model accepts for the options of these names."""
+
+    paths: list[PathName]
+    methods: list[str]
+    fusion: list[str]
+    include: list[Extra]
+
+
+def offers(manifest: Manifest) -> Offers:
+    able = capabilities(manifest)
+    return Offers(
+        paths=list(PATHS if Capability.LATENTS in able else PATHS[:1]),
+        methods=[name for name, method in METHODS.items() if able.issuperset(method.needs) and not method.source_only],
+        fusion=list(FUSIONS),
+        include=["input", "scores", "sources", *["traversals"] * (Capability.DECODER in able)],
+    )
+
+
+if TYPE_CHECKING:
+    from whyserve.explain.description import ModelDescription
+
+# The defaults are spelt out, so that a new method changes no default answer.
+_METHODS = ("expected_gradients", "occlusion")
+# Borisov et al., Table 2.
+PAPER_SOURCES = (
+    "gradient_shap",
+    "deeplift",
+    "lime",
+    "saliency",
+    "smoothgrad",
+    "integrated_gradients",
+    "guided_backprop",
+    IMAGE,
+)
+_CONCEPTS = 3
+_BLACK_BOX_SOURCES = ("occlusion", "lime")
+
+
+def resolve(options: ExplainOptions, manifest: Manifest) -> Plan:
+    """Fill in the model's defaults, and refuse what it cannot do."""
+    offered = offers(manifest)
+    check_names(options)
+    _check_latents(options, manifest, offered)
+    _check_needs(options, manifest, offered)
+    return with_defaults(options, manifest, offered)
+
+
+def with_defaults(options: ExplainOptions, manifest: "Manifest | ModelDescription", offered: Offers) -> Plan:
+    """A description is enough for this part, so a client can foresee a server's plan."""
+    sources = [name for name in PAPER_SOURCES if name in (IMAGE, *offered.methods)]
+    defaults = {
+        **manifest.defaults.model_dump(),
+        "paths": offered.paths,
+        "methods": [name for name in _METHODS if name in offered.methods],
+        "fuse": sources if "saliency" in sources else _BLACK_BOX_SOURCES,
+        "latents": range(len(manifest.latents)),
+        "frame": 0,
+        "window": None,
+        "traversal_sigmas": None,
+    }
+    values = {**defaults, **options.model_dump(exclude_none=True, exclude={"normal", "preset", "stream"})}
+    values.update(model=manifest.name, target=label_of(options.target, manifest))
+    if options.frame == "all":  # The key frame is not known yet, and no cost depends on it.
+        values["frame"] = 0
+    values["extra_sources"] = {
+        fusion: [name for name in FUSIONS[fusion].extra_sources if name in offered.methods]
+        for fusion in options.fusion
+        if options.fuse is None and FUSIONS[fusion].extra_sources
+    }
+    values["concepts"] = _concept_count(options.concepts, manifest)
+    values["fuse_paths"] = [path for path in options.fuse_paths if path in values["paths"] and options.fusion]
+    if options.occlusion_stride is None:
+        values["occlusion_stride"] = min(values["occlusion_stride"], values["occlusion_window"])
+    plan = Plan(**values, warnings=_unfused(options, values["paths"]))
+    _check_occlusion(plan, manifest.input.size)
+    return plan
+
+
+def _concept_count(asked: int | None, manifest: "Manifest | ModelDescription") -> int:
+    if manifest.concepts:
+        return min(_CONCEPTS if asked is None else asked, len(manifest.concepts.items))
+    if asked:
+        raise BadOptionError(f"{manifest.name} has no dictionary of concepts. Fit one with `whyserve concepts`.")
+    return 0
+
+
+def _unfused(options: ExplainOptions, paths: list[str]) -> list[ResultWarning]:
+    """A caller who only narrowed `paths` has not asked for a fusion, and gets no warning."""
+    left_out = [path for path in options.fuse_paths if path not in paths]
+    if not (left_out and options.fusion and options.model_fields_set & {"fusion", "fuse", "fuse_paths"}):
+        return []
+    message = f"'fuse_paths' has {' and '.join(left_out)}, which 'paths' lacks, so that is not fused. List it in both."
+    return [ResultWarning(code="path_not_fused", message=message)]
+
+
+def check_names(options: ExplainOptions) -> None:
+    for option, names in (("methods", options.methods), ("fuse", options.fuse)):
+        known = {name: method for name, method in METHODS.items() if option == "fuse" or not method.source_only}
+        settings = {name: method.setting for name, method in known.items() if method.setting}
+        for name in names or ():
+            method, number = split_setting(name)
+            if method not in (known if number is None else settings):
+                choices = ", ".join([*known, *(f"{each}:N" for each in settings)])
+                raise BadOptionError(f"Bad option {option!r}: {quoted(name)} is none of {choices}.")
+            if number is not None and number not in (values := settings[method].values):
+                raise BadOptionError(
+                    f"Bad option {option!r}: {method}:N takes {values[0]} to {values[-1]} {settings[method].noun}."
+                )
+    if unknown := [name for name in options.fusion if name not in FUSIONS]:
+        raise BadOptionError(f"Bad option 'fusion': {quoted(unknown[0])} is none of {', '.join(FUSIONS)}.")
+
+
+def _check_needs(options: ExplainOptions, manifest: Manifest, offered: Offers) -> None:
+    able = capabilities(manifest)
+    for name in (*(options.methods or ()), *(options.fuse or ())):
+        if missing := [need for need in METHODS[split_setting(name)[0]].needs if need not in able]:
+            raise BadOptionError(
+                f"{name} needs {missing[0].value}, which {manifest.name} does not have. "
+                f"Use {' or '.join(offered.methods)}."
+            )
+    if options.paths == ["latent_to_prediction"]:
+        for name in options.methods or ():
+            if METHODS[split_setting(name)[0]].pixels_only:
+                raise BadOptionError(f"{name} explains by pixels, and 'paths' has no path from the image. Add one.")
+
+
+def _check_latents(options: ExplainOptions, manifest: Manifest, offered: Offers) -> None:
+    count = len(manifest.latents)
+    asked = (*(options.paths or ()), *options.fuse_paths, *options.include)
+    lacking = [name for name in asked if name not in (*offered.paths, *offered.include)]
+    if count and lacking:
+        raise BadOptionError(f"{manifest.name} has no traversals, because its decoder could draw its training scans.")
+    if wanted := lacking or ["latents"] * bool(options.latents and not count):
+        raise BadOptionError(
+            f"{manifest.name} is a plain classifier with no latent space, so it does not offer {wanted[0]}. "
+            "Ask for image_to_prediction, or train a model with latents."
+        )
+    if options.latents and max(options.latents) >= count:
+        raise BadOptionError(f"Bad option 'latents': {manifest.name} has latents 0 to {count - 1}.")
+
+
+def label_of(target: str | None, manifest: "Manifest | ModelDescription", option: str = "target") -> str | None:
+    labels = manifest.labels
+    if target is None or target in labels:
+        return target
+    if target.isdecimal() and len(target) < 10 and int(target) < len(labels):
+        return labels[int(target)]
+    some = ", ".join(labels[:20]) + (", ..." if len(labels) > 20 else "")
+    raise BadOptionError(
+        f"Bad option {option!r}: {quoted(target)} is neither a label of {manifest.name} ({some}) "
+        f"nor an index from 0 to {len(labels) - 1}."
+    )
+
+
+def _check_occlusion(plan: Plan, size: int) -> None:
+    if plan.occlusion_window > size:
+        raise BadOptionError(f"Bad option 'occlusion_window': the model's input is only {size} pixels wide.")
+    if plan.occlusion_stride > plan.occlusion_window:
+        raise BadOptionError(
+            f"Bad option 'occlusion_stride': a stride over the window's {plan.occlusion_window} pixels "
+            "would leave gaps. Lower it, or raise occlusion_window."
+        )
+
+
+def reading_for(options: PredictOptions | ExplainOptions, settings: Settings) -> Reading:
+    frame = 0 if options.frame == "all" else options.frame
+    return Reading(frame, options.window, settings.max_pixels, settings.max_frames, settings.max_volume_bytes)
+
+
+def is_whole_volume(options: PredictOptions | ExplainOptions, files: Files | None = None, frames: int = 1) -> bool:
+    """With no `frame`, a series is, and so is a file once its first frame has shown that it has several."""
+    has_several = frames > 1 or (files is not None and is_series(files))
+    return options.frame == "all" or (options.frame is None and has_several)
+
+
+def normal_label(options: PredictOptions | ExplainOptions, manifest: Manifest) -> str | None:
+    if options.normal is None:
+        return normal_class(manifest.labels)
+    if manifest.task == "multi_label":
+        raise BadOptionError(f"Bad option 'normal': {manifest.name} judges each finding by itself. Leave it out.")
+    return label_of(options.normal, manifest, "normal")
+
+
+def for_key_frame(options: ExplainOptions, volume: PredictResult) -> ExplainOptions:
+    """A multi-label volume's leading finding may not be its key frame's."""
+    target = volume.prediction.leading if options.target is None else options.target
+    return options.model_copy(update={"frame": volume.frame, "target": target})

@@ -1,0 +1,148 @@
+"""A DICOM file's bytes to a data set, with the limits checked before the pixels are touched."""
+
+import io
+import zlib
+from typing import Any
+
+import pydicom
+from pydicom import Dataset, uid
+from pydicom.dataelem import RawDataElement
+from pydicom.dataset import FileMetaDataset
+from pydicom.filereader import read_dataset, read_preamble
+from pydicom.hooks import hooks, raw_element_value
+
+from whyserve.core.errors import MalformedInputError, NotAnImageError, TooLargeError
+from whyserve.images.picture import Reading
+
+_PIXEL_KEYWORDS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
+_FIRST_PIXEL_TAG = 0x7FE00008
+_LARGEST_DEFLATED_HEADER = 32 * 2**20
+_SYNTAXES = {
+    (True, True): uid.ImplicitVRLittleEndian,
+    (False, True): uid.ExplicitVRLittleEndian,
+    (False, False): uid.ExplicitVRBigEndian,
+}
+
+pydicom.config.settings.reading_validation_mode = pydicom.config.IGNORE
+pydicom.config.settings.writing_validation_mode = pydicom.config.IGNORE
+pydicom.config.convert_wrong_length_to_UN = True
+
+
+def _with_decimal_points(raw: RawDataElement, data: dict[str, Any], **arguments: Any) -> None:
+    """Some devices write numbers in their locale. Beside a point, a comma parts two values."""
+    if data["VR"] == "DS" and raw.value and b"," in raw.value:
+        raw = raw._replace(value=raw.value.replace(b",", b"\\" if b"." in raw.value else b"."))
+    raw_element_value(raw, data, **arguments)
+
+
+hooks.register_callback("raw_element_value", _with_decimal_points)
+
+
+def frame_count(dataset: Dataset) -> int:
+    return int(dataset.get("NumberOfFrames") or 1)
+
+
+def read_header(data: bytes) -> Dataset:
+    """Everything before the pixels."""
+    data, meta, start = _open(data)
+    if meta.get("TransferSyntaxUID") != uid.DeflatedExplicitVRLittleEndian:
+        return pydicom.dcmread(io.BytesIO(data), force=True, stop_before_pixels=True)
+    return _deflated_header(data[start:])
+
+
+def reaches_pixels(start: bytes) -> bool:
+    """Whether the start of a file holds all of its header."""
+    try:
+        data, meta, _ = _open(start)
+        if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
+            return False
+        pydicom.dcmread(stream := io.BytesIO(data), force=True, stop_before_pixels=True)
+    except Exception:
+        return False
+    return stream.read(4) == b"\xe0\x7f\x10\x00"
+
+
+def read_image(data: bytes, reading: Reading) -> Dataset:
+    """The whole data set, with its pixels still encoded."""
+    data, meta, start = _open(data)
+    if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
+        dataset = _inflated(data[start:], reading)
+        dataset.file_meta = meta
+    else:
+        dataset = _without_copying_pixels(data)
+    if not dataset.file_meta.get("TransferSyntaxUID"):
+        implicit, little_endian = dataset.original_encoding
+        dataset.file_meta.TransferSyntaxUID = _SYNTAXES[bool(implicit), bool(little_endian)]
+    if "Rows" in dataset:
+        reading.check_size(dataset.Columns, dataset.Rows)
+        reading.check_memory(dataset.Columns * dataset.Rows, _peak_bytes(dataset))
+    if not any(keyword in dataset for keyword in _PIXEL_KEYWORDS):
+        raise _no_pixels(dataset)
+    reading.check_frame(frame_count(dataset))
+    return dataset
+
+
+def _without_copying_pixels(data: bytes) -> Dataset:
+    """Uncompressed pixels are a view of the file."""
+    dataset = pydicom.dcmread(io.BytesIO(data), force=True, defer_size=2**20)
+    raw = dataset.get_item("PixelData", keep_deferred=True)
+    if isinstance(raw, RawDataElement) and raw.value is None and raw.value_tell + raw.length <= len(data):
+        view: Any = memoryview(data)[raw.value_tell : raw.value_tell + raw.length]
+        dataset[raw.tag] = raw._replace(value=view)
+    return dataset
+
+
+def _peak_bytes(header: Dataset) -> int:
+    """For each pixel of a frame. JPEG 2000 decodes any sample to four bytes."""
+    if str(header.get("PhotometricInterpretation")).startswith("MONO") and header.get("SamplesPerPixel") == 1:
+        return 16 if (header.get("BitsAllocated") or 0) <= 16 else 56
+    return 56 if (header.get("BitsAllocated") or 0) <= 16 else 80
+
+
+def _open(data: bytes) -> tuple[bytes, FileMetaDataset, int]:
+    """The file as pydicom takes it, its meta group, and the place where that ends."""
+    if data.startswith(b"DICM") and data[128:132] != b"DICM":
+        data = bytes(128) + data
+    stream = io.BytesIO(data)
+    read_preamble(stream, force=True)
+    meta = read_dataset(stream, False, True, stop_when=lambda tag, vr, length: tag.group != 2)
+    return data, FileMetaDataset(meta), stream.tell()
+
+
+def _inflate(deflated: bytes, limit: int) -> io.BytesIO:
+    """pydicom would inflate all of a file first, and a small one can hold gigabytes."""
+    return io.BytesIO(zlib.decompressobj(-zlib.MAX_WBITS).decompress(deflated, limit))
+
+
+def _deflated_header(deflated: bytes) -> Dataset:
+    stream = _inflate(deflated, _LARGEST_DEFLATED_HEADER)
+    # A run of zeros reads as empty elements of tag 0, millions of them.
+    header = read_dataset(stream, False, True, stop_when=lambda tag, vr, length: not 0 < tag < _FIRST_PIXEL_TAG)
+    if stream.tell() >= _LARGEST_DEFLATED_HEADER:
+        raise TooLargeError(
+            f"The DICOM header inflates to over the limit of {_LARGEST_DEFLATED_HEADER:,} bytes. "
+            "Remove its large private elements."
+        )
+    return header
+
+
+def _inflated(deflated: bytes, reading: Reading) -> Dataset:
+    header = _deflated_header(deflated)
+    if "Rows" not in header:
+        return header
+    reading.check_size(header.Columns, header.Rows, frame_count(header))
+    bits = min(header.get("SamplesPerPixel", 1) * header.BitsAllocated, 64)
+    reading.check_memory(header.Rows * header.Columns, _peak_bytes(header) + frame_count(header) * bits / 2)
+    expected = header.Rows * header.Columns * frame_count(header) * bits // 8
+    stream = _inflate(deflated, _LARGEST_DEFLATED_HEADER + expected)
+    return read_dataset(stream, False, True, stop_when=lambda tag, vr, length: not 0 < tag <= 0x7FE00010)
+
+
+def _no_pixels(dataset: Dataset) -> Exception:
+    kind = uid.UID(str(dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID") or ""))
+    # Only a name from the standard's own list is repeated, never the file's text.
+    name = kind.name.removesuffix(" Storage") if kind.keyword else None
+    if not len(dataset) or ("Image" in (name or "") and "SamplesPerPixel" not in dataset):
+        return MalformedInputError("The DICOM data is truncated or corrupt. Send the whole file.")
+    what = f"of the kind {name}" if name else "of an unknown kind"
+    return NotAnImageError(f"This DICOM object is {what}, and has no pixels. Send an image, with its pixel data.")

@@ -1,0 +1,119 @@
+"""The files of a series, each read when it is needed."""
+
+import io
+import re
+import zipfile
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from whyserve.core.errors import MalformedInputError, NotAnImageError, TooLargeError, require_memory
+from whyserve.images.picture import Reading, corrupt
+
+# One file, a folder, or several files in the order in which they were sent.
+Files = bytes | Path | Sequence[bytes]
+
+_LARGEST_MEMBER_SHARE = 4  # of the limit on a volume, since a member is inflated whole
+
+
+class Member(NamedTuple):
+    place: int  # among the files as they were sent, from 0
+    read: Callable[[], bytes]
+    name: str | None = None  # in a zip or a folder
+
+
+def is_zip(data: bytes) -> bool:
+    return data.startswith((b"PK\x03\x04", b"PK\x05\x06")) and data[128:132] != b"DICM"
+
+
+def is_series(files: Files) -> bool:
+    return not isinstance(files, bytes) or is_zip(files)
+
+
+def members(files: Files, reading: Reading) -> list[Member]:
+    """Those with names come in the order of their names."""
+    if isinstance(files, Path):
+        paths = _files_in(files)
+        found = [Member(at, path.read_bytes, path.relative_to(files).as_posix()) for at, path in enumerate(paths)]
+    elif isinstance(files, bytes) and is_zip(files):
+        found = _unzipped(files, reading)
+    else:
+        found = [
+            Member(at, partial(bytes, each)) for at, each in enumerate([files] if isinstance(files, bytes) else files)
+        ]
+    found = [each for each in found if not _is_clutter(each.name or "")]
+    reading.check_volume(len(found), 0)
+    return sorted(found, key=lambda each: _natural(each.name or ""))
+
+
+def is_numbered_run(names: Sequence[str | None]) -> bool:
+    """Whether the names differ in one number and nothing else, as those of exported slices do."""
+    if None in names:
+        return False
+    parts = [_natural(name or "") for name in names]
+    if len(set(map(len, parts))) > 1:
+        return False
+    differing = [at for at, values in enumerate(zip(*parts, strict=True)) if len(set(values)) > 1]
+    return len(differing) == 1 and differing[0] % 2 == 1
+
+
+def files_at(path: Path) -> bytes | Path:
+    return path if path.is_dir() else path.read_bytes()
+
+
+def zipped(folder: Path, paths: Sequence[Path] | None = None) -> bytes:
+    """Uncompressed, and with the files in the places that `members` gives them."""
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w", strict_timestamps=False) as archive:
+        for path in _files_in(folder) if paths is None else paths:
+            archive.write(path, path.relative_to(folder))
+    return stream.getvalue()
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return [path for path in sorted(folder.rglob("*")) if path.is_file()]
+
+
+def _unzipped(data: bytes, reading: Reading) -> list[Member]:
+    # zipfile makes an object of every entry before any can be counted.
+    if data.count(b"PK\x01\x02") > 8 * reading.max_frames:
+        raise TooLargeError(f"The zip holds far over the limit of {reading.max_frames:,} files. Send a part of it.")
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(data))
+    except Exception:
+        raise corrupt("zip") from None
+    entries = [each for each in archive.infolist() if not each.is_dir()]
+    reading.check_volume(0, sum(each.file_size for each in entries))
+    largest, most = (
+        max((each.file_size for each in entries), default=0),
+        reading.max_volume_bytes // _LARGEST_MEMBER_SHARE,
+    )
+    if largest > most:
+        raise TooLargeError(f"A file in the zip unpacks to over the limit of {most:,} bytes. Send a smaller one.")
+    require_memory(2 * largest, reading.memory)
+    if any(each.flag_bits & 1 for each in entries):
+        raise MalformedInputError("The zip is encrypted. Send one with no password.")
+    # Only Deflate is inflated by pieces of a bounded size.
+    if any(each.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for each in entries):
+        raise NotAnImageError("The zip's kind of compression is not read. Use Deflate, or none.")
+
+    def read(entry: zipfile.ZipInfo) -> bytes:
+        try:
+            with archive.open(entry) as stream:
+                return stream.read(entry.file_size + 1)
+        except Exception:
+            raise corrupt("zip") from None
+
+    return [Member(at, partial(read, entry), entry.filename) for at, entry in enumerate(entries)]
+
+
+def _is_clutter(name: str) -> bool:
+    """What a desktop or a disc adds by itself."""
+    parts = PurePosixPath(name.replace("\\", "/").lower()).parts
+    return any(part.startswith(".") or part in ("__macosx", "thumbs.db", "desktop.ini", "dicomdir") for part in parts)
+
+
+def _natural(name: str) -> list[str]:
+    """slice2 comes before slice10."""
+    return [part.zfill(32) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", name.lower()))]

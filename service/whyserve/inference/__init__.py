@@ -1,1 +1,0 @@
-"""Predictions on ONNX Runtime, and what their scores mean. Nothing here loads PyTorch to predict."""

@@ -1,0 +1,1 @@
+"""Bundles, and the two ways to run one: `Classifier` on ONNX Runtime, and `Network` for explanations."""

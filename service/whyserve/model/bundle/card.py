@@ -1,0 +1,118 @@
+"""MODEL_CARD.md."""
+
+import re
+from typing import Any
+
+from whyserve.core.results import NOTICE
+from whyserve.model.bundle.manifest import ConceptDictionary, Manifest
+
+REFERENCE_NOTES = {
+    "decoded": "The references are latent codes, decoded at load time. They hold no image's pixels.",
+    "means": "The references are coarse means over many patients, or flat greys. They show no patient.",
+    "scans": "**The references are patients' scans, and any caller can read them.** Share and serve the bundle as you "
+    "would those scans.",
+    None: "The bundle holds no reference images.",
+}
+PATIENT_PIXELS_NOTICE = "Warning: the bundle holds patients' pixels, and any caller of this model can read them."
+PARTS = ("train", "validation", "test")  # An import measures the first only where its data has no other.
+_ANSWERS = {
+    "single_label": "Every image gets one of the classes above, whatever it shows.",
+    "multi_label": "An image with none of the findings above may still show something else.",
+}
+
+
+def escape(text: str) -> str:
+    """Text that Markdown shows as it is, on one line."""
+    return re.sub(r"([\\`*_\[\]<>|&#~])", r"\\\1", " ".join(text.split()))
+
+
+def model_card(manifest: Manifest, credit: str, history: str) -> bytes:
+    """`credit` names the data and its licence; `history` says how the model came to be."""
+    spec = manifest.input
+    sections = [
+        f"# {escape(manifest.name)}",
+        escape(manifest.description),
+        f"**{NOTICE}**",
+        "## Model",
+        f"- Input: {spec.size} x {spec.size} pixels, {'grey' if spec.channels == 1 else 'RGB'}.\n"
+        f"- {'Findings' if manifest.thresholds else 'Classes'}: {', '.join(map(escape, manifest.labels))}.\n"
+        f"- {history}\n- {_calibration(manifest)}",
+        "## Data",
+        escape(credit) or "No source or licence was given for the data.",
+        REFERENCE_NOTES[manifest.references],
+        *_results(manifest),
+        "## Limits",
+        "Scores hold for images like the training data, and say nothing of other devices, sites or "
+        f"populations. {_ANSWERS[manifest.task]} Attributions describe what the model uses, not what causes a "
+        "condition.",
+    ]
+    return ("\n\n".join(filter(None, sections)) + "\n").encode()
+
+
+def _calibration(manifest: Manifest) -> str:
+    if (calibration := manifest.calibration) is None:
+        return "Its probabilities are not calibrated."
+    return f"Its probabilities are calibrated on {calibration.images} images, and hold only for images like those."
+
+
+def with_concepts_section(card: bytes, concepts: ConceptDictionary) -> bytes:
+    """A stored card, with this section in the place of any earlier one."""
+    patches = (
+        "The bundle holds patches of the images that show each concept. Share it as you would share those images."
+        if concepts.has_examples
+        else "They hold no image's pixels."
+    )
+    section = (
+        f"## Concepts\n\n{len(concepts.items)} concepts were fitted to {concepts.fitted_images} images. {patches} "
+        f"{concepts.verdict()} Where the manifest marks a name as `model_labelled`, no clinician chose it.\n"
+    )
+    return re.sub(rb"(?ms)^## Concepts\r?\n.*?(?=^## |\Z)", b"", card).rstrip() + b"\n\n" + section.encode()
+
+
+def _cell(scores: dict[str, Any], key: str) -> str:
+    low, high = scores[f"{key}_interval"]
+    return f"{scores[key]:.3f} ({low:.3f} to {high:.3f})"
+
+
+def _findings(manifest: Manifest) -> list[str]:
+    thresholds = dict(zip(manifest.labels, manifest.thresholds, strict=True))
+    rows = [
+        f"| {part} | {escape(name)} | {thresholds[name]:.3g} | {scores['positives']} | "
+        + " | ".join(_cell(scores, key) for key in ("auc", "sensitivity", "specificity"))
+        + " |"
+        for part in PARTS
+        for name, scores in manifest.metrics.get(part, {}).get("findings", {}).items()
+    ]
+    header = ["| Part | Finding | Threshold | Positives | AUC | Sensitivity | Specificity |", "| --- " * 7 + "|"]
+    note = "The accuracies are means over the findings. The validation images chose the thresholds, so quote the test."
+    return ["\n".join([*header, *rows]), note]
+
+
+def _results(manifest: Manifest) -> list[str]:
+    metrics = manifest.metrics
+
+    rows = [
+        f"| {part} | {scores['images']} | {_cell(scores, 'accuracy')} | {_cell(scores, 'balanced_accuracy')} |"
+        for part in PARTS
+        if (scores := metrics.get(part))
+    ]
+    if not rows:
+        return ["## Results", "Accuracy was not measured on held-out images."]
+    split = "No group has images in two parts." if metrics["grouped"] else "The data gave no groups to split by."
+    if "imported" in manifest.origin:
+        split = "These images were given at import. If the model was trained on them, they flatter it."
+    sections = [
+        "## Results",
+        "\n".join(["| Part | Images | Accuracy | Balanced accuracy |", "| --- | --- | --- | --- |", *rows]),
+        f"The ranges are 95% bootstrap intervals. {split}",
+    ]
+    if manifest.thresholds:
+        sections += _findings(manifest)
+    if manifest.latents:
+        sections.append(
+            f"{metrics['active_latents']} of {len(manifest.latents)} latents are active. Their total "
+            f"correlation is {metrics['total_correlation']:.2f} nats; lower is better disentangled."
+        )
+    if manifest.latents and not manifest.has_decoder:
+        sections.append("Its decoder could draw the training scans, so it was left out, and there are no traversals.")
+    return sections

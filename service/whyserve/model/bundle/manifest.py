@@ -1,0 +1,189 @@
+"""The contents of manifest.json."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from whyserve.core.types import TaskName
+from whyserve.images.input_spec import InputSpec
+from whyserve.model.bundle.architecture import Architecture
+
+FORMAT_VERSION = 3
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
+
+MANIFEST = "manifest.json"
+ENCODER = "encoder.onnx"
+HEAD = "head.onnx"
+WEIGHTS = "weights.safetensors"
+REFERENCES = "references.safetensors"
+CONCEPTS = "concepts.safetensors"
+CARD = "MODEL_CARD.md"
+CURVES = "training.png"
+FILES = (ENCODER, HEAD, WEIGHTS, REFERENCES, CONCEPTS, CARD, CURVES)
+
+DEFAULT_CONCEPTS, MOST_CONCEPTS = 16, 64
+POOR_R_SQUARED = 0.8
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class MethodDefaults(_Section):
+    samples: int = Field(gt=0)
+    baseline: float = Field(ge=0, le=1)  # the flat image that stands for "absent", except in occlusion
+    occlusion_window: int = Field(gt=0)
+    occlusion_stride: int = Field(gt=0)
+    occlusion_baseline: float = Field(ge=0, le=1)
+
+
+def occlusion_defaults(size: int, window: int | None = None, stride: int | None = None) -> dict[str, int]:
+    """Fill in the paper's proportions: a window of 20 and a stride of 5 at 128 px."""
+    window = window or max(1, round(size * 20 / 128))
+    return {"occlusion_window": window, "occlusion_stride": stride or max(1, round(window / 4))}
+
+
+class Latent(_Section):
+    """One latent's mean, over the training images."""
+
+    mean: float
+    std: float
+    collapsed: bool
+    name: str | None = Field(default=None, min_length=1, max_length=80)
+
+
+class Lifting(_Section):
+    """The graphs run in PyTorch too, with the right outputs and gradients."""
+
+    relu_only: bool  # All else is linear, or max pooling.
+
+
+class FeatureLayer(_Section):
+    """The spatial feature map that Grad-CAM and concepts read."""
+
+    name: str  # a tensor of a lifted encoder, or a stage of a built-in one
+    layout: Literal["channels_first", "channels_last", "tokens"]
+    height: int = Field(gt=0)
+    width: int = Field(gt=0)
+    trailing_tokens: int = Field(default=0, ge=0)  # Any other token that is not a patch comes before the patches.
+
+
+class Concept(_Section):
+    name: str | None = Field(default=None, min_length=1, max_length=80)
+    model_labelled: bool = False  # A model chose the name, and not a person.
+
+
+class ConceptDictionary(_Section):
+    """What is known of the dictionary whose arrays are in concepts.safetensors."""
+
+    items: tuple[Concept, ...] = Field(min_length=1, max_length=MOST_CONCEPTS)
+    layer: FeatureLayer
+    # From the feature map to the logits. `linear` is a fitted stand-in, where part of the network bypasses the map.
+    readout: Literal["network", "linear"]
+    fitted_images: int
+    r_squared: float  # of the logits, on the held-out images
+    held_out_images: int
+    held_out_groups: int | None
+    has_examples: bool
+
+    @property
+    def is_poor(self) -> bool:
+        return self.r_squared < POOR_R_SQUARED
+
+    def verdict(self) -> str:
+        groups = "" if self.held_out_groups is None else f" of {self.held_out_groups} other patients"
+        text = f"The concepts explain the logits with an R² of {self.r_squared:.3f} on {self.held_out_images} held-out "
+        poor = " That is poor: they leave out much of what the model uses, so do not rely on them."
+        return f"{text}images{groups}.{poor * self.is_poor}"
+
+
+class Calibration(_Section):
+    """Probabilities come from logits / temperature + shifts. The logits themselves stay the network's."""
+
+    images: int  # that it was fitted to
+    temperature: float = Field(gt=0)
+    shifts: tuple[float, ...] = ()  # multi-label: one for each finding
+    # Single-label: the classes of at least this probability hold the true one in `coverage` of images.
+    set_threshold: float | None = Field(default=None, ge=0, le=1)
+    coverage: float | None = None
+
+
+class BloomFilter(_Section):
+    """Enough of the training images to tell what share of a data set they are. It is never served."""
+
+    bits: str = Field(pattern=r"^([0-9a-f]{2})+$")
+    sampled: float = Field(gt=0, le=1)  # the share of all images that it speaks of
+
+
+References = Literal["decoded", "means", "scans"]
+Threshold = Annotated[float, Field(gt=0, lt=1)]
+
+
+class Manifest(_Section):
+    format_version: Literal[3] = 3
+    name: str = Field(pattern=NAME_PATTERN)
+    description: str = ""
+    labels: tuple[str, ...] = Field(min_length=1)
+    task: TaskName = "single_label"
+    thresholds: tuple[Threshold, ...] = ()  # multi-label: the probability at which each finding is listed
+    single_score: bool = False  # Two classes from one score z. The logits are [-z, z]: each class's log-odds.
+    calibration: Calibration | None = None
+    input: InputSpec
+    architecture: Architecture | None  # None: there are ONNX graphs only
+    lifted: Lifting | None = None
+    feature_layer: FeatureLayer | None = None  # None: a built-in encoder's last, and a graph has none
+    # Latent codes to decode; coarse means over many patients, or flat greys; or patients' own scans.
+    references: References | None
+    defaults: MethodDefaults
+    latents: tuple[Latent, ...] = ()
+    decoder_withheld: bool = False  # It had learnt its training scans by heart, so the weights leave it out.
+    concepts: ConceptDictionary | None = None
+    training_images: BloomFilter | None = None
+    novelty_threshold: float | None = None
+    # The encoder's tensors that the threshold is for, and their ranks. With none, it is for the image's statistics.
+    novelty_tensors: dict[str, Literal[3, 4]] = Field(default_factory=dict)
+    metrics: dict[str, Any] = Field(default_factory=dict)
+    origin: dict[str, Any] = Field(default_factory=dict)  # the recipe, or what was imported
+    files: dict[str, str] = Field(default_factory=dict)  # name to SHA-256
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if len(set(self.labels)) != len(self.labels):
+            raise ValueError("A label stands twice")
+        if self.task == "single_label" and len(self.labels) < 2:
+            raise ValueError("A single-label model has at least two classes")
+        if len(self.thresholds) != len(self.labels) * (self.task == "multi_label"):
+            raise ValueError("A multi-label model has a threshold for each label, and no other has any")
+        if self.calibration and len(self.calibration.shifts) != len(self.thresholds):
+            raise ValueError("A calibration has a shift for each threshold")
+        if self.lifted and self.architecture:
+            raise ValueError("A built-in architecture is not lifted")
+        if len(self.latents) != (self.architecture.latents if self.architecture else 0):
+            raise ValueError("The latents do not match the architecture")
+        if (self.references is None) != (self.architecture is None and self.lifted is None):
+            raise ValueError("References and gradients must come together")
+        if self.references == "decoded" and not self.has_decoder:
+            raise ValueError("Decoded references need a decoder")
+        if self.single_score and (self.task, len(self.labels)) != ("single_label", 2):
+            raise ValueError("A single score stands for two classes")
+        if self.concepts and not self.has_feature_map:
+            raise ValueError("Concepts need a spatial feature map")
+        return self
+
+    @property
+    def has_decoder(self) -> bool:
+        return bool(self.latents) and not self.decoder_withheld
+
+    @property
+    def holds_patient_pixels(self) -> bool:
+        """Whether answers can show them."""
+        return self.references == "scans" or bool(self.concepts and self.concepts.has_examples)
+
+    @property
+    def has_feature_map(self) -> bool:
+        return bool(self.architecture or (self.lifted and self.feature_layer))
+
+    @property
+    def expected_files(self) -> set[str]:
+        optional = {WEIGHTS: self.architecture, CONCEPTS: self.concepts, CURVES: CURVES in self.files}
+        return {name for name in FILES if optional.get(name, True)}

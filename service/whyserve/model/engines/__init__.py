@@ -1,0 +1,1 @@
+"""Faster ways to a gradient than autograd. `Network` chooses among them."""

@@ -1,0 +1,119 @@
+"""A chain's gradients without autograd: every output goes backwards in one batch.
+
+`Readout.gradients` is the plain definition. This is faster because a strided convolution's transpose runs as an
+ordinary convolution, batch norm costs nothing, and points whose gradients are summed share the first layer.
+Maps are [N, H, W, C] here, the order in which they lie in memory.
+"""
+
+from collections.abc import Callable
+from itertools import product
+
+import torch
+from torch import Tensor
+from torch.nn.functional import conv2d, pad
+
+from whyserve.explain.readout import Readout, gradient_of
+from whyserve.model.engines.cnn.chain import Chain, Link
+
+# Maps grow on the way down. On a CPU the batch is split as they do, so that they stay near the cache.
+_CPU_BYTES = 6 * 2**20
+
+
+def transposed_kernels(chain: Chain) -> list[Tensor]:
+    """For each link, the ordinary convolution that takes a gradient back through it."""
+    first, *others = chain.links
+    return [
+        _transposed(first, first.weight / chain.normalise.std),
+        *(_transposed(link, link.weight) for link in others),
+    ]
+
+
+def _transposed(link: Link, weight: Tensor) -> Tensor:
+    outputs, inputs = weight.shape[:2]
+    if link.stride == 1:
+        kernel = weight.flip(2, 3).transpose(0, 1)
+    else:
+        # Each pixel of a 2 x 2 cell meets its own 2 x 2 taps, so the four become four groups of channels.
+        taps = weight.reshape(outputs, inputs, 2, 2, 2, 2).flip(2, 4)  # [out, in, tap y, cell y, tap x, cell x]
+        kernel = taps.permute(3, 5, 1, 0, 2, 4).reshape(4 * inputs, outputs, 2, 2)
+    return kernel.contiguous(memory_format=torch.channels_last)
+
+
+class ChainReadout(Readout):
+    def __init__(self, plain: Readout, chain: Chain, kernels: list[Tensor], batched: bool = False) -> None:
+        """With `batched`, a batch is never split on the way down, which suits a GPU."""
+        super().__init__(plain.encoder, plain.head, plain.classes, plain.latents, plain.activation)
+        self.batched = batched
+        self._chain = chain
+        self._kernels = kernels
+
+    @property
+    def passes_at_once(self) -> int:
+        return max(1, len(self.latents) + len(self.classes)) if self.batched else 1
+
+    def gradients(self, points: Tensor, shares: Tensor, check_cancelled: Callable[[], None] = lambda: None) -> Tensor:
+        """A batch takes a moment, so `pulse` is not called."""
+        *below, top = self._chain.activations(points.flatten(0, 1))
+        gradient, mix = self._through_tail(top)
+        grouped = [each.unflatten(0, shares.shape) for each in (gradient, mix * shares.view(-1, 1, 1), *below)]
+        return self._descend(*grouped).transpose(0, 1)
+
+    def _through_tail(self, top: Tensor) -> tuple[Tensor, Tensor]:
+        """The gradients of R outputs below the last ReLU, [N, R, H, W, C], and their mix into all K, [N, K, R]."""
+        pooled = self._chain.pool(top)
+        with torch.enable_grad():
+            seeds, mix = self.basis(self._chain.dense(pooled).requires_grad_())
+            copies = pooled.repeat_interleave(seeds.shape[1], 0).requires_grad_()
+            gradient = gradient_of(self._chain.dense(copies), copies, seeds.flatten(0, 1))
+        gradient = gradient.permute(0, 2, 3, 1).unflatten(0, seeds.shape[:2]) * (pooled.numel() / top.numel())
+        return (top.sign().permute(0, 2, 3, 1)[:, None] * gradient).contiguous(), mix
+
+    def _descend(self, gradient: Tensor, mix: Tensor, *below: Tensor) -> Tensor:
+        """[G, K, C, H, W], from the gradient at the link above the last of these activations. All start [G, M]."""
+        *lower, activation = below
+        (groups, members, rows), level = gradient.shape[:3], len(lower)
+        fit = max(2, _CPU_BYTES // (rows * activation[0, 0].nbytes))
+        if level and not self.batched and groups * members > fit:
+            axis, size = (0, max(1, fit // members)) if groups > 1 else (1, fit)
+            pieces = zip(*(each.split(size, axis) for each in (gradient, mix, *below)), strict=True)
+            results = [self._descend(*piece) for piece in pieces]
+            return torch.cat(results) if axis == 0 else torch.stack(results).sum(0)
+        stride, side, flat = self._chain.links[level].stride, activation.shape[-1], gradient.flatten(0, 2)
+        if level:
+            flat = _convolve(flat, self._kernels[level], side // stride)
+            flat = _through_relu(flat, activation.flatten(0, 1), stride)
+            return self._descend(flat.unflatten(0, gradient.shape[:3]), mix, *lower)
+        # No ReLU lies below the first link, so a group's sum can pass through it as one.
+        mix = mix.transpose(1, 2).flatten(2)
+        cells = _convolve(_mixed(mix, flat) if members > 1 else flat, self._kernels[0], side // 2)
+        cells = (cells if members > 1 else _mixed(mix, cells)).unflatten(3, (2, 2, -1))
+        pixels = cells.new_empty(len(cells), cells.shape[-1], cells.shape[1], 2, cells.shape[2], 2)
+        for y, x in product(range(2), repeat=2):
+            pixels[:, :, :, y, :, x] = cells[:, :, :, y, x].permute(0, 3, 1, 2)
+        return pixels.flatten(4).flatten(2, 3)[..., 1 : side + 1, 1 : side + 1].unflatten(0, (groups, -1))
+
+
+def _convolve(gradient: Tensor, kernel: Tensor, side: int) -> Tensor:
+    """The gradient at a link's output of this side may already have its border of zeros."""
+    padding = 1 if gradient.shape[1] == side else 0
+    return conv2d(gradient.permute(0, 3, 1, 2), kernel, padding=padding).permute(0, 2, 3, 1)
+
+
+def _through_relu(gradient: Tensor, activation: Tensor, stride: int) -> Tensor:
+    """[N x R, ...] from `_convolve`, zeroed where the activation [N, C, H, W] is. Cells become pixels on the way."""
+    count, channels, side, _ = activation.shape
+    is_open = activation.sign().permute(0, 2, 3, 1)
+    if stride == 1:
+        return gradient.unflatten(0, (count, -1)).mul_(is_open[:, None]).flatten(0, 1)
+    # The cells cover the padding too. Zeroed rather than cut off, it pads the next convolution.
+    cells, is_odd = gradient.shape[1], side % 2
+    is_open = pad(is_open, (0, 0, 1, 1 - is_odd, 1, 1 - is_odd)).reshape(count, 1, cells, 2, cells, 2 * channels)
+    pixels = gradient.new_empty(count, len(gradient) // count, cells, 2, cells, 2 * channels)
+    torch.mul(gradient.reshape(count, -1, cells, cells, 2, 2 * channels).transpose(3, 4), is_open, out=pixels)
+    pixels = pixels.view(-1, 2 * cells, 2 * cells, channels)
+    return pad(pixels, (0, 0, 0, 1, 0, 1)) if is_odd else pixels
+
+
+def _mixed(mix: Tensor, gradient: Tensor) -> Tensor:
+    """[G, K, M x R] times [G x M x R, ...] is [G x K, ...]."""
+    return torch.bmm(mix, gradient.reshape(len(mix), mix.shape[2], -1)).view(-1, *gradient.shape[1:])

@@ -1,0 +1,34 @@
+"""Choosing PyTorch's device."""
+
+import re
+
+import torch
+
+from whyserve.core.errors import ConfigurationError
+from whyserve.core.settings import Device
+
+
+def torch_device(wanted: Device) -> torch.device:
+    """The GPU if it computes, else the CPU. `cuda` never falls back."""
+    if wanted == "cpu":
+        return torch.device("cpu")
+    try:
+        torch.ones(1, device="cuda").add(1).item()
+    except (AssertionError, RuntimeError) as error:  # A CPU build asserts; a missing driver raises.
+        if wanted == "auto":
+            return torch.device("cpu")
+        raise ConfigurationError(
+            f"The device is set to cuda, but PyTorch cannot use a GPU ({str(error).splitlines()[0]}). "
+            "Install a CUDA build and driver, or set WHYSERVE_DEVICE=cpu."
+        ) from None
+    # TF32 keeps 10 bits of mantissa: too few for the graphs and the weights to agree.
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.deterministic = True  # One seed gives one answer.
+    return torch.device("cuda")
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """ONNX Runtime, cuDNN and cuBLAS say so only in their messages."""
+    pattern = r"out of memory|Failed to allocate memory|STATUS_ALLOC_FAILED"
+    return isinstance(error, torch.OutOfMemoryError) or re.search(pattern, str(error)) is not None

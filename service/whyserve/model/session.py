@@ -1,0 +1,136 @@
+"""ONNX Runtime sessions."""
+
+import contextlib
+import sys
+import threading
+from functools import cache
+
+import numpy as np
+import onnxruntime
+
+from whyserve.core.errors import ConfigurationError
+from whyserve.core.settings import Device, cpu_threads
+from whyserve.core.types import Floats
+
+# The package's variable comes too late for a program that imported ONNX Runtime first, and Windows does not read it.
+onnxruntime.disable_telemetry_events()
+
+_CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+# The default search times every convolution algorithm, for each new batch size.
+_CUDA_OPTIONS = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
+
+
+class Graph:
+    """An ONNX graph with one input, whose first output is its answer. All have a batch axis."""
+
+    def __init__(
+        self,
+        model: bytes,
+        device: Device = "cpu",
+        threads: int = 0,
+        optimised: bool = True,
+        spare: int = 0,
+        spin: bool = False,
+    ) -> None:
+        """Only `run_with_spare` gives the last `spare` outputs. With `spin`, threads stay awake within a run."""
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads or cpu_threads()
+        if not optimised:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            options.add_session_config_entry("session.disable_prepacking", "1")
+        # Idle threads that spin would take the cores from PyTorch and from the other services.
+        options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.log_severity_level = 4
+        cuda = [(_CUDA, _CUDA_OPTIONS)] if device != "cpu" and _gpu_is_present() else []
+        self._session = onnxruntime.InferenceSession(model, options, providers=[*cuda, _CPU])
+        self._session.disable_fallback()
+        # ONNX Runtime falls back to the CPU with only a log line, so ask what it really uses.
+        self.device = "cuda" if _CUDA in self._session.get_providers() else "cpu"
+        if device == "cuda" and self.device != "cuda":
+            raise ConfigurationError(
+                "The device is set to cuda, but ONNX Runtime cannot use a GPU. It needs an NVIDIA driver, "
+                "CUDA 13 and cuDNN 9. Install them, or set WHYSERVE_DEVICE=cpu."
+            )
+        self._input = self._session.get_inputs()[0].name
+        batch, *shape = self._session.get_inputs()[0].shape
+        self.input_shape = tuple(shape)
+        self.last_input_width = self._session.get_inputs()[-1].shape[-1]
+        self._fixed_batch = batch if isinstance(batch, int) else None
+        names = [each.name for each in self._session.get_outputs()]
+        self._outputs, self._buffers = names[: len(names) - spare], threading.local()
+
+    def __call__(self, batch: Floats) -> Floats:
+        return self.outputs(batch)[0]
+
+    def outputs(self, batch: Floats, most: int | None = None) -> list[Floats]:
+        """All of them, for a batch of any size. If the graph can, it runs on `most` rows at a time."""
+        if (size := self._fixed_batch or self.padded(min(len(batch), most or len(batch)))) == len(batch):
+            return self.run_all(batch)
+        pieces = [batch[at : at + size] for at in range(0, len(batch), size)]
+        # An imported graph may take one batch size only. The last piece is filled up with repeats.
+        pieces[-1] = np.resize(pieces[-1], (self._fixed_batch or self.padded(len(pieces[-1])), *batch.shape[1:]))
+        return [np.concatenate(parts)[: len(batch)] for parts in zip(*map(self.run_all, pieces), strict=True)]
+
+    def padded(self, count: int) -> int:
+        """On CUDA, convolutions are planned anew for each batch size. So batches are filled up to a few sizes."""
+        return 1 << (count - 1).bit_length() if self.device == "cuda" else count
+
+    def run(self, batch: Floats) -> Floats:
+        """One batch of a size that the graph takes."""
+        return self.run_all(batch)[0]
+
+    def run_all(self, batch: Floats) -> list[Floats]:
+        batch = np.ascontiguousarray(batch, np.float32)
+        return (
+            self.run_buffered(batch)
+            if self.device == "cuda"
+            else self._session.run(self._outputs, {self._input: batch})
+        )
+
+    def run_with_spare(self, *inputs: Floats) -> list[Floats]:
+        """Every output, for each of the graph's inputs as it is."""
+        names = (each.name for each in self._session.get_inputs())
+        return self._session.run(None, dict(zip(names, inputs, strict=True)))
+
+    def run_buffered(self, batch: Floats) -> list[Floats]:
+        """By I/O binding. Each thread keeps a buffer on the device for each batch size, so none is allocated."""
+        buffers = vars(self._buffers)
+        if (size := str(len(batch))) not in buffers:
+            buffers[size] = onnxruntime.OrtValue.ortvalue_from_shape_and_type(batch.shape, np.float32, self.device)
+        buffers[size].update_inplace(batch)
+        return self._run_at(buffers[size].data_ptr(), batch.shape, self._outputs)
+
+    def binds(self, device: str) -> bool:
+        return device == self.device and not self._fixed_batch
+
+    def run_bound(self, address: int, shape: tuple[int, ...]) -> Floats:
+        """Run on a float32 batch that lies at this address on the graph's device, by I/O binding: nothing is copied."""
+        return self._run_at(address, shape, self._outputs[:1])[0]
+
+    def _run_at(self, address: int, shape: tuple[int, ...], outputs: list[str]) -> list[Floats]:
+        binding = self._session.io_binding()
+        binding.bind_input(self._input, self.device, 0, np.float32, shape, address)
+        for name in outputs:
+            binding.bind_output(name)
+        self._session.run_with_iobinding(binding)
+        return binding.copy_outputs_to_cpu()
+
+
+@cache
+def _gpu_is_present() -> bool:
+    """The GPU wheel lists CUDA as available even with no GPU, so ask the driver as well."""
+    import pynvml
+
+    if _CUDA not in onnxruntime.get_available_providers():
+        return False
+    try:
+        pynvml.nvmlInit()
+        count = pynvml.nvmlDeviceGetCount()
+        pynvml.nvmlShutdown()
+    except pynvml.NVMLError:
+        return False
+    if count:
+        with contextlib.redirect_stdout(sys.stderr):  # What it prints would spoil a command's JSON.
+            onnxruntime.preload_dlls()  # finds the CUDA libraries that pip installed with PyTorch
+    return bool(count)

@@ -1,0 +1,120 @@
+"""From the frames' results to the volume's. docs/volumes.md states the rule."""
+
+import re
+from collections.abc import Sequence
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from whyserve.core.results import Prediction, PredictResult, ResultWarning
+from whyserve.core.types import Floats, Indices
+
+RUN = 3  # neighbouring frames that decide a volume
+_NORMAL = re.compile(r"normal|healthy|negative|control|none|(no|non|not)[ _-]?(finding|tumou?r|lesion|disease|dr)s?")
+_UNFAMILIAR_WEIGHT = 1e-6  # An out-of-distribution frame only breaks ties.
+_DOUBTFUL = 0.1  # Where such frames show a finding on this share of a volume, "normal" is not a sure answer.
+
+
+class VolumeAnswer(NamedTuple):
+    key: int  # the key frame's place
+    prediction: Prediction
+    warnings: list[ResultWarning]
+
+
+def normal_class(labels: Sequence[str]) -> str | None:
+    return next((label for label in labels if _NORMAL.fullmatch(label.lower())), None)
+
+
+def decide(frames: Sequence[PredictResult], stacks: Sequence[int], normal: str | None) -> VolumeAnswer:
+    """The frames are in spatial order. Only those of one stack are neighbours."""
+    if len(frames) == 1:
+        return VolumeAnswer(0, frames[0].prediction, [])
+    chances = np.array([list(each.prediction.probabilities.values()) for each in frames])
+    unfamiliar, blank = (_warned(frames, code) for code in ("out_of_distribution", "blank_image"))
+    shown = ~blank | blank.all()
+    voters = np.flatnonzero(shown & ~unfamiliar if (shown & ~unfamiliar).any() else shown)
+    runs = _runs(voters, stacks)
+    # An unfamiliar frame has no vote of its own. It can still complete a run whose other frames do have one.
+    runs += [run for run in _runs(np.flatnonzero(shown), stacks) if 0 < 2 * unfamiliar[run].sum() < len(run)]
+    weights = np.where(unfamiliar, _UNFAMILIAR_WEIGHT, 1) * shown
+    if frames[0].prediction.findings is None:
+        outcome, deciding = _one_class(frames, chances * weights[:, None], voters, runs, normal)
+    else:
+        outcome, deciding = _findings(frames, chances, weights, runs)
+    if 2 * (count := int(unfamiliar[shown].sum())) > shown.sum():
+        message = "Most frames are unlike the model's training data. Do not rely on the answer."
+        outcome.warnings.append(ResultWarning(code="out_of_distribution", message=message))
+    elif count:
+        message = f"Frames that are unlike the model's training data, and so have no vote: {count} of {len(frames)}."
+        outcome.warnings.append(ResultWarning(code="unfamiliar_frames", message=message))
+        others = (set(each.prediction.answered) - {normal} for each in compress(frames, shown & unfamiliar))
+        if not set(outcome.prediction.answered) - {normal} and sum(map(bool, others)) > _DOUBTFUL * shown.sum():
+            message = "Many of the frames that are unlike the training data seem to show a finding."
+            outcome.warnings.append(ResultWarning(code="uncertain", message=message))
+    if 2 * _warned(frames, "uncertain")[deciding].sum() > len(deciding):
+        message = "The model is unsure of most of the frames that decide the answer."
+        outcome.warnings.append(ResultWarning(code="uncertain", message=message))
+    return outcome
+
+
+def _warned(frames: Sequence[PredictResult], code: str) -> NDArray[np.bool_]:
+    return np.array([any(warning.code == code for warning in each.warnings) for each in frames])
+
+
+def _runs(voters: Indices, stacks: Sequence[int]) -> list[Indices]:
+    """Every run of neighbours that is long enough to decide. In a short stack, half of the frames are."""
+    own = np.array(stacks)[voters]
+    parts = [voters[own == stack] for stack in np.unique(own)]
+    return [run for part in parts for run in sliding_window_view(part, min(RUN, (len(part) + 1) // 2))]
+
+
+def _one_class(
+    frames: Sequence[PredictResult], weighted: Floats, voters: Indices, runs: list[Indices], normal: str | None
+) -> tuple[VolumeAnswer, Indices]:
+    names = list(frames[0].prediction.probabilities)
+    labels = np.array([each.prediction.index for each in frames])
+    is_finding = labels != (names.index(normal) if normal is not None else -1)
+    sustained = [run for run in runs if is_finding[run].all()]
+    counted = np.unique(np.concatenate(sustained)) if sustained else voters[~is_finding[voters]]
+    own = weighted[np.arange(len(frames)), labels]
+    index = int(np.bincount(labels[counted], own[counted]).argmax())
+    deciding = np.intersect1d(counted[labels[counted] == index], voters)
+    key = int(max(deciding, key=lambda at: own[at]))
+    mean = np.mean([list(frames[at].prediction.probabilities.values()) for at in deciding], 0)
+    # A conformal set's promise is about single images.
+    changes = {"probabilities": dict(zip(names, mean.tolist(), strict=True)), "prediction_set": None}
+    others = np.bincount(labels[is_finding & (own > 0)], minlength=len(names))
+    warnings = _dissent({name: count for name, count in zip(names, others, strict=True) if name != names[index]})
+    if normal is None and warnings:
+        warnings[0].message += " This is a majority vote. If a class means no finding, name it in the option 'normal'."
+        if 2 * len(deciding) <= len(voters):
+            warnings.append(ResultWarning(code="uncertain", message="No class has over half of the frames."))
+    return VolumeAnswer(key, frames[key].prediction.model_copy(update=changes), warnings), deciding
+
+
+def _findings(
+    frames: Sequence[PredictResult], chances: Floats, weights: Floats, runs: list[Indices]
+) -> tuple[VolumeAnswer, Indices]:
+    thresholds = frames[0].prediction.thresholds or {}
+    names, lowest = list(thresholds), np.array([chances[run].min(0) for run in runs])
+    held = dict(zip(names, lowest.max(0).tolist(), strict=True))
+    ranked = sorted(names, key=lambda name: -held[name])
+    found = [name for name in ranked if held[name] >= thresholds[name]]
+    deciding = runs[lowest[:, leading := names.index((found or ranked)[0])].argmax()]
+    key = int(max(deciding, key=lambda at: weights[at] * chances[at, leading]))
+    changes = {"label": ranked[0], "index": names.index(ranked[0]), "probabilities": held, "findings": found}
+    strays = {
+        name: sum(name in (each.prediction.findings or ()) for each in frames) for name in names if name not in found
+    }
+    return VolumeAnswer(key, frames[key].prediction.model_copy(update=changes), _dissent(strays)), deciding
+
+
+def _dissent(counts: dict[str, int]) -> list[ResultWarning]:
+    listed = ", ".join(
+        f"{name} in {count}" for name, count in sorted(counts.items(), key=lambda each: -each[1])[:6] if count
+    )
+    message = f"Some frames show what the volume's answer does not name: {listed}."
+    return [ResultWarning(code="frames_disagree", message=message)] * bool(listed)

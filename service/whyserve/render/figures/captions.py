@@ -1,0 +1,81 @@
+"""The words that several figures share."""
+
+from whyserve.core.results import ConceptContribution, ExplainResult, PredictResult, Scores
+from whyserve.core.verdict import percent
+
+_WORTH_NAMING = 0.1  # of all that speaks the same way
+
+
+def headline(result: ExplainResult) -> str:
+    """The verdict, what is explained if that is something else, and its main reason."""
+    prediction, verdict, target = result.prediction, result.verdict, result.target
+    if verdict.status != "sure":
+        text = f"{verdict.headline}. {verdict.detail.removesuffix('.')}"
+    elif prediction.findings is None:
+        text = f"Prediction: {_with_chance(result, verdict.headline)}"
+    else:
+        text = f"Findings: {verdict.headline}" if prediction.findings else verdict.headline
+    if prediction.findings is not None:
+        text += f". Explained: {target if target in prediction.findings else _with_chance(result, target)}"
+    elif target != prediction.label:
+        text += f". Explained: {target}"
+    return text if verdict.status == "unreliable" else text + _reason(result)
+
+
+def question(result: ExplainResult) -> str:
+    return f"{'Why' if result.target in result.prediction.answered else 'Why not'} {result.target}"
+
+
+def caution(result: PredictResult) -> str:
+    """For a picture with no headline. Empty if the answer is sure."""
+    return "" if result.verdict.status == "sure" else f"{result.verdict.headline}."
+
+
+def concept_name(item: ConceptContribution) -> str:
+    return item.name or f"unnamed concept c{item.index}"
+
+
+def _reason(result: ExplainResult) -> str:
+    """The concept that speaks most for an answer, or most against a class that is not the answer."""
+    concepts, prediction = result.concepts, result.prediction
+    if concepts is None or any(each.code == "poor_concepts" for each in result.warnings):
+        return ""
+    sign = 1 if result.target in prediction.answered else -1
+    strongest = max(concepts.items, key=lambda each: sign * each.contribution)
+    parts = [concepts.others, concepts.remainder, *(each.contribution for each in concepts.items)]
+    if (share := sign * strongest.contribution / (sum(max(0, sign * part) for part in parts) or 1)) < _WORTH_NAMING:
+        return ""
+    if sign < 0:
+        return f", against which {concept_name(strongest)} speaks most"
+    return f", {'mostly' if share > 0.5 else 'partly'} because of {concept_name(strongest)}"
+
+
+def _with_chance(result: ExplainResult, label: str) -> str:
+    return f"{label} ({percent(result.prediction.probabilities[label])})"
+
+
+def frames_line(result: PredictResult) -> str:
+    """Empty unless the image is one frame of many. It counts from 1, as viewers do."""
+    if result.frame_count is None:
+        return ""
+    if result.frames is None:
+        which = f"Frame {result.provenance.options['frame'] + 1}" if isinstance(result, ExplainResult) else "One frame"
+        return f"{which} of {result.frame_count} only. The others were not assessed."
+    shown = result.prediction.leading
+    agreeing = sum(shown in ([each.label] if each.findings is None else each.findings) for each in result.frames)
+    covered = f"Key frame {(result.frame or 0) + 1} of {result.frame_count}."
+    if result.verdict.status == "unreliable":
+        return covered
+    return f"{covered} The answer is for all of them; {agreeing} show {shown}."
+
+
+def crop_line(result: ExplainResult) -> str:
+    return " It did not see the darkened margins." if result.geometry.crop else ""
+
+
+def model_line(result: ExplainResult) -> str:
+    return f"Model {result.model.name}, version {result.model.version}.{crop_line(result)}"
+
+
+def scores_line(scores: Scores) -> str:
+    return f"insertion {scores.insertion:.2f}, deletion {scores.deletion:.2f}, IROF {scores.irof:.2f}"

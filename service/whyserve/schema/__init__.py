@@ -1,1 +1,0 @@
-"""The options and results that HTTP, the command line and Python share."""

@@ -1,0 +1,27 @@
+"""How long a model's passes take here, which puts the costs of different models' explanations on one scale."""
+
+import time
+
+import numpy as np
+
+from whyserve.explain.backends.base import Backend
+
+_FIXED_SECONDS = 0.01
+_MEMORY = 0.8  # the weight that earlier explanations keep when another ends
+
+
+class DurationEstimator:
+    """It starts from a timed pass, and learns from each explanation."""
+
+    def __init__(self, backend: Backend) -> None:
+        images, started = np.zeros((2, *backend.manifest.input.shape), np.float32), time.perf_counter()
+        backend.classifier.logits(images)
+        self._passes = 100.0
+        self._seconds = self._passes * (time.perf_counter() - started) / len(images)
+
+    def estimate(self, passes: int) -> float:
+        return _FIXED_SECONDS + passes * self._seconds / self._passes
+
+    def learn(self, passes: int, seconds: float) -> None:
+        self._passes = _MEMORY * self._passes + passes + 1
+        self._seconds = _MEMORY * self._seconds + max(0, seconds - _FIXED_SECONDS)

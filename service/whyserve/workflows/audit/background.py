@@ -1,0 +1,34 @@
+"""The background of a scan: the dark or blank area around its subject."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from whyserve.core.types import Floats
+
+_WHITE = 0.96
+_MARGIN = 1 / 24  # of the side: this near the subject, a pixel may still say something of it
+
+
+def background_mask(image: Floats) -> NDArray[np.bool_]:
+    """[H, W] of a [C, H, W] image: what is dark or pure white, reaches the edge, and keeps clear of the rest.
+
+    An image that is filled by its subject, as a photograph of skin is, has little or none.
+    """
+    from skimage.filters import threshold_otsu
+
+    grey, size = image.mean(0), image.shape[-1]
+    white = ndimage.binary_dilation(_from_edge(ndimage.binary_opening(grey >= _WHITE)), iterations=2)
+    smooth = ndimage.gaussian_filter(np.where(white, 0, grey), size / 64)
+    empty = _from_edge(white | (smooth <= min(0.75 * threshold_otsu(smooth), 0.25)))
+    return ndimage.distance_transform_edt(empty) > _MARGIN * size if not empty.all() else empty
+
+
+def swap_background(image: Floats, donor: Floats) -> Floats:
+    """The donor's pixels, wherever both show background."""
+    return np.where(background_mask(image) & background_mask(donor), donor, image)
+
+
+def _from_edge(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    parts = ndimage.label(mask)[0]
+    return mask & np.isin(parts, np.concatenate([parts[[0, -1]].ravel(), parts[:, [0, -1]].ravel()]))

@@ -1,0 +1,103 @@
+"""The audit's measures, as pure functions."""
+
+import re
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import gaussian_filter, uniform_filter
+from scipy.stats import rankdata
+
+from whyserve.core.types import Floats, Indices
+from whyserve.datasets.dataset import MISSING, Texts
+
+HOTSPOT_SHARE = 1 / 8  # of the image's side
+_NUMERIC_BINS = 8
+_FEWEST_SPARE_ROWS = 10
+
+Levels = tuple[Indices, Literal["category", "number"]]
+
+
+class Estimate(NamedTuple):
+    value: float
+    error: float  # its standard error
+
+
+def ratio(moved: Floats, gaps: Floats, groups: NDArray[Any]) -> Estimate:
+    """Σ moved / Σ gaps over pairs, with the ratio estimator's standard error. A group's pairs count as one draw."""
+    names, members = np.unique(groups, return_inverse=True)
+    if len(names) > 1:  # A single group shows no spread, so there its pairs have to stand in.
+        moved, gaps = (np.bincount(members, each).astype(float) for each in (moved, gaps))
+    if len(gaps) < 2 or gaps.sum() <= 0:
+        return Estimate(0.0, 0.0)
+    value = moved.sum() / gaps.sum()
+    return Estimate(float(value), float((moved - value * gaps).std(ddof=1) * np.sqrt(len(gaps)) / gaps.sum()))
+
+
+def levels(column: Texts) -> Levels:
+    """Number a metadata column's values, with -1 for missing ones. Many numbers become quantile bins."""
+    texts = np.array([text.strip().casefold() for text in column.tolist()])
+    known, coded = ~np.isin(texts, list(MISSING)), np.full(len(texts), -1)
+    distinct, coded[known] = np.unique(texts[known], return_inverse=True)
+    if len(distinct) <= _NUMERIC_BINS or not all(
+        re.fullmatch(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?", each) for each in distinct
+    ):
+        return coded, "category"
+    numbers = np.array([float(text.replace(",", ".")) for text in texts[known]])
+    coded[known] = (rankdata(numbers, "min") - 1) * _NUMERIC_BINS // len(numbers)
+    return coded, "number"
+
+
+def tracking(values: Floats, coded: Indices, strata: Indices, groups: Texts | None = None) -> float | None:
+    """The share of the values' variance within strata that the levels explain: adjusted, partial η².
+
+    The adjustment makes it 0 on average for unrelated levels, however many. None where the levels do not
+    vary within any stratum, or nearly every row has its own. A patient's images are alike, so those of one level and
+    stratum count as one row.
+    """
+    # A stratum with one level says nothing of the column, and its variance would only dilute the others'.
+    mixed = [each for each in np.unique(strata) if len(set(coded[(strata == each) & (coded >= 0)].tolist())) > 1]
+    known = (coded >= 0) & np.isin(strata, mixed)
+    values, coded, strata = values[known], coded[known], strata[known]
+
+    if groups is not None and len(set(groups[known].tolist())) > 1:
+        keys = np.stack([np.unique(groups[known], return_inverse=True)[1], coded, strata])
+        (_, coded, strata), members = np.unique(keys, axis=1, return_inverse=True)
+        values = np.bincount(members.ravel(), values) / np.bincount(members.ravel())
+
+    def residual(*factors: Indices) -> tuple[float, int]:
+        cells = np.unique(np.stack(factors), axis=1, return_inverse=True)[1].ravel()
+        means = np.bincount(cells, values) / np.bincount(cells)
+        return float(((values - means[cells]) ** 2).sum()), len(values) - len(means)
+
+    if not known.any():
+        return None
+    (before, freedom_before), (after, freedom_after) = residual(strata), residual(strata, coded)
+    if freedom_after == freedom_before or freedom_after < max(_FEWEST_SPARE_ROWS, len(values) / 2):
+        return None
+    return max(0.0, 1 - (after / freedom_after) / (before / freedom_before)) if before else 0.0
+
+
+def net_magnitude(values: Floats) -> Floats:
+    """The size of a signed [H, W] map's net effect around each pixel.
+
+    Speckle gets large attributions of both signs, which would outweigh a small marker pixel for pixel.
+    """
+    return np.abs(gaussian_filter(values, len(values) * HOTSPOT_SHARE / 4))
+
+
+class Hotspot(NamedTuple):
+    left: int
+    top: int
+    side: int
+    share: float
+
+
+def hotspot(magnitudes: Floats) -> Hotspot:
+    """The small square that holds the most of a non-negative [H, W] map."""
+    size = len(magnitudes)
+    side = max(1, round(size * HOTSPOT_SHARE))
+    inside = slice(side // 2, side // 2 + size - side + 1)
+    sums = uniform_filter(magnitudes.astype(float), side, mode="constant")[inside, inside] * side**2
+    top, left = np.unravel_index(sums.argmax(), sums.shape)
+    return Hotspot(int(left), int(top), side, float(sums.max() / (magnitudes.sum() or 1)))

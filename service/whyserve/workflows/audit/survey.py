@@ -1,0 +1,115 @@
+"""The questions that an audit puts to a model as a whole, and to its latents."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from whyserve.core.storage.jobs import Arrays, ResumableJobs
+from whyserve.core.types import Floats, Indices, as_floats
+from whyserve.datasets.dataset import Dataset
+from whyserve.workflows.audit.asking import Audited, stacked
+from whyserve.workflows.audit.probes import PROBES
+from whyserve.workflows.audit.statistics import net_magnitude
+
+DETAILED_IMAGES = 200  # Klein et al., Appendix E
+# Per image. The maps are averaged over many images, each with its own seed, so few are needed.
+SAMPLES = 25
+TRAVERSED_IMAGES = 3
+
+
+@dataclass(frozen=True)
+class Observations:
+    """N images, of which the first D are looked at in detail; K classes; L latents, perhaps none."""
+
+    logits: Floats  # [N, K]
+    latents: Floats  # [N, L]
+    neutralised: Floats  # [N, L, K]: the logits with each latent at the references' mean
+    contributions: Floats  # [N, K, L]: integrated gradients, which add up to the logits
+    unfamiliar: Indices  # [N]: 1 where the model warned out_of_distribution
+    donors: Indices  # [D]: the image of another class that each took its swaps from
+    swapped_logits: dict[str, Floats]  # probe to [D, K]
+    swapped_contributions: dict[str, Floats]  # probe to [D, K, L]
+    global_attribution: Floats  # [K, L]
+    latent_maps: Floats  # [L, H, W]
+    class_maps: dict[int, Floats]  # stratum to [H, W]
+    traversals: Floats  # [images, L, steps, C, H, W]
+
+
+class Survey:
+    """`data` is in the model's classes and in class-balanced order."""
+
+    def __init__(self, audited: Audited, data: Dataset, seed: int) -> None:
+        self._audited = audited
+        self._description = description = audited.description
+        self._data = data
+        self._seed = seed
+        self._has_latents = bool(description.latents)
+        self._probes = [
+            name for name, probe in PROBES.items() if description.input.channels == 3 or not probe.needs_colour
+        ]
+        labels, rng = data.strata[:DETAILED_IMAGES], np.random.default_rng(seed)
+        self.donors = np.array([rng.choice(np.flatnonzero(labels != label)) for label in labels])
+
+    def observe(self, jobs: ResumableJobs) -> Observations:
+        detailed = list(range(len(self.donors)))
+        basics = stacked(list(jobs.run("Classifying", self.classify, list(range(len(self._data))))))
+        swaps = stacked(list(jobs.run("Swapping", self.swap, detailed)))
+        totals: Arrays = {}
+        class_maps: dict[int, Floats] = {}
+        labels = self._data.strata[detailed]
+        for label, found in zip(labels.tolist(), jobs.run("Attributing", self.attribute, detailed), strict=True):
+            class_maps[label] = class_maps.get(label, 0) + found.pop("class_map") / np.sum(labels == label)
+            totals = {key: totals.get(key, 0) + values / len(detailed) for key, values in found.items()}
+        shown = detailed[:TRAVERSED_IMAGES] if "traversals" in self._description.offers.include else []
+        return Observations(
+            **basics,
+            **totals,
+            donors=self.donors,
+            swapped_logits={probe: swaps[f"{probe} logits"] for probe in self._probes},
+            swapped_contributions={probe: swaps[f"{probe} contributions"] for probe in self._probes},
+            class_maps=class_maps,
+            traversals=np.array([found["images"] for found in jobs.run("Traversing", self.traverse, shown)]),
+        )
+
+    def classify(self, row: int) -> Arrays:
+        return self._classify(self._image(row))
+
+    def swap(self, row: int) -> Arrays:
+        image, donor = self._image(row), self._image(self.donors[row])
+        answers = {probe: self._classify(PROBES[probe].swap(image, donor)) for probe in self._probes}
+        return {f"{probe} {key}": found[key] for probe, found in answers.items() for key in ("logits", "contributions")}
+
+    def attribute(self, row: int) -> Arrays:
+        method = "expected_gradients" if "expected_gradients" in self._description.offers.methods else "occlusion"
+        stratum, classes, seed = self._data.strata[row], self._data.classes, self._seed * DETAILED_IMAGES + row
+        target = {"target": classes[stratum]} if stratum < len(classes) else {}  # With no finding, the likeliest.
+        result = self._audited.ask(self._image(row), methods=method, samples=SAMPLES, seed=seed, **target)
+        by_pixel, *others = (each.values for each in result.attributions)
+        return {
+            "class_map": net_magnitude(by_pixel),
+            "global_attribution": np.abs(others[0]) if others else np.zeros((len(self._data.classes), 0)),
+            "latent_maps": np.array([net_magnitude(values) for values in others[1:]]),
+        }
+
+    def traverse(self, row: int) -> Arrays:
+        result = self._audited.ask(self._image(row), methods="none", include="traversals")
+        return {"images": np.array([each.images for each in result.traversals or ()])}
+
+    def _classify(self, image: Floats) -> Arrays:
+        if self._has_latents:
+            result = self._audited.ask(image, paths="latent_to_prediction", methods="occlusion,integrated_gradients")
+            falls, contributions = (each.values for each in result.attributions)
+        else:
+            result = self._audited.ask(image, methods="none")
+            falls = contributions = np.zeros((len(self._data.classes), 0))
+        logits = np.array(result.prediction.logits)
+        return {
+            "logits": logits,
+            "latents": np.array(result.prediction.latent),
+            "neutralised": logits - falls.T,
+            "contributions": contributions,
+            "unfamiliar": np.array(int(any(each.code == "out_of_distribution" for each in result.warnings))),
+        }
+
+    def _image(self, row: int) -> Floats:
+        return as_floats(self._data.images[row])

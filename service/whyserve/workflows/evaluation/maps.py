@@ -1,0 +1,72 @@
+"""Every map of one image, and how each does against the model and against the mask."""
+
+import numpy as np
+
+from whyserve.api.model import Model
+from whyserve.core.plan import Plan
+from whyserve.core.storage.jobs import Arrays
+from whyserve.core.types import Floats, Pixels, as_floats
+from whyserve.explain import faithfulness
+from whyserve.explain.fusion.fuse import fuse
+from whyserve.explain.fusion.spec import FusionContext, gather
+from whyserve.model.classifier import Classifier
+from whyserve.workflows.evaluation import overlap as localisation
+from whyserve.workflows.evaluation.table import NOISY
+
+RANDOM, CENTRE, TOP_CONCEPT = "random", "centre", "top concept"
+_BATCH = 16
+
+
+class ImageMaps:
+    """The plan's sources and fusions, for the predicted class."""
+
+    def __init__(
+        self, model: Model, classifier: Classifier, pixels: Pixels, plan: Plan, noise: int, rng: np.random.Generator
+    ) -> None:
+        seed = int(rng.integers(2**32))
+        self._image, whole = as_floats(pixels), as_floats(classifier.bundle.manifest.input.uncropped(pixels))
+        result = model.explain(
+            whole,
+            methods="none",
+            fuse=plan.sources,
+            fusion="mean",
+            include="sources",
+            paths="image_to_prediction",
+            seed=seed,
+        )
+        self._classifier, self._target, self._concepts = classifier, result.prediction.index, result.concepts
+        self._scorer = faithfulness.Scorer(self._probability, self._image, _BATCH)
+        singles = {found.method: found.values for found in result.attributions if found.weights is None}
+        self._maps = {RANDOM: rng.random(pixels.shape[1:]), **singles}
+        noisy = {f"noise {at}": values for at, values in enumerate(rng.standard_normal((noise, *pixels.shape[1:])))}
+        context = FusionContext(self._scorer.merit, seed=seed)
+        for suffix, added in {"": {}, **({NOISY: noisy} if noise else {})}.items():
+            for name in plan.fusion:
+                sources = gather({source: singles[source] for source in plan.sources_of(name)} | added)
+                # In float32, as /explain returns and scores them.
+                self._maps[name + suffix] = fuse(name, sources, context).values.astype(np.float32)
+
+    def faithfulness(self, blur: bool) -> Arrays:
+        on_blur = faithfulness.Scorer(self._probability, self._image, _BATCH, faithfulness.blurred(self._image))
+        return {
+            name: np.array(
+                [
+                    *self._scorer.scores(values).model_dump().values(),
+                    *(on_blur.insertion_and_deletion(values) if blur else ()),
+                ]
+            )
+            for name, values in self._maps.items()
+        }
+
+    def localisation(self, mask: np.ndarray) -> Arrays:
+        """Each map's hit, and its share inside."""
+        maps = {CENTRE: localisation.centre_map(len(mask)), **self._maps}
+        if self._concepts:  # The one that speaks most for the class.
+            maps[TOP_CONCEPT] = max(self._concepts.items, key=lambda each: each.contribution).values
+        return {
+            name: np.array([localisation.hits(values, mask), localisation.share_inside(values, mask)])
+            for name, values in maps.items()
+        }
+
+    def _probability(self, images: Floats) -> Floats:
+        return self._classifier.task.probabilities(self._classifier.logits(images))[:, self._target]

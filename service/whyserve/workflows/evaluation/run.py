@@ -1,0 +1,140 @@
+"""An evaluation from start to end."""
+
+import hashlib
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from whyserve._version import __version__
+from whyserve.api.model import Model
+from whyserve.core.errors import DataError
+from whyserve.core.plan import Plan
+from whyserve.core.results import NOTICE, ModelId
+from whyserve.core.settings import Settings
+from whyserve.core.storage.atomic import replacing
+from whyserve.core.storage.jobs import Arrays, ResumableJobs
+from whyserve.core.types import Floats, Progress, silent
+from whyserve.datasets.dataset import Dataset
+from whyserve.explain.faithfulness import IROF_SEGMENTS, STEPS
+from whyserve.explain.fusion.fuse import FUSIONS
+from whyserve.model.bundle.membership import trained_share
+from whyserve.model.bundle.reading import Bundle
+from whyserve.model.classifier import BATCH, Classifier
+from whyserve.model.metrics.accuracy import Accuracy
+from whyserve.workflows.evaluation.diagnostic import Diagnostics, diagnose
+from whyserve.workflows.evaluation.localisation import Localisation, summarise
+from whyserve.workflows.evaluation.maps import ImageMaps
+from whyserve.workflows.evaluation.page import render
+from whyserve.workflows.evaluation.table import Table, tabulate
+
+_PLACE = "place of "
+
+
+class Parameters(BaseModel):
+    part: str
+    images: int
+    fuse: list[str]
+    fusion: list[Annotated[str, Field(json_schema_extra={"enum": list(FUSIONS)})]]
+    extra_sources: dict[str, list[str]]
+    faithfulness: bool
+    noise: int
+    blur: bool
+    seed: int
+    steps: int = STEPS
+    irof_segments: int = IROF_SEGMENTS
+    whyserve: str = __version__
+
+
+class Evaluation(BaseModel):
+    model: ModelId
+    notice: str = NOTICE
+    parameters: Parameters
+    accuracy: Accuracy
+    scored: list[str] = Field(description="The names of the images in the table: correctly classified ones only.")
+    table: Table
+    training_share: float | None = Field(description="About this share of the images were trained on, if known.")
+    diagnostics: Diagnostics
+    localisation: Localisation | None = Field(description="Where the data has masks.")
+
+
+def page_for(out: Path) -> Path:
+    return out.with_name(out.name.removesuffix(".json") + ".html")
+
+
+def evaluate(
+    bundle: Bundle,
+    settings: Settings,
+    data: Dataset,
+    plan: Plan,
+    parameters: Parameters,
+    out: Path,
+    progress: Progress = silent,
+) -> Evaluation:
+    """Write the result to the file `out`, and as a page. Until then, finished images are kept there to resume from."""
+    model, classifier = Model(bundle, settings), Classifier(bundle, settings.device)
+    data = data.in_classes(model.name, model.labels)
+    logits, distances = _classify(classifier, data, progress)
+    scored, outlined = _choose(data, classifier.task.is_right(logits, data.labels), parameters)
+    rows = list(dict.fromkeys([*scored, *outlined]))
+
+    def score(at: int) -> Arrays:
+        row, rng = rows[at], np.random.default_rng([parameters.seed, at])
+        maps = ImageMaps(model, classifier, data.images[row], plan, parameters.noise, rng)
+        faithful = maps.faithfulness(parameters.blur) if row in scored else {}
+        placed = maps.localisation(data.masks[row]) if row in outlined and data.masks is not None else {}
+        return {**faithful, **{_PLACE + name: values for name, values in placed.items()}}
+
+    digest = hashlib.sha256(f"{model.version} {parameters.model_dump_json()} {scored} {outlined}".encode())
+    digest.update(data.images[rows].tobytes() + (b"" if data.masks is None else data.masks[rows].tobytes()))
+    jobs = ResumableJobs(out.with_name(f".{out.name}.unfinished-{digest.hexdigest()[:16]}"), 1, progress)
+    results = dict(zip(rows, jobs.run("Scoring", score, list(range(len(rows)))), strict=True))
+
+    def gathered(chosen: list[int], places: bool) -> dict[str, Floats]:
+        names = [name for name in results[chosen[0]] if name.startswith(_PLACE) == places]
+        return {name.removeprefix(_PLACE): np.stack([results[row][name] for row in chosen]) for name in names}
+
+    columns = ["insertion", "deletion", "irof", *(["blur insertion", "blur deletion"] * parameters.blur)]
+    groups, threshold = np.arange(len(data)) if data.groups is None else data.groups, bundle.manifest.novelty_threshold
+    evaluation = Evaluation(
+        model=bundle.id,
+        parameters=parameters,
+        accuracy=classifier.task.measure(logits, data.labels, data.groups),
+        scored=data.names[scored].tolist(),
+        table=tabulate(gathered(scored, False), columns, plan.sources, groups[scored]) if scored else {},
+        training_share=trained_share(bundle.manifest.training_images, data.images, data.groups),
+        diagnostics=diagnose(classifier.task, logits, None if threshold is None else distances > threshold, data),
+        localisation=summarise(gathered(outlined, True), data.select(np.array(outlined))) if outlined else None,
+    )
+    page = render(evaluation, classifier.task.probabilities(logits), data)
+    for path, text in ((out, evaluation.model_dump_json(indent=2)), (page_for(out), page)):
+        with replacing(path) as partial:
+            partial.write_text(text, encoding="utf-8")
+    jobs.discard()
+    return evaluation
+
+
+def _classify(classifier: Classifier, data: Dataset, progress: Progress) -> tuple[Floats, Floats]:
+    """The logits, and the distances from the training images."""
+    logits, distances = [], []
+    for start in range(0, len(data), BATCH):
+        latents, found = classifier.encode(data.images[start : start + BATCH])
+        logits.append(classifier.head(latents))
+        distances.append(found)
+        progress("Classifying", min(start + BATCH, len(data)), len(data))
+    return np.concatenate(logits), np.concatenate(distances)
+
+
+def _choose(data: Dataset, right: np.ndarray, parameters: Parameters) -> tuple[list[int], list[int]]:
+    """The rows whose maps are scored for faithfulness, and those whose maps are set against masks."""
+    count = parameters.images if parameters.faithfulness else 0
+    if count and not right.any():
+        raise DataError("The model classifies none of the images correctly, so there are none to score.")
+    if data.masks is None:
+        return np.flatnonzero(right)[data.select(right).balanced_rows(count, parameters.seed)].tolist(), []
+    # One order for both, so that most images serve twice. Leaving out the mistakes would flatter the maps.
+    order = data.balanced_rows(len(data), parameters.seed)
+    return order[right[order]][:count].tolist(), order[np.count_nonzero(data.masks, axis=(1, 2))[order] > 0][
+        : parameters.images
+    ].tolist()

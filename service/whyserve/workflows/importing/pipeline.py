@@ -1,0 +1,70 @@
+"""An import from start to end, for `whyserve import` and `whyserve.from_torch` alike."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from whyserve.core.errors import ConfigurationError, DataError
+from whyserve.core.types import Floats, Progress, as_floats, silent
+from whyserve.datasets.dataset import Dataset
+from whyserve.model.bundle.manifest import Manifest
+from whyserve.workflows.importing import bundling
+from whyserve.workflows.importing.conventions import checked_convention
+from whyserve.workflows.importing.probes import probe_images
+from whyserve.workflows.importing.scaling import usual_choices
+from whyserve.workflows.importing.settings import Imported, ImportSettings
+
+# In logits, from black to white to the test patterns. A trained network's differ by 1 or more.
+_LEAST_VARIATION = 0.03
+_SAMPLED_IMAGES = 8
+
+
+def import_classifier(
+    read: Callable[[ImportSettings], Imported],
+    read_data: Callable[[Imported], Dataset] | None,
+    settings: ImportSettings,
+    origin: str,
+    name: str,
+    say: Callable[[str], None],
+    progress: Progress = silent,
+) -> tuple[Manifest, dict[str, bytes]]:
+    """A bundle's manifest and files. `read` reads the source, and does so again if the data shows its scaling."""
+    imported = read(settings)
+    bundling.labels_of(imported)
+    data = _without_test_part(read_data(imported), say) if read_data else None
+    logits = bundling.logits_of(imported)
+    scaling, labels, note = checked_convention(imported, logits, data, settings.unchecked, progress)
+    if scaling != imported.scaling:
+        imported = read(settings.model_copy(update=scaling._asdict()))
+        logits = bundling.logits_of(imported)
+    imported = replace(imported, labels=labels)
+    if not settings.unchecked:
+        _check_variation(imported, logits, data)
+    say("\n".join([*filter(None, [note]), *bundling.summary(imported)]))
+    return bundling.package(imported, origin, name, settings, data, say, progress)
+
+
+def _without_test_part(data: Dataset, say: Callable[[str], None]) -> Dataset:
+    """Nothing in the bundle may come from the images that it will be judged on."""
+    if data.parts is None or "test" not in data.parts:
+        return data
+    if (is_test := data.parts == "test").all():
+        raise DataError("--data has only a test part, which an import leaves unseen. Give it other images.")
+    say(f"The {is_test.sum()} images of the test part stay unseen.")
+    return data.select(~is_test)
+
+
+def _check_variation(imported: Imported, logits: Callable[[Floats], Floats], data: Dataset | None) -> None:
+    probes = probe_images(imported.spec)
+    images = [probes, np.zeros_like(probes[:1]), np.ones_like(probes[:1])]
+    images += [] if data is None else [as_floats(data.images[data.balanced_rows(_SAMPLED_IMAGES, 0)])]
+    found = logits(np.concatenate(images))
+    if imported.task == "single_label":  # What all classes share changes no probability.
+        found = found - found.mean(1, keepdims=True)
+    if (variation := np.ptp(found, axis=0).max()) < _LEAST_VARIATION:
+        raise ConfigurationError(
+            f"The model's scores hardly vary: its logits differ by {variation:.2g} at most between black, white and "
+            f"other images. It may be untrained, or want a wider range of values than {imported.scaling.flags} gives "
+            f"it. To import it as it is, pass --unchecked. {usual_choices(len(imported.scaling.mean))}"
+        )

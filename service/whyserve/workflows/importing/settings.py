@@ -1,0 +1,122 @@
+"""What the user says about a classifier, and what its importer makes of it."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError, field_validator
+
+from whyserve.core.errors import ConfigurationError, describe, quoted
+from whyserve.core.types import TaskName
+from whyserve.images.input_spec import Crop, Filter, InputSpec
+from whyserve.model.bundle.architecture import Architecture
+from whyserve.model.bundle.manifest import DEFAULT_CONCEPTS, MOST_CONCEPTS, FeatureLayer, Lifting, Threshold
+from whyserve.workflows.importing.scaling import UNIT, Scaling, check_units, usual_choices
+
+
+class ImportSettings(BaseModel):
+    """None leaves the choice to the source. The network gets (pixel in [0, 1] - mean) / std."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    labels: tuple[str, ...] | None = None
+    task: TaskName | None = None
+    thresholds: tuple[Threshold, ...] | None = None
+    size: int | None = Field(default=None, ge=8, le=1024)
+    channels: Literal[1, 3] | None = None
+    crop: Crop | Literal["none"] | None = None
+    resize: Filter | None = None
+    mean: tuple[float, ...] | None = None
+    std: tuple[PositiveFloat, ...] | None = None
+    bgr: bool = False
+    layer: str | None = None
+    calibrate: bool = True
+    concepts: int = Field(default=DEFAULT_CONCEPTS, ge=0, le=MOST_CONCEPTS)
+    output_name: str | None = None
+    output_kind: Literal["logits", "probabilities"] | None = None
+    checkpoint_key: str | None = None
+    unchecked: bool = False
+    keep_patient_pixels: bool = False
+
+    @field_validator("mean", "std", "thresholds", mode="before")
+    @classmethod
+    def _numbers(cls, value: Any) -> Any:
+        """A flag's text, one number, or an array or tensor of any shape."""
+        if isinstance(value, str):
+            return value.split(",") if value else None
+        if hasattr(value, "flatten"):
+            return value.flatten().tolist()
+        return [value] if isinstance(value, int | float) else value
+
+    @field_validator("crop", mode="before")
+    @classmethod
+    def _fraction(cls, value: Any) -> Any:
+        return {"fraction": value} if isinstance(value, str | int | float) and value != "none" else value
+
+    @classmethod
+    def parse(cls, **values: Any) -> Self:
+        """The user's own."""
+        settings = cls._validated(values)
+        if settings.thresholds and settings.task == "single_label":
+            raise ConfigurationError("Thresholds are for a multi-label task. Leave out one of the two.")
+        check_units(settings.mean or UNIT.mean, settings.std or UNIT.std)
+        return settings
+
+    @classmethod
+    def _validated(cls, values: dict[str, Any]) -> Self:
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            raise ConfigurationError(describe(error, "option")) from None
+
+    def with_published(self, **published: Any) -> Self:
+        """What the user left open, filled in from what the model's authors say."""
+        return self._validated({**published, **{key: value for key, value in self if _is_given(key, value)}})
+
+    @property
+    def implied_task(self) -> TaskName | None:
+        return self.task or ("multi_label" if self.thresholds or len(self.labels or ()) == 1 else None)
+
+    @property
+    def vouches_for_classifier(self) -> bool:
+        """Whether the user has said that a single score is a logit, and not a regression's value."""
+        return bool(self.task or self.thresholds or self.output_kind or len(self.labels or ()) > 1)
+
+    def scaling(self, channels: int) -> Scaling | None:
+        if not (self.mean or self.std):
+            return None
+        scaling = Scaling(self.mean or UNIT.mean, self.std or UNIT.std, self.bgr).per_channel(channels)
+        if not (self.mean and self.std):
+            raise ConfigurationError(f"Give both --mean and --std. {usual_choices(channels)}")
+        return scaling
+
+    def input_spec(self, size: int, channels: int) -> InputSpec:
+        crop = None if self.crop == "none" else self.crop
+        return InputSpec(size=size, channels=channels, resize=self.resize or "lanczos", crop=crop)
+
+
+@dataclass(frozen=True)
+class Imported:
+    spec: InputSpec
+    task: TaskName
+    classes: int
+    files: dict[str, bytes]
+    details: dict[str, object]  # how the source was read, for the manifest and the user
+    labels: tuple[str, ...] | None
+    scaling: Scaling  # which the encoder applies
+    knows_scaling: bool  # If not, that is a stand-in, with which other scalings can be tried.
+    single_score: bool = False
+    architecture: Architecture | None = None
+    lifted: Lifting | None = None
+    feature_layer: FeatureLayer | None = None
+    notes: tuple[str, ...] = ()
+
+
+def _is_given(key: str, value: object) -> bool:
+    return value is not None and (key != "bgr" or bool(value))
+
+
+def unknown_layer(wanted: str, choices: list[str]) -> ConfigurationError:
+    some = f"The last ones are {', '.join(list(dict.fromkeys(choices))[-8:])}" if choices else "It has none"
+    return ConfigurationError(
+        f"--layer {quoted(wanted)} names no spatial feature map that the scores depend on. {some}."
+    )

@@ -1,0 +1,155 @@
+"""The two stages of Klein et al.: the β-TCVAE, then a head on its frozen latent means."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Generator, Tensor, nn
+
+from whyserve.core.types import Indices, Pixels, Progress, as_floats
+from whyserve.datasets.dataset import Dataset
+from whyserve.images.input_spec import InputSpec
+from whyserve.model.nets.features import last_stage
+from whyserve.model.nets.network import BuiltInNetwork, new_head
+from whyserve.model.nets.pretrained import IMAGENET_MEAN, IMAGENET_STD, load_backbone, read_weights
+from whyserve.workflows.training import loss
+from whyserve.workflows.training.augment import augment, augments
+from whyserve.workflows.training.checkpoint import Checkpoint
+from whyserve.workflows.training.loop import Point, Schedule, optimise
+from whyserve.workflows.training.recipe import Recipe
+
+# The head of a small data set sees several augmented views of each image, up to these limits.
+_HEAD_ROWS, _HEAD_VIEWS = 10_000, 16
+_WATCHED_IMAGES = 160  # of each part, for the curves
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the layers' initial weights, and leave the caller's random state as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def as_input(pixels: Pixels, module: nn.Module) -> Tensor:
+    return torch.from_numpy(as_floats(pixels)).to(next(module.parameters()).device)
+
+
+def new_network(recipe: Recipe, spec: InputSpec, data: Dataset, device: torch.device) -> BuiltInNetwork:
+    """The untrained networks, normalising by ImageNet's statistics if pretrained, else by the data's."""
+    with seeded(recipe.seed):
+        network = BuiltInNetwork(recipe.architecture, spec, len(data.classes))
+    if recipe.pretrained:
+        load_backbone(network.encoder.backbone, read_weights(recipe.pretrained), recipe.pretrained)
+        network.encoder.normalise.set(IMAGENET_MEAN, IMAGENET_STD)
+    else:
+        sample = as_floats(data.images[data.balanced_rows(256, recipe.seed)]).astype(np.float64)
+        network.encoder.normalise.set(sample.mean((0, 2, 3)).tolist(), sample.std((0, 2, 3)).clip(0.01).tolist())
+    network.place(device)
+    return network
+
+
+def fit_encoder(
+    network: BuiltInNetwork,
+    data: Dataset,
+    recipe: Recipe,
+    progress: Progress,
+    checkpoint: Checkpoint | None,
+    validation: Dataset | None = None,
+) -> list[Point]:
+    """Fit the β-TCVAE, or for `latents = 0` the whole plain classifier. `validation` only adds to the curves."""
+    device, task, encoder = next(network.parameters()).device, data.task, network.encoder
+    with seeded(recipe.seed):
+        probe = nn.Linear(encoder.outputs, len(data.classes)).to(device)
+    classify, weight = (network.head, 1.0) if network.decoder is None else (probe, recipe.supervision)
+    masks = data.masks if recipe.localisation and weight else None
+    layer = last_stage(encoder.eval(), InputSpec(size=recipe.size, channels=data.images.shape[1]))
+
+    def objective(rows: Indices, step: int, generator: Generator) -> Tensor:
+        images = as_input(data.images[rows], network)
+        if masks is None:
+            return fit_loss(augment(images, recipe, generator), rows, step, generator)
+        both = augment(torch.cat([images, images.new_tensor(masks[rows, None])], 1), recipe, generator, masks=1)
+        with _outputs_of(encoder.backbone.get_submodule(layer.name)) as features:
+            total = fit_loss(both[:, :-1], rows, step, generator)
+        return total + weight * recipe.localisation * loss.localisation(features[0], both[:, -1:])
+
+    def fit_loss(images: Tensor, rows: Indices, step: int, generator: Generator) -> Tensor:
+        labels = torch.from_numpy(data.labels[rows]).to(device)
+        if network.decoder is None:
+            return task.loss(network(images), labels)
+        mean, log_variance = encoder.posterior(images)
+        z = mean + (log_variance / 2).exp() * torch.randn(mean.shape, generator=generator).to(device)
+        gamma = loss.warmed_up(recipe.gamma, step, recipe.gamma_warmup_steps)
+        total = loss.reconstruction(network.decoder.logits(z), images)
+        total += loss.penalty(loss.kl_terms(z, mean, log_variance, len(data)), recipe.alpha, recipe.beta, gamma)
+        return total + weight * task.loss(probe(z), labels) if weight else total
+
+    watched = {
+        name: part.select(part.balanced_rows(_WATCHED_IMAGES, 0))
+        for name, part in (("training", data), ("validation", validation))
+        if part and weight
+    }
+
+    @torch.no_grad()
+    def measure() -> Point:
+        point = {}
+        for name, part in watched.items():
+            logits = torch.cat([classify(encoder(each)) for each in as_input(part.images, network).split(32)])
+            point[f"{name} loss"] = float(task.loss(logits, torch.from_numpy(part.labels).to(device)))
+            point[f"{name} accuracy"] = float(task.is_right(logits.cpu().numpy(), part.labels).mean())
+        return point
+
+    batch_size = min(recipe.batch_size, len(data))
+    steps = recipe.epochs * math.ceil(len(data) / batch_size)
+    schedule = Schedule(
+        steps=min(steps, recipe.max_steps or steps),
+        batch_size=batch_size,
+        learning_rate=recipe.learning_rate,
+        weight_decay=recipe.weight_decay,
+        clip=recipe.clip,
+        seed=recipe.seed,
+    )
+    report = partial(progress, "Training the encoder")
+    return optimise(nn.ModuleList([network, probe]), objective, data.strata, schedule, report, checkpoint, measure)
+
+
+@contextmanager
+def _outputs_of(module: nn.Module) -> Iterator[list[Tensor]]:
+    outputs: list[Tensor] = []
+    with module.register_forward_hook(lambda _, __, output: outputs.append(output)):
+        yield outputs
+
+
+def fit_head(network: BuiltInNetwork, data: Dataset, recipe: Recipe, progress: Progress) -> list[Point]:
+    """Give the network a fresh head, fitted to the latent means of its frozen encoder."""
+    views = min(_HEAD_VIEWS, math.ceil(_HEAD_ROWS / len(data))) if augments(recipe) else 1
+    generator = Generator().manual_seed(recipe.seed)
+    batches = [(view, start) for view in range(views) for start in range(0, len(data), recipe.batch_size)]
+    encoded = []
+    with torch.no_grad():
+        for done, (view, start) in enumerate(batches, 1):
+            images = as_input(data.images[start : start + recipe.batch_size], network)
+            encoded.append(network.encoder(augment(images, recipe, generator) if view else images))
+            progress("Encoding", done, len(batches))
+    means, strata = torch.cat(encoded), np.tile(data.strata, views)
+    targets = torch.from_numpy(np.concatenate([data.labels] * views)).to(means.device)
+    with seeded(recipe.seed):
+        network.head = new_head(recipe.architecture, recipe.latents, len(data.classes)).to(means.device)
+
+    def objective(rows: Indices, step: int, generator: Generator) -> Tensor:
+        index = torch.from_numpy(rows)
+        return data.task.loss(network.head(means[index]), targets[index])
+
+    schedule = Schedule(
+        steps=min(recipe.head_steps, recipe.max_steps or recipe.head_steps),
+        batch_size=recipe.head_batch_size,
+        learning_rate=recipe.head_learning_rate,
+        weight_decay=recipe.weight_decay,
+        clip=recipe.clip,
+        seed=recipe.seed,
+    )
+    return optimise(network.head, objective, strata, schedule, partial(progress, "Training the head"))

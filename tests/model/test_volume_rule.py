@@ -1,0 +1,115 @@
+from itertools import compress
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from whyserve.core.results import Prediction, PredictResult, ResultWarning
+from whyserve.model.volume_rule import decide, normal_class
+
+LABELS = (".", "a", "b")
+
+
+def frame(chances, codes=(), **more):
+    index = int(np.argmax(chances))
+    probabilities = dict(zip(LABELS, chances, strict=True))
+    prediction = Prediction(
+        label=LABELS[index], index=index, probabilities=probabilities, logits=[], latent=[], latent_names=[], **more
+    )
+    return PredictResult.model_construct(
+        prediction=prediction, warnings=[ResultWarning(code=code, message="") for code in codes]
+    )
+
+
+def verdict(text, normal="."):
+    """A letter for each frame. A capital is out of distribution, _ is a blank that was called a, and | ends a stack."""
+    frames, stacks = [], []
+    for stack, part in enumerate(text.split("|")):
+        for letter in part:
+            chances = np.eye(3)[LABELS.index(letter.lower().replace("_", "a"))] * 0.7 + 0.1
+            frames.append(
+                frame(chances, ["blank_image"] * (letter == "_") + ["out_of_distribution"] * letter.isupper())
+            )
+            stacks.append(stack)
+    found = decide(frames, stacks, normal)
+    return found.prediction.label, found.key, [each.code for each in found.warnings]
+
+
+@pytest.mark.parametrize(
+    ("frames", "expected"),
+    [
+        (".......", (".", 0, [])),
+        ("...a...", (".", 0, ["frames_disagree"])),
+        ("aa.aa.a", (".", 2, ["frames_disagree"])),
+        ("....aaa", ("a", 4, [])),
+        ("a...bab.", ("b", 4, ["frames_disagree"])),
+        ("....aa|a.....", (".", 0, ["frames_disagree"])),
+        ("___....", (".", 3, [])),
+        ("." * 97 + "AAA", (".", 0, ["frames_disagree", "unfamiliar_frames"])),
+        ("....AAA", (".", 0, ["frames_disagree", "unfamiliar_frames", "uncertain"])),
+        ("..AAAAA", (".", 0, ["frames_disagree", "out_of_distribution"])),
+        ("AAAAA", ("a", 0, ["out_of_distribution"])),
+        ("....Aaa", ("a", 5, ["unfamiliar_frames"])),
+        ("....aaBBa", ("a", 4, ["frames_disagree", "unfamiliar_frames"])),
+        ("BBBBaaa...", ("a", 4, ["frames_disagree", "unfamiliar_frames"])),
+        (".a", ("a", 1, [])),
+        (".a.", (".", 0, ["frames_disagree"])),
+    ],
+)
+def test_the_rule_as_the_manual_gives_it(frames, expected):
+    assert verdict(frames) == expected
+
+
+def test_with_no_normal_class_the_majority_decides_and_says_so():
+    assert verdict(".....aaa", normal=None) == (".", 0, ["frames_disagree"])
+    assert [normal_class(["CNV", each]) for each in ("NORMAL", "no_tumor", "abnormal")] == ["NORMAL", "no_tumor", None]
+
+
+@given(st.text(".ab", min_size=5, max_size=30))
+def test_a_volume_is_normal_unless_three_neighbours_are_not_and_its_key_frame_agrees(text):
+    label, key, _ = verdict(text)
+    assert (label != ".") == ("aaa" in text.replace("b", "a"))
+    assert text[key] == label
+
+
+@given(st.text(".abAB_|", min_size=2, max_size=30).filter(lambda text: "a" in text and "." in text))
+def test_the_key_frame_is_never_an_unfamiliar_or_a_blank_one(text):
+    label, key, _ = verdict(text)
+    assert text.replace("|", "")[key] == label
+
+
+def findings(chances, thresholds, unfamiliar=()):
+    """[findings, frames] of probabilities."""
+    limits = dict(zip(LABELS, thresholds, strict=True))
+    frames = [
+        frame(
+            row,
+            ["out_of_distribution"] * (at in unfamiliar),
+            thresholds=limits,
+            findings=list(compress(LABELS, row > thresholds)),
+        )
+        for at, row in enumerate(np.transpose(chances))
+    ]
+    return decide(frames, [0] * len(frames), None)
+
+
+def test_unfamiliar_frames_alone_make_no_finding():
+    chances = [[0.1] * 40, [0.1] * 37 + [0.9] * 3, [0.1] * 40]
+    assert [findings(chances, [0.5] * 3, odd).prediction.findings for odd in ((), (37, 38, 39))] == [["a"], []]
+
+
+def test_the_key_frame_is_of_the_finding_that_was_found_and_not_of_a_likelier_one():
+    key, prediction, _ = findings([[0.7] * 3 + [0.1] * 4, [0.1] * 4 + [0.3, 0.4, 0.3], [0.1] * 7], [0.8, 0.2, 0.5])
+    assert (key, prediction.label, prediction.findings, prediction.leading) == (5, ".", ["a"], "a")
+
+
+def test_each_finding_of_a_multi_label_model_needs_its_own_run():
+    chances = np.array([[0.9, 0.1, 0.9, 0.9, 0.1], [0.1, 0.6, 0.8, 0.7, 0.1], [0.2] * 5]).T
+    thresholds = dict.fromkeys(LABELS, 0.5)
+    frames = [
+        frame(row, thresholds=thresholds, findings=[LABELS[at] for at in np.flatnonzero(row > 0.5)]) for row in chances
+    ]
+    key, prediction, (warning,) = decide(frames, [0] * 5, None)
+    assert (key, prediction.findings, prediction.probabilities) == (2, ["a"], {".": 0.1, "a": 0.6, "b": 0.2})
+    assert ". in 3" in warning.message

@@ -21,6 +21,12 @@ class NotAnImageError(WhyserveError):
     code = "not_an_image"
 
 
+class UnsuitableImageError(WhyserveError):
+    """The image lacks what this model's preprocessing needs, such as a spacing or real units."""
+
+    code = "unsuitable_image"
+
+
 class TooLargeError(WhyserveError):
     """The input is over a stated limit."""
 

@@ -90,6 +90,9 @@ class _Options(BaseModel):
     window: Annotated[Window, BeforeValidator(_window), WithJsonSchema({"type": "string"})] | None = Field(
         default=None, description="For grey images: center,width, or auto for min to max. Default: the file's own."
     )
+    preprocess: Literal["none"] | None = Field(
+        default=None, description="none: the image is an array that is the model's input already."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -153,7 +156,7 @@ class ExplainOptions(_Options):
     seed: int = Field(default=0, ge=0, le=2**63 - 1, description="One seed gives one answer.")
     occlusion_window: int | None = Field(default=None, ge=1, description="Side of the window, in pixels.")
     occlusion_stride: int | None = Field(default=None, ge=1, description="Step of the window, in pixels.")
-    occlusion_baseline: float | None = Field(default=None, ge=0, le=1, description="The window's value.")
+    occlusion_baseline: float | None = Field(default=None, description="The window's value, in the model's range.")
     traversal_steps: int = Field(default=7, ge=2, le=64, description="Images in each traversal.")
     traversal_sigmas: float | None = Field(
         default=None, gt=0, le=1000, description="Sweep over this many posterior deviations, not quantiles."

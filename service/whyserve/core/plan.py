@@ -41,7 +41,7 @@ class Plan(BaseModel):
     occlusion_baseline: float
     traversal_steps: int
     traversal_sigmas: float | None
-    warnings: list[ResultWarning] = Field(default=[], exclude=True)  # of what was asked for and will not be done
+    warnings: list[ResultWarning] = []  # of what was asked for and will not be done
 
     def outputs(self, paths: Sequence[str]) -> list[Output]:
         target: list[Output] = [None] if "image_to_prediction" in paths else []

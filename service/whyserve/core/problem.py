@@ -19,6 +19,7 @@ STATUSES: dict[type[errors.WhyserveError], int] = {
     errors.NotAnImageError: 415,
     errors.UnsupportedEncodingError: 415,
     errors.BadOptionError: 422,
+    errors.UnsuitableImageError: 422,
     errors.BusyError: 429,
     errors.WhyserveError: 500,
     errors.UnavailableError: 503,

@@ -56,6 +56,16 @@ class ResultWarning(BaseModel):
 class Size(BaseModel):
     width: int
     height: int
+    depth: int | None = optional("Of a 3-D grid.")
+
+    @classmethod
+    def of(cls, shape: Sequence[int]) -> Self:
+        return cls(**dict(zip(("width", "height", "depth"), shape[::-1], strict=False)))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """As an array's."""
+        return (self.height, self.width) if self.depth is None else (self.depth, self.height, self.width)
 
 
 class Geometry(BaseModel):
@@ -63,9 +73,9 @@ class Geometry(BaseModel):
 
     original: Size = Field(description="The pixel grid as the file stores it.")
     model: Size
-    orientation: int = Field(description="The EXIF orientation that was applied; 1 is none.")
-    model_to_original: list[list[float]] = Field(description="2 x 3 affine map, applied to (x, y, 1).")
-    crop: list[float] | None = optional("What a cropping model saw: left, top, right and bottom, as shares, upright.")
+    orientation: int = Field(description="The EXIF code of the turn that makes that grid upright; 1 is none.")
+    model_to_original: list[list[float]] = Field(description="2 x 3 affine map, applied to (x, y, 1) of a map's values[y][x].")
+    crop: list[float] | None = optional("What the model saw, if not all: left, top, right and bottom, as shares, upright.")
 
 
 class FrameResult(BaseModel):
@@ -82,7 +92,7 @@ class PredictResult(BaseModel):
     prediction: Prediction
     warnings: list[ResultWarning]
     geometry: Geometry
-    input: Array | None = optional("[C, H, W] in [0, 1]: what the model saw.")
+    input: Array | None = optional("[C, H, W]: what the model saw, which is its preprocessing's output.")
     frame_count: int | None = optional("The frames in the file or series, where it has several.")
     frame: int | None = optional("Of a volume: the index of the key frame, which /explain explains.")
     frames: list[FrameResult] | None = optional("Of a volume: each frame's result, in spatial order.")
@@ -153,6 +163,7 @@ class Provenance(BaseModel):
     options: dict[str, Any] = Field(description="The options with every default filled in.")
     versions: dict[str, str]
     device: str
+    engines: dict[str, list[str]] = Field(default={}, description="What ran each stage's passes of the model.")
     timings: dict[str, float] = Field(description="Seconds per stage.")
 
 

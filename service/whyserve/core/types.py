@@ -11,6 +11,8 @@ from pydantic import BaseModel, Field, PlainSerializer, PlainValidator
 Floats = NDArray[np.floating[Any]]
 Pixels = NDArray[np.uint8]
 Indices = NDArray[np.integer[Any]]
+Mask = NDArray[np.bool_]
+Values = NDArray[Any]  # of any real type
 
 
 class EncodedArray(BaseModel):
@@ -40,9 +42,15 @@ Array = Annotated[
 ]
 
 
-def as_floats(pixels: Pixels) -> Floats:
-    """8-bit pixels as the float32 values in [0, 1] that every model takes."""
-    return pixels.astype(np.float32) / np.float32(255)
+def as_floats(stored: Values) -> Floats:
+    """A model's input, from the form in which `compact` stores it."""
+    return stored / np.float32(255) if stored.dtype == np.uint8 else np.asarray(stored, np.float32)
+
+
+def compact(values: Floats) -> Values:
+    """For storing or sending a model's input: as bytes, if those give exactly the same floats again."""
+    levels = np.rint(values * np.float32(255)).clip(0, 255).astype(np.uint8)
+    return levels if np.array_equal(as_floats(levels), values) else values
 
 
 PathName = Literal["image_to_prediction", "latent_to_prediction", "image_to_latent"]
@@ -72,3 +80,14 @@ Progress = Callable[[str, int, int], None]
 
 def silent(stage: str, done: int, total: int) -> None:
     """Report to nobody."""
+
+
+ReportProgress = Callable[[int, int], None]  # the same for one stage: (done, total)
+
+
+def slices(total: int, size: int, report: ReportProgress = lambda done, total: None) -> Iterator[slice]:
+    """Cut work into pieces of bounded memory, and report before each and at the end."""
+    for start in range(0, total, size):
+        report(start, total)
+        yield slice(start, min(start + size, total))
+    report(total, total)

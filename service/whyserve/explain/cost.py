@@ -21,7 +21,7 @@ _REMEDIES = {
 }
 
 
-def passes(plan: Plan, size: int) -> Counter[str]:
+def passes(plan: Plan, size: tuple[int, ...]) -> Counter[str]:
     """An estimate per method, and for the fusion, the scores and the traversals."""
     cost = Counter(method_passes(plan, size))
     if plan.concepts:
@@ -47,7 +47,7 @@ def result_bytes(plan: Plan, manifest: Manifest) -> int:
     images = (
         ("input" in plan.include) + steps + plan.concepts * bool(manifest.concepts and manifest.concepts.has_examples)
     )
-    numbers = size**2 * (maps + plan.concepts + channels * images) + classes * (
+    numbers = math.prod(size) * (maps + plan.concepts + channels * images) + classes * (
         steps + len(plan.methods) * len(manifest.latents)
     )
     return numbers * 16 // 3 + 1024 * maps + prediction_bytes(manifest) * (1 + plan.concepts + len(plan.methods))
@@ -58,7 +58,7 @@ def prediction_bytes(manifest: Manifest) -> int:
     return 2304 + sum(6 * len(label.encode()) + 104 for label in manifest.labels) + 256 * len(manifest.latents)
 
 
-def check_cost(plan: Plan, size: int, limit: int) -> int:
+def check_cost(plan: Plan, size: tuple[int, ...], limit: int) -> int:
     """Returns the passes in all."""
     cost = passes(plan, size)
     if (total := cost.total()) > limit:

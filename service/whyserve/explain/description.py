@@ -18,13 +18,44 @@ from whyserve.model.bundle.manifest import (
 from whyserve.model.bundle.reading import Bundle
 
 
+class InputDescription(BaseModel):
+    """A bundle's preprocessing."""
+
+    size: int | list[int] = Field(description="The side of a square, or else the network's spatial axes.")
+    channels: int
+    neighbours: int = Field(description="How many adjacent slices fill the channels.")
+    range: tuple[float, float] = Field(description="About where the input's values lie.")
+    steps: list[dict[str, Any]] = Field(description="From the file's real values to the input, in MONAI's notation.")
+    background: float = Field(description="What shows through transparent pixels.")
+    resize: Filter | None = optional("For a model that takes pictures: Pillow's filter.")
+    crop: Crop | None = optional("And the crop. Without one, the whole image is resized.")
+
+    @classmethod
+    def of(cls, steps: Preprocessing) -> Self:
+        resizing = next((step for step in steps.steps if isinstance(step, ResizePicture)), None)
+        return cls(
+            **steps.model_dump(mode="json", exclude={"size"}),
+            size=steps.size[0] if steps.size == steps.size[:1] * 2 else list(steps.size),
+            background=steps.background,
+            resize=resizing and resizing.filter,
+            crop=resizing and resizing.crop,
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.channels, *([self.size] * 2 if isinstance(self.size, int) else self.size)
+
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(**self.model_dump(include={"channels", "neighbours", "range", "steps"}), size=self.shape[1:])
+
+
 class ModelDescription(BaseModel):
     name: str
     version: str
     versions: list[str] = Field(default=[], description="All that a server offers under this name, newest first.")
     description: str
     labels: list[str]
-    input: InputSpec
+    input: InputDescription
     latents: list[Latent]
     offers: Offers
     defaults: MethodDefaults
@@ -59,7 +90,8 @@ class ModelList(BaseModel):
 def describe_model(bundle: Bundle) -> ModelDescription:
     manifest = bundle.manifest
     return ModelDescription(
-        **manifest.model_dump(include=set(ModelDescription.model_fields)),
+        **manifest.model_dump(include=set(ModelDescription.model_fields) - {"input"}),
+        input=InputDescription.of(manifest.input),
         version=bundle.version,
         holds_patient_pixels=manifest.holds_patient_pixels,
         offers=offers(manifest),

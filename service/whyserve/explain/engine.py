@@ -16,7 +16,8 @@ from whyserve._version import __version__
 from whyserve.core.plan import Output, Plan
 from whyserve.core.results import Attribution, Concepts, ExplainResult, Provenance, ResultWarning, Scores, Traversal
 from whyserve.core.types import PATHS, Floats, PixelPath, Progress, as_floats, silent
-from whyserve.explain.backends.base import Backend
+from whyserve.model.network import Network, Outputs
+from whyserve.explain.traversals import traversals
 from whyserve.explain.explicand import Explicand, Maps, arrays_on, random_stream
 from whyserve.explain.faithfulness import Scorer, beats
 from whyserve.explain.fusion.fuse import fuse
@@ -29,7 +30,7 @@ Publish = Callable[[ExplainResult | Attribution], None]
 
 
 def explain(
-    backend: Backend, scan: Sample, plan: Plan, progress: Progress = silent, publish: Publish | None = None
+    network: Network, sample: Sample, plan: Plan, progress: Progress = silent, publish: Publish | None = None
 ) -> ExplainResult:
     """Everything that the plan asks for. Where the GPU's memory runs out, it starts again in smaller chunks.
 
@@ -37,12 +38,12 @@ def explain(
     """
     while True:
         try:
-            return _Explanation(backend, scan, plan, progress, publish).result()
+            return _Explanation(network, sample, plan, progress, publish).result()
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
         # Outside the handler, whose traceback holds the tensors that are to be freed.
-        backend = backend.with_smaller_chunks()
+        network = network.with_smaller_chunks()
 
 
 def _attribute(name: str, explicand: Explicand, plan: Plan) -> Maps:
@@ -51,24 +52,27 @@ def _attribute(name: str, explicand: Explicand, plan: Plan) -> Maps:
 
 
 class _Explanation:
-    def __init__(self, backend: Backend, scan: Sample, plan: Plan, progress: Progress, publish: Publish | None) -> None:
+    def __init__(self, network: Network, sample: Sample, plan: Plan, progress: Progress, publish: Publish | None) -> None:
+        assert network.classifier
         self.started = time.perf_counter()
         self.progress, self.publish = progress, publish
-        predicted, self.backend, self.features = backend.first_pass(scan)
-        self.image = as_floats(scan.pixels)
-        self.predicted = with_input(predicted, scan, "input" in plan.include)
+        self.manifest, self.device = network.classifier.bundle.manifest, network.classifier.device
+        self.predicted, self.network = network.for_sample(sample)
+        self.image = sample.values
+        self.predicted.input = sample.values if "input" in plan.include else None
         self.label = self.predicted.prediction.leading if plan.target is None else plan.target
-        self.target = backend.manifest.labels.index(self.label)
+        self.target = self.manifest.labels.index(self.label)
         self.plan = plan.model_copy(update={"target": self.label})
         self.warnings = [*self.predicted.warnings, *plan.warnings]
         self.timings: dict[str, float] = defaultdict(float)
+        self.engines: dict[str, set[str]] = defaultdict(set, prediction=set(self.network.engines))
 
     def result(self) -> ExplainResult:
         plan, concepts = self.plan, self._concepts()
         if self.publish:
             self.publish(self._assembled(concepts, []))
         shown = dict.fromkeys([*plan.methods, *(plan.sources if "sources" in plan.include else [])])
-        work, cost = plan.pixel_work(), method_passes(plan, self.image.shape[-1])
+        work, cost = plan.pixel_work(), method_passes(plan, self.image.shape[1:])
         maps: dict[str, dict[Output, Attribution]] = {}
         for name in sorted(work, key=lambda name: (name not in shown, cost[name])):
             maps[name] = self._pixel_maps(name, work[name])
@@ -106,9 +110,10 @@ class _Explanation:
     ) -> ExplainResult:
         timings = {**self.timings, "total": time.perf_counter() - self.started}
         provenance = Provenance(
-            options=self.plan.model_dump(exclude={"baseline"}),
+            options=self.plan.model_dump(exclude={"baseline", "warnings"}),
             versions=_versions(),
-            device=self.backend.device.type,
+            device=self.device,
+            engines={stage: sorted(names) for stage, names in self.engines.items() if names},
             timings={stage: round(seconds, 4) for stage, seconds in timings.items()},
         )
         return ExplainResult(
@@ -122,25 +127,29 @@ class _Explanation:
         )
 
     @contextmanager
-    def _timed(self, stage: str) -> Iterator[None]:
+    def _stage(self, name: str) -> Iterator[None]:
+        """Notes how long the block takes, and which engines run in it."""
         started = time.perf_counter()
+        self.network.engines.clear()
         yield
-        self.timings[stage] += time.perf_counter() - started
+        self.timings[name] += time.perf_counter() - started
+        self.engines[name] |= self.network.engines
 
     def _concepts(self) -> Concepts | None:
-        explainer, described = self.backend.concepts, self.backend.manifest.concepts
-        if not (self.plan.concepts and explainer and described):
+        if not (self.plan.concepts and (described := self.manifest.concepts)):
             return None
         if described.is_poor:
             self.warnings.append(ResultWarning(code="poor_concepts", message=described.verdict()))
-        with self._timed("concepts"):
+        with self._stage("concepts"):
             logits = np.array(self.predicted.prediction.logits)
-            return explainer.explain(self.image, logits, self.target, self.plan.concepts, self.features)
+            return explain_by_concepts(self.network, described, self.image, logits, self.target, self.plan.concepts)
 
     def _pixel_maps(self, name: str, outputs: list[Output]) -> dict[Output, Attribution]:
         classes, latents = [self.target] * (None in outputs), [each for each in outputs if each is not None]
-        with self._timed(name):
-            explicand = self.backend.pixels(self.image, classes, latents, self.plan, partial(self.progress, name))
+        with self._stage(name):
+            followed, baseline = Outputs(classes, latents, self.plan.output == "probability"), np.full_like(self.image, self.plan.baseline)
+            report, value_range = partial(self.progress, name), self.manifest.input.range
+            explicand = Explicand(self.image, baseline, self.network, followed, report, value_range)
             maps = _attribute(name, explicand, self.plan)
             errors = _completeness_errors(maps, explicand)
         return {
@@ -157,9 +166,12 @@ class _Explanation:
         }
 
     def _latent_map(self, name: str) -> Attribution:
-        with self._timed("latent_to_prediction"):
+        with self._stage("latent_to_prediction"):
             z = np.array(self.predicted.prediction.latent, np.float32)
-            explicand = self.backend.latents(z, self.plan, partial(self.progress, "latent_to_prediction"))
+            head, classes = self.network.head_alone(), list(range(len(self.manifest.labels)))
+            assert head.references is not None
+            followed, baseline = Outputs(classes, [], self.plan.output == "probability"), head.references.mean(0).cpu().numpy()
+            explicand = Explicand(z, baseline, head, followed, partial(self.progress, "latent_to_prediction"))
             maps = _attribute(name, explicand, self.plan)
             errors = _completeness_errors(maps, explicand)
         return Attribution(
@@ -180,7 +192,7 @@ class _Explanation:
         for name in self.plan.fusion:
             report = partial(self.progress, name, 0, 1)
             report()
-            with self._timed(name):
+            with self._stage(name):
                 sources = gather({source: maps[source] for source in self.plan.sources_of(name)})
                 merit = self._scorer(output, report).merit
                 fused = fuse(name, sources, FusionContext(merit, self.plan.rbm_solver, self.plan.seed, report))
@@ -196,14 +208,13 @@ class _Explanation:
 
     def _scorer(self, output: Output, report: Callable[[], None]) -> Scorer:
         """Follows the target's probability, or a latent's value."""
-        backend, classifier = self.backend, self.backend.classifier
+        network, followed = self.network, Outputs([self.target], [], True) if output is None else Outputs([], [output])
 
         def follow(images: Any) -> Floats:
             report()
-            z = backend.encode(torch.as_tensor(images))
-            return classifier.task.probabilities(classifier.head(z))[:, self.target] if output is None else z[:, output]
+            return network.forward(images, followed)[:, 0]
 
-        return Scorer(follow, self.image, backend.chunk, arrays=arrays_on(backend.device))
+        return Scorer(follow, self.image, network.chunk, arrays=ArrayLibrary(network.place, network.where))
 
     def _score(self, attributions: list[Attribution]) -> Scores | None:
         """Score the image_to_prediction maps in place, and return a random map's scores."""
@@ -211,7 +222,7 @@ class _Explanation:
         if not scored:
             return None
         done = 0
-        with self._timed("scores"):
+        with self._stage("scores"):
             scorer = self._scorer(None, lambda: self.progress("scores", done, len(scored) + 1))
             random_scores = scorer.scores(random_stream(self.plan.seed, "random map").random(self.image.shape[1:]))
             for found in scored:
@@ -225,8 +236,8 @@ class _Explanation:
         return random_scores
 
     def _traversals(self) -> list[Traversal]:
-        with self._timed("traversals"):
-            return self.backend.traversals(self.image, self.plan, partial(self.progress, "traversals"))
+        with self._stage("traversals"):
+            return traversals(self.network, self.manifest.latents, self.image, self.plan, partial(self.progress, "traversals"))
 
 
 def _pixel_path(output: Output) -> PixelPath:

@@ -1,97 +1,116 @@
-"""What every attribution method takes, and what it gives back."""
+"""What every attribution method takes, what it gives back, and the sums of gradients that many are made of.
+
+The gateway imports this file for the methods' specs, so it does not load PyTorch.
+"""
 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from whyserve.core.types import Floats
-from whyserve.explain.faithfulness import ON_HOST, ArrayLibrary
+from whyserve.core.types import Floats, Indices, ReportProgress, slices
 
 if TYPE_CHECKING:
-    import torch
     from torch import Tensor
 
-    from whyserve.explain.differentiable import Differentiable
-
-ReportProgress = Callable[[int, int], None]  # (done, total); may raise to cancel
+    from whyserve.model.network import Network, Outputs
 
 
 @dataclass(frozen=True)
 class Explicand:
-    """One input, an image [C, H, W] or a latent vector [L], and a function of it with K outputs."""
+    """The input that is explained, an image [C, *space] or a latent vector [L], and a function of it with K outputs."""
 
     x: Floats
     baseline: Floats  # shaped like x: what stands for "absent"
-    outputs: int  # K
-    evaluate: Callable[[Tensor], Floats]  # [N, ...] to [N, K], without gradients
-    chunk: int  # inputs per call of `evaluate`
-    differentiable: Differentiable | None
-    report: ReportProgress
-    device: torch.device | None = None  # None: the CPU
+    network: Network
+    outputs: Outputs
+    report: ReportProgress  # may raise, to cancel the work
+    value_range: tuple[float, float] = (0, 1)  # about where x's values lie
 
     @property
     def is_image(self) -> bool:
-        return self.x.ndim == 3
+        return self.x.ndim > 1
 
-    @property
-    def network(self) -> Differentiable:
-        if self.differentiable is None:
-            raise TypeError("This subject has no gradients.")
-        return self.differentiable
+    def evaluate(self, inputs: Floats | Tensor) -> Floats:
+        """[N, ...] to [N, K], without gradients. N is at most `network.chunk`."""
+        return self.network.forward(inputs, self.outputs)
 
     def at(self, point: Floats) -> Floats:
         """The outputs [K] at one input."""
-        return self.evaluate(self.tensor(point[None]))[0]
-
-    def tensor(self, values: NDArray[Any] | Tensor) -> Tensor:
-        """On the device, with no copy if they are there already."""
-        import torch
-
-        return torch.as_tensor(values, device=self.device or "cpu")
+        return self.evaluate(point[None])[0]
 
     def describe_baseline(self) -> dict[str, Any]:
         """The baseline as a parameter to report: an image's one value, or every latent's."""
         return {"baseline": float(self.baseline.flat[0]) if self.is_image else self.baseline.tolist()}
 
     def chunks(self, total: int, size: int) -> Iterator[slice]:
-        """Cut the work into pieces of bounded memory, and report each."""
-        for part in slices(total, size):
-            self.report(part.start, total)
-            yield part
-        self.report(total, total)
+        return slices(total, size, self.report)
 
     def to_maps(self, values: Tensor) -> Floats:
         """[K, ...] attributions as NumPy, with an image's channels summed."""
         return (values.sum(1) if self.is_image else values).detach().cpu().numpy()
 
+    def noisy(self, part: slice, deviation: float, rng: np.random.Generator) -> Tensor:
+        """Copies of x with Gaussian noise, whose deviation is a share of the range."""
+        noise = rng.standard_normal((part.stop - part.start, *self.x.shape))
+        return self.network.tensor(self.x + deviation * (self.value_range[1] - self.value_range[0]) * noise)
+
 
 @dataclass(frozen=True)
 class Maps:
-    values: Floats  # [K, H, W] or [K, L]
+    values: Floats  # [K, *space] or [K, L]
     parameters: dict[str, Any] = field(default_factory=dict)
     base_values: Floats | None = None  # [K], where the values should add up to the output minus these
 
 
-def arrays_on(device: torch.device | None) -> ArrayLibrary:
-    """Altered inputs are made on the device, so that no batch of them has to cross to it.
+class GradientBatch(NamedTuple):
+    """G groups of M points."""
 
-    On a CPU NumPy makes them, because PyTorch's threads would spin on, and slow ONNX Runtime's next pass.
+    points: Tensor  # [G, M, ...]
+    shares: Tensor  # [G, M]: a number for each point's gradient
+    factors: Tensor | float  # [G, ...]: what each group's sum is multiplied by
+
+
+def ungrouped(points: Tensor, factors: Tensor | float) -> GradientBatch:
+    """Points [N, ...] that each have a factor of their own."""
+    return GradientBatch(points[:, None], points.new_ones(len(points), 1), factors)
+
+
+def summed(explicand: Explicand, count: int, batches: Iterable[GradientBatch], absolute: bool = False) -> Floats:
+    """The maps of Σ factor · share · ∇f(point), over the `count` points of batches that are made one at a time."""
+    total, done = explicand.network.tensor(np.zeros(())), 0
+    explicand.report(0, count)
+    for points, shares, factors in batches:
+        gradients = explicand.network.gradients(points, shares, explicand.outputs, partial(explicand.report, done, count))
+        total, done = total + (gradients.abs_() if absolute else gradients).mul_(factors).sum(1), done + shares.numel()
+        explicand.report(done, count)
+    return explicand.to_maps(total)
+
+
+def chunked(explicand: Explicand, count: int, batch: Callable[[slice], GradientBatch], absolute: bool = False) -> Floats:
+    """`summed`, where `batch` makes the points of a slice."""
+    parts = slices(count, explicand.network.points_per_pass(explicand.outputs))
+    return summed(explicand, count, map(batch, parts), absolute)
+
+
+def stratified_draws(references: int, samples: int, steps: int, rng: np.random.Generator) -> tuple[Indices, Floats]:
+    """A reference and an α for each of samples × steps points.
+
+    The references take turns. Each equal slice of [0, 1] gets one α, and a reference's turns are
+    spread over the whole interval. A random offset keeps every reference's α uniform all the same.
     """
-    import torch
+    count = samples * steps
+    picks = np.tile(np.resize(rng.permutation(references), samples), steps)
+    return picks, (np.roll(np.arange(count), rng.integers(count)) + rng.random(count)) / count
 
-    is_host = torch.device(device or "cpu").type == "cpu"
-    return ON_HOST if is_host else ArrayLibrary(partial(torch.as_tensor, device=device), torch.where)
 
-
-def slices(total: int, size: int) -> Iterator[slice]:
-    return (slice(start, min(start + size, total)) for start in range(0, total, size))
+def per_row(values: Floats, like: Tensor) -> Tensor:
+    """The values, shaped to multiply copies of `like`."""
+    return like.new_tensor(values).view(*values.shape, *[1] * like.ndim)
 
 
 def random_stream(seed: int, purpose: str) -> np.random.Generator:

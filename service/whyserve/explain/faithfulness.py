@@ -40,7 +40,7 @@ def area(curve: Floats) -> float:
 
 def blurred(image: Floats) -> Floats:
     """Another baseline than the mean colour, to check a map that was tuned on that one."""
-    return scipy.ndimage.gaussian_filter(image, image.shape[1] * BLUR_SHARE, axes=(1, 2))
+    return scipy.ndimage.gaussian_filter(image, [0, *(side * BLUR_SHARE for side in image.shape[1:])])
 
 
 def beats(scores: Scores, other: Scores) -> bool:
@@ -70,13 +70,13 @@ class Scorer:
         baseline: Floats | None = None,
         arrays: ArrayLibrary = ON_HOST,
     ) -> None:
-        """`output` maps [N, C, H, W] to the [N] values to follow, usually the target's probability."""
+        """`output` maps [N, C, *space] to the [N] values to follow, usually the target's probability."""
         self._output, self._image, self._chunk, self._arrays = output, image, chunk, arrays
-        mean = np.broadcast_to(image.mean((1, 2), keepdims=True), image.shape)
+        mean = np.broadcast_to(image.mean(tuple(range(1, image.ndim)), keepdims=True), image.shape)
         self._both = arrays.place(np.stack([image, mean if baseline is None else baseline]))
 
     def scores(self, values: Floats) -> Scores:
-        """All three scores of an [H, W] map."""
+        """All three scores of a [*space] map."""
         insertion, deletion = self.insertion_and_deletion(values)
         segments = self._segments.ravel()
         relevance = np.bincount(segments, values.ravel()) / np.bincount(segments)
@@ -110,7 +110,7 @@ class Scorer:
         """The output as the first `counts` places turn from the image into the baseline, or the other way."""
         arrays, is_inner = self._arrays, (counts > 0) & (counts <= places.max())
         curve = np.zeros(len(counts)) if is_inner.all() else self._ends[np.where(counts > 0, 1 - start, start)]
-        inner, ranked = arrays.place(counts[is_inner].astype(np.int64)[:, None, None, None]), arrays.place(places)
+        inner, ranked = arrays.place(counts[is_inner].astype(np.int64).reshape(-1, *[1] * self._image.ndim)), arrays.place(places)
         parts = (ranked < inner[first : first + self._chunk] for first in range(0, len(inner), self._chunk))
         batches = (arrays.where(part, self._both[1 - start], self._both[start]) for part in parts)
         curve[is_inner] = np.concatenate([curve[:0], *map(self._output, batches)])

@@ -13,7 +13,7 @@ from whyserve.core.types import IMAGE, PATHS, Extra, PathName, split_setting
 from whyserve.explain.backends import Capability, capabilities
 from whyserve.explain.fusion.fuse import FUSIONS
 from whyserve.explain.methods import METHODS
-from whyserve.images.picture import Reading
+from whyserve.images.picture import ReadOptions
 from whyserve.images.volumes.members import Files, is_series
 from whyserve.model.bundle.manifest import Manifest
 from whyserve.model.volume_rule import normal_class
@@ -29,7 +29,7 @@ class Offers(BaseModel):
 
 
 def offers(manifest: Manifest) -> Offers:
-    able = capabilities(manifest)
+    able = manifest.capabilities
     return Offers(
         paths=list(PATHS if Capability.LATENTS in able else PATHS[:1]),
         methods=[name for name, method in METHODS.items() if able.issuperset(method.needs) and not method.source_only],
@@ -80,7 +80,7 @@ def with_defaults(options: ExplainOptions, manifest: "Manifest | ModelDescriptio
         "window": None,
         "traversal_sigmas": None,
     }
-    values = {**defaults, **options.model_dump(exclude_none=True, exclude={"normal", "preset", "stream"})}
+    values = {**defaults, **options.model_dump(exclude_none=True, exclude={"normal", "preset", "preprocess", "stream"})}
     values.update(model=manifest.name, target=label_of(options.target, manifest))
     if options.frame == "all":  # The key frame is not known yet, and no cost depends on it.
         values["frame"] = 0
@@ -94,7 +94,7 @@ def with_defaults(options: ExplainOptions, manifest: "Manifest | ModelDescriptio
     if options.occlusion_stride is None:
         values["occlusion_stride"] = min(values["occlusion_stride"], values["occlusion_window"])
     plan = Plan(**values, warnings=_unfused(options, values["paths"]))
-    _check_occlusion(plan, manifest.input.size)
+    _check_occlusion(plan, manifest.input.shape[1:], manifest.input.range)
     return plan
 
 
@@ -133,7 +133,7 @@ def check_names(options: ExplainOptions) -> None:
 
 
 def _check_needs(options: ExplainOptions, manifest: Manifest, offered: Offers) -> None:
-    able = capabilities(manifest)
+    able = manifest.capabilities
     for name in (*(options.methods or ()), *(options.fuse or ())):
         if missing := [need for need in METHODS[split_setting(name)[0]].needs if need not in able]:
             raise BadOptionError(
@@ -174,9 +174,11 @@ def label_of(target: str | None, manifest: "Manifest | ModelDescription", option
     )
 
 
-def _check_occlusion(plan: Plan, size: int) -> None:
-    if plan.occlusion_window > size:
-        raise BadOptionError(f"Bad option 'occlusion_window': the model's input is only {size} pixels wide.")
+def _check_occlusion(plan: Plan, size: tuple[int, ...], value_range: tuple[float, float]) -> None:
+    if not value_range[0] <= plan.occlusion_baseline <= value_range[1]:
+        raise BadOptionError("Bad option 'occlusion_baseline': the model's values run from {:g} to {:g}.".format(*value_range))
+    if plan.occlusion_window > max(size):
+        raise BadOptionError(f"Bad option 'occlusion_window': the model's input is only {max(size)} pixels wide.")
     if plan.occlusion_stride > plan.occlusion_window:
         raise BadOptionError(
             f"Bad option 'occlusion_stride': a stride over the window's {plan.occlusion_window} pixels "
@@ -184,15 +186,19 @@ def _check_occlusion(plan: Plan, size: int) -> None:
         )
 
 
-def reading_for(options: PredictOptions | ExplainOptions, settings: Settings) -> Reading:
-    frame = 0 if options.frame == "all" else options.frame
-    return Reading(frame, options.window, settings.max_pixels, settings.max_frames, settings.max_volume_bytes)
+def read_options(options: PredictOptions | ExplainOptions, model: Preprocessing, settings: Settings) -> ReadOptions:
+    """How a request's image is to be read for this model."""
+    if options.window is not None and (not model.is_displayed or options.preprocess):
+        raise BadOptionError("Bad option 'window': the model's own preprocessing sets its scale. Leave it out.")
+    return replace(
+        model.read_options,
+        frame=options.frame,
+        window=options.window,
+        prepared_range=model.range if options.preprocess else None,
+        **settings.model_dump(include={"max_pixels", "max_frames", "max_volume_bytes"}),
+    )
 
 
-def is_whole_volume(options: PredictOptions | ExplainOptions, files: Files | None = None, frames: int = 1) -> bool:
-    """With no `frame`, a series is, and so is a file once its first frame has shown that it has several."""
-    has_several = frames > 1 or (files is not None and is_series(files))
-    return options.frame == "all" or (options.frame is None and has_several)
 
 
 def normal_label(options: PredictOptions | ExplainOptions, manifest: Manifest) -> str | None:
@@ -203,7 +209,6 @@ def normal_label(options: PredictOptions | ExplainOptions, manifest: Manifest) -
     return label_of(options.normal, manifest, "normal")
 
 
-def for_key_frame(options: ExplainOptions, volume: PredictResult) -> ExplainOptions:
+def for_key_frame(plan: Plan, volume: PredictResult) -> Plan:
     """A multi-label volume's leading finding may not be its key frame's."""
-    target = volume.prediction.leading if options.target is None else options.target
-    return options.model_copy(update={"frame": volume.frame, "target": target})
+    return plan.model_copy(update={"frame": volume.frame, "target": plan.target or volume.prediction.leading})

@@ -13,6 +13,20 @@ from whyserve.model.tasks import Task
 _OUTER_QUANTILE = 0.02
 
 
+def traversals(network: Network, latents: Sequence[Latent], image: Floats, plan: Plan, report: ReportProgress) -> list[Traversal]:
+    """The sweep of each of the plan's latents."""
+    assert isinstance(network.encoder, Encoder)
+    (mean,), (log_variance,) = network.encoder.posterior(network.tensor(image[None]))
+    if plan.traversal_sigmas is not None:
+        sweep = sigma_sweep(mean, log_variance, plan.traversal_sigmas, plan.traversal_steps)
+    elif network.reference_codes is not None:
+        sweep = quantile_sweep(network.reference_codes, plan.traversal_steps)
+    else:
+        sweep = normal_sweep(latents, plan.traversal_steps).to(mean)
+    indices = (plan.latents[part.start] for part in slices(len(plan.latents), 1, report))
+    return [traverse(network, mean, sweep, index, latents[index]) for index in indices]
+
+
 def quantile_sweep(reference_latents: Tensor, steps: int) -> Tensor:
     """[steps, L]: evenly spaced quantiles of each latent over [R, L] references."""
     levels = torch.linspace(_OUTER_QUANTILE, 1 - _OUTER_QUANTILE, steps).to(reference_latents)
@@ -30,9 +44,9 @@ def sigma_sweep(mean: Tensor, log_variance: Tensor, sigmas: float, steps: int) -
     return mean + torch.linspace(-sigmas, sigmas, steps).to(mean)[:, None] * (log_variance / 2).exp()
 
 
-def traverse(network: BuiltInNetwork, task: Task, z: Tensor, sweep: Tensor, index: int, latent: Latent) -> Traversal:
+def traverse(network: Network, z: Tensor, sweep: Tensor, index: int, latent: Latent) -> Traversal:
     """Decode and classify z [L], with one latent set to each step of the sweep."""
-    if network.decoder is None:
+    if network.decoder is None or network.head is None:
         raise TypeError("Traversals need a decoder.")
     codes = z.repeat(len(sweep), 1)
     codes[:, index] = sweep[:, index]
@@ -41,5 +55,5 @@ def traverse(network: BuiltInNetwork, task: Task, z: Tensor, sweep: Tensor, inde
         collapsed=latent.collapsed,
         values=sweep[:, index].tolist(),
         images=network.decoder(codes).cpu().numpy(),
-        probabilities=task.torch_probabilities(network.head(codes)).cpu().numpy(),
+        probabilities=network.task.torch_probabilities(network.head(codes)).cpu().numpy(),
     )

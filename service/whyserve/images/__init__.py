@@ -1,1 +1,1 @@
-"""Images to model input: the one path that training, the command line and the service share."""
+"""From a file to a model's input: readers give an `Image`, and a `Preprocessing` makes a `Sample` of it."""

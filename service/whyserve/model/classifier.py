@@ -22,46 +22,46 @@ _CPU_PASS = 4
 _CLASSES_NAMED = 6
 
 
+class Runnable(Protocol):
+    """An ONNX graph that is ready to run."""
+
+    device: str
+    input_shape: tuple[int, ...]
+
+    def __call__(self, batch: Floats, /) -> Floats: ...
+
+    def outputs(self, batch: Floats, most: int | None = None) -> list[Floats]: ...
+
+
 class Classifier:
     """A bundle's encoder and head. Safe to call from several threads."""
 
-    def __init__(self, bundle: Bundle, device: Device, tapped: bool = False) -> None:
-        """With `tapped`, it can give its feature map along with a prediction."""
-        self.bundle = bundle
-        self.task = task_of(bundle.manifest)
-        encoder = with_mean_outputs(bundle.read(ENCODER), bundle.manifest.novelty_tensors)
-        encoder, self.taps = with_taps(encoder, bundle.manifest) if tapped else (encoder, [])
-        self.encoder = Graph(encoder, device, spare=len(self.taps), spin=tapped)
-        self.head = Graph(bundle.read(HEAD), device)
+    def __init__(self, bundle: Bundle, device: Device, encoder: Runnable | None = None, head: Runnable | None = None) -> None:
+        """`Network` opens the two graphs in its own way, and passes them."""
+        self.bundle, manifest = bundle, bundle.manifest
+        self.task = task_of(manifest)
+        self.encoder = encoder or Graph(with_mean_outputs(bundle.read(ENCODER), manifest.novelty_tensors), device)
+        self.head = head or Graph(bundle.read(HEAD), device)
         self.device = self.encoder.device
-        manifest = bundle.manifest
         self._training = None if manifest.novelty_threshold is None else Gaussian.from_arrays(bundle.arrays())
-        # This also warms the sessions up.
         if self.encoder.input_shape != manifest.input.shape:
             raise damaged(bundle.folder, MANIFEST, f"gives an input size that {ENCODER} does not take")
+        # This pass also warms the sessions up.
         if self.logits(np.zeros((1, *manifest.input.shape), np.float32)).shape != (1, len(manifest.labels)):
             raise damaged(bundle.folder, MANIFEST, f"does not list one label for each output of {HEAD}")
 
     def logits(self, images: Floats) -> Floats:
-        """[N, C, H, W] in [0, 1] to [N, classes]."""
+        """[N, C, *space] to [N, classes]."""
         return self.head(self.encoder(images))
 
-    def predict(self, scans: Sequence[Sample]) -> list[PredictResult]:
-        """One batched pass over the scans."""
-        return self._results(scans, *self.encode(np.stack([scan.pixels for scan in scans])))
+    def predict(self, samples: Sequence[Sample], outputs: list[Floats] | None = None) -> list[PredictResult]:
+        """One batched pass, unless the encoder's `outputs` for these samples are known."""
+        return self._results(samples, *self.encode(np.stack([each.values for each in samples]), outputs))
 
-    def predict_tapped(self, scan: Sample) -> tuple[PredictResult, list[Floats]]:
-        """And the values of `taps`, from the same pass."""
-        if not self.taps:
-            return self.predict([scan])[0], []
-        outputs, count = self.encoder.run_with_spare(as_floats(scan.pixels[None])), len(self.taps)
-        return self._results([scan], outputs[0], self._distances(scan.pixels[None], outputs[1:-count]))[0], outputs[
-            -count:
-        ]
 
-    def _results(self, scans: Sequence[Sample], latents: Floats, distances: Floats) -> list[PredictResult]:
+    def _results(self, samples: Sequence[Sample], latents: Floats, distances: Floats) -> list[PredictResult]:
         manifest, results = self.bundle.manifest, []
-        for scan, latent, logits, distance in zip(scans, latents, self.head(latents), distances, strict=True):
+        for sample, latent, logits, distance in zip(samples, latents, self.head(latents), distances, strict=True):
             index, found = int(self.task.label(logits)), self.task.findings(logits)
             possible = self.task.prediction_set(logits)
             prediction = Prediction(
@@ -75,29 +75,27 @@ class Classifier:
                 findings=None if found is None else [manifest.labels[each] for each in found],
                 thresholds=dict(zip(manifest.labels, manifest.thresholds, strict=False)) or None,
             )
-            warnings = [*scan.warnings, *self._novelty(distance), *_uncertainty(prediction.prediction_set)]
+            warnings = [*sample.warnings, *self._novelty(distance), *_uncertainty(prediction.prediction_set)]
             results.append(
                 PredictResult(
                     model=self.bundle.id,
                     prediction=prediction,
                     warnings=warnings,
-                    geometry=scan.geometry,
-                    frame_count=scan.frames if scan.frames > 1 else None,
+                    geometry=sample.geometry,
+                    frame_count=sample.frames if sample.frames > 1 else None,
                 )
             )
         return results
 
-    def encode(self, images: Pixels) -> tuple[Floats, Floats]:
+    def encode(self, images: Floats, outputs: list[Floats] | None = None) -> tuple[Floats, Floats]:
         """The encoder's outputs, and [N] distances from the training images: 0 where there is no threshold."""
-        latents, *means = self.encoder.outputs(as_floats(images), _CPU_PASS if self.device == "cpu" else None)
-        return latents, self._distances(images, means)
-
-    def _distances(self, images: Pixels, means: list[Floats]) -> Floats:
+        latents, *means = outputs or self.encoder.outputs(images, _CPU_PASS if self.device == "cpu" else None)
         if self._training is None:
-            return np.zeros(len(images))
-        has_features = bool(self.bundle.manifest.novelty_tensors)
-        rows = feature_rows(means) if has_features else np.array([statistics(image) for image in images])
-        return self._training.distance(rows)
+            return latents, np.zeros(len(images))
+        to_unit = self.bundle.manifest.input.to_unit
+        rows = feature_rows(means) if means else np.array([statistics(to_unit(image)) for image in images])
+        return latents, self._training.distance(rows)
+
 
     def _novelty(self, distance: float) -> list[ResultWarning]:
         threshold = self.bundle.manifest.novelty_threshold
@@ -122,9 +120,9 @@ def _uncertainty(possible: list[str] | None) -> list[ResultWarning]:
 
 
 def in_batches(
-    function: Callable[[Floats], Floats], images: Pixels, progress: Progress, stage: str = "Classifying"
+    function: Callable[[Floats], Floats], images: Values, progress: Progress, stage: str = "Classifying"
 ) -> Floats:
-    """The function, usually the logits, of a whole data set's [N, C, H, W] images."""
+    """The function, usually the logits, of a whole data set's stored images."""
     answers = []
     for start in range(0, len(images), BATCH):
         answers.append(function(as_floats(images[start : start + BATCH])))

@@ -27,17 +27,12 @@ class Graph:
         self,
         model: bytes,
         device: Device = "cpu",
-        threads: int = 0,
-        optimised: bool = True,
-        spare: int = 0,
+        optional_outputs: int = 0,
         spin: bool = False,
     ) -> None:
-        """Only `run_with_spare` gives the last `spare` outputs. With `spin`, threads stay awake within a run."""
+        """Only `run_whole` gives the last `optional_outputs`. With `spin`, threads stay awake within a run."""
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads or cpu_threads()
-        if not optimised:
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-            options.add_session_config_entry("session.disable_prepacking", "1")
+        options.intra_op_num_threads = cpu_threads()
         # Idle threads that spin would take the cores from PyTorch and from the other services.
         options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
         options.add_session_config_entry("session.force_spinning_stop", "1")
@@ -55,10 +50,9 @@ class Graph:
         self._input = self._session.get_inputs()[0].name
         batch, *shape = self._session.get_inputs()[0].shape
         self.input_shape = tuple(shape)
-        self.last_input_width = self._session.get_inputs()[-1].shape[-1]
         self._fixed_batch = batch if isinstance(batch, int) else None
         names = [each.name for each in self._session.get_outputs()]
-        self._outputs, self._buffers = names[: len(names) - spare], threading.local()
+        self._outputs, self._buffers = names[: len(names) - optional_outputs], threading.local()
 
     def __call__(self, batch: Floats) -> Floats:
         return self.outputs(batch)[0]
@@ -88,10 +82,9 @@ class Graph:
             else self._session.run(self._outputs, {self._input: batch})
         )
 
-    def run_with_spare(self, *inputs: Floats) -> list[Floats]:
-        """Every output, for each of the graph's inputs as it is."""
-        names = (each.name for each in self._session.get_inputs())
-        return self._session.run(None, dict(zip(names, inputs, strict=True)))
+    def run_whole(self, batch: Floats) -> list[Floats]:
+        """Every output, with the optional ones."""
+        return self._session.run(None, {self._input: batch})
 
     def run_buffered(self, batch: Floats) -> list[Floats]:
         """By I/O binding. Each thread keeps a buffer on the device for each batch size, so none is allocated."""
@@ -99,22 +92,15 @@ class Graph:
         if (size := str(len(batch))) not in buffers:
             buffers[size] = onnxruntime.OrtValue.ortvalue_from_shape_and_type(batch.shape, np.float32, self.device)
         buffers[size].update_inplace(batch)
-        return self._run_at(buffers[size].data_ptr(), batch.shape, self._outputs)
-
-    def binds(self, device: str) -> bool:
-        return device == self.device and not self._fixed_batch
-
-    def run_bound(self, address: int, shape: tuple[int, ...]) -> Floats:
-        """Run on a float32 batch that lies at this address on the graph's device, by I/O binding: nothing is copied."""
-        return self._run_at(address, shape, self._outputs[:1])[0]
-
-    def _run_at(self, address: int, shape: tuple[int, ...], outputs: list[str]) -> list[Floats]:
         binding = self._session.io_binding()
-        binding.bind_input(self._input, self.device, 0, np.float32, shape, address)
-        for name in outputs:
+        binding.bind_ortvalue_input(self._input, buffers[size])
+        for name in self._outputs:
             binding.bind_output(name)
         self._session.run_with_iobinding(binding)
         return binding.copy_outputs_to_cpu()
+
+
+
 
 
 @cache

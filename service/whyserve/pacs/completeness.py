@@ -46,6 +46,7 @@ def missing_slices(headers: Sequence[Dataset], numbered_from_one: bool) -> str |
 
 def _steps(headers: Sequence[Dataset]) -> Floats | None:
     """The distances in mm between neighbouring slices, if they have positions in parallel planes."""
+    headers = [header for header in headers if not attributes.is_localizer(header)] or headers
     frames = [(header, frame) for header in headers for frame in range(parsing.frame_count(header))]
     positions, cosines = ([read(*each) for each in frames] for read in (attributes.position, attributes.orientation))
     if None in positions or None in cosines or np.ptp(np.array(cosines), axis=0).max() > 0.01:

@@ -34,7 +34,7 @@ def find_method(name: str) -> tuple[MethodSpec, int | None]:
     return METHODS[method], setting
 
 
-def method_passes(plan: Plan, size: int) -> dict[str, int]:
+def method_passes(plan: Plan, size: tuple[int, ...]) -> dict[str, int]:
     """An estimate for each method that runs on pixels."""
     found = {name: (*find_method(name), len(outputs)) for name, outputs in plan.pixel_work().items()}
     return {

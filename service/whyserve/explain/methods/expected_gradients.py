@@ -20,17 +20,19 @@ LATENT_STEPS_PER_SAMPLE = 8
 def expected_gradients(explicand: Explicand, plan: Plan) -> Maps:
     """The mean of (x - x₀) · ∇f(x₀ + α(x - x₀)) over references x₀ and α in [0, 1]."""
     network, rng = explicand.network, random_stream(plan.seed, "expected_gradients")
+    references = network.references
+    assert references is not None
     x, steps = network.tensor(explicand.x), 1 if explicand.is_image else LATENT_STEPS_PER_SAMPLE
-    picks, alphas = stratified_draws(len(network.references), plan.samples, steps, rng)
+    picks, alphas = stratified_draws(len(references), plan.samples, steps, rng)
 
     def batches() -> Iterator[GradientBatch]:
-        for draws in _by_reference(picks, network.points_per_pass):
-            starts = network.references[picks[draws[:, 0]].tolist()]
+        for draws in _by_reference(picks, network.points_per_pass(explicand.outputs)):
+            starts = references[picks[draws[:, 0]].tolist()]
             points = starts[:, None] + per_row(alphas[draws], x) * (x - starts)[:, None]
             yield GradientBatch(points, x.new_full(draws.shape, 1 / len(picks)), x - starts)
 
     parameters = {"samples": plan.samples, "steps_per_sample": steps, "seed": plan.seed}
-    return Maps(summed(explicand, len(picks), batches()), parameters, network.reference_outputs[picks].mean(0))
+    return Maps(summed(explicand, len(picks), batches()), parameters, network.at_references(explicand.outputs)[picks].mean(0))
 
 
 def _by_reference(picks: Indices, most: int) -> Iterator[Indices]:

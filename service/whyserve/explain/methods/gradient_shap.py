@@ -7,7 +7,7 @@ from whyserve.explain.gradients import GradientBatch, chunked, noisy, per_row, s
 from whyserve.explain.methods.spec import MethodSpec
 
 SAMPLES = 32
-NOISE = 0.1
+NOISE = 0.1  # of the model's range
 
 
 def gradient_shap(explicand: Explicand, plan: Plan) -> Maps:
@@ -17,7 +17,7 @@ def gradient_shap(explicand: Explicand, plan: Plan) -> Maps:
     alphas = stratified_draws(1, SAMPLES, 1, rng)[1]
 
     def batch(part: slice) -> GradientBatch:
-        ends = noisy(explicand, part, NOISE, rng)
+        ends = explicand.noisy(part, NOISE, rng)
         return ungrouped(start + per_row(alphas[part], start) * (ends - start), (ends - start) / SAMPLES)
 
     parameters = {"samples": SAMPLES, "noise": NOISE, "seed": plan.seed, **explicand.describe_baseline()}

@@ -9,7 +9,8 @@ from whyserve.explain.methods.spec import MethodSpec
 
 
 def grey_image(explicand: Explicand, plan: Plan) -> Maps:
-    return Maps(np.stack([explicand.x.mean(0)] * explicand.outputs))
+    low, high = explicand.value_range
+    return Maps(np.stack([(explicand.x.mean(0) - low) / (high - low)] * explicand.outputs.size))
 
 
 SPEC = MethodSpec(IMAGE, grey_image, passes=lambda work: 0, source_only=True)

@@ -15,8 +15,6 @@ STEPS = 50
 
 def integrated_gradients(explicand: Explicand, plan: Plan) -> Maps:
     """(x - x₀) · ∫ ∇f(x₀ + α(x - x₀)) dα by Gauss-Legendre quadrature."""
-    if SPEC.name in plan.methods:  # It draws no samples, so a caller can hold it against another library's.
-        explicand = replace(explicand, differentiable=replace(explicand.network, graph=None))
     x, start = explicand.network.tensor(explicand.x), explicand.network.tensor(explicand.baseline)
     nodes, weights = np.polynomial.legendre.leggauss(STEPS)
 

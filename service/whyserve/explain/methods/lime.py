@@ -26,12 +26,12 @@ def lime(explicand: Explicand, plan: Plan, segments: int = SEGMENTS) -> Maps:
     count = int(labels.max()) + 1
     samples = _samples(count)
     kept = random_stream(plan.seed, f"lime:{segments}").random((samples, count)) < 0.5
-    place, where = arrays_on(explicand.device)
+    place, where = explicand.network.place, explicand.network.where
     masks, places, shown, absent = map(
         place, (kept, labels[None] if explicand.is_image else labels, x, explicand.baseline)
     )
-    parts = explicand.chunks(samples, explicand.chunk)
-    outputs = [explicand.evaluate(explicand.tensor(where(masks[part][:, places], shown, absent))) for part in parts]
+    parts = explicand.chunks(samples, explicand.network.chunk)
+    outputs = [explicand.evaluate(where(masks[part][:, places], shown, absent)) for part in parts]
     # Captum's kernel of width 1, on the cosine distance between a sample's mask and the full one.
     similarity = np.exp(-((1 - np.sqrt(kept.mean(1))) ** 2) / 2)
     slopes = ridge(kept, np.concatenate(outputs), similarity)

@@ -7,7 +7,7 @@ from whyserve.explain.gradients import GradientBatch, chunked, noisy, ungrouped
 from whyserve.explain.methods.spec import MethodSpec
 
 SAMPLES = 32
-NOISE = 0.15
+NOISE = 0.15  # of the model's range
 
 
 def smoothgrad(explicand: Explicand, plan: Plan) -> Maps:
@@ -15,7 +15,7 @@ def smoothgrad(explicand: Explicand, plan: Plan) -> Maps:
     rng = random_stream(plan.seed, "smoothgrad")
 
     def batch(part: slice) -> GradientBatch:
-        return ungrouped(noisy(explicand, part, NOISE, rng), 1 / SAMPLES)
+        return ungrouped(explicand.noisy(part, NOISE, rng), 1 / SAMPLES)
 
     parameters = {"samples": SAMPLES, "noise": NOISE, "seed": plan.seed, "absolute": True}
     return Maps(chunked(explicand, SAMPLES, batch, absolute=True), parameters)

@@ -13,7 +13,7 @@ class Workload(NamedTuple):
     """What a method's cost may depend on."""
 
     plan: Plan
-    size: int  # the image's side
+    size: tuple[int, ...]  # the image's sides
     outputs: int  # the maps to make: one for the class, and one for each latent
     setting: int | None
 
@@ -28,7 +28,7 @@ class Setting(NamedTuple):
 @dataclass(frozen=True)
 class MethodSpec:
     name: str
-    attribute: Callable[..., Maps]  # takes a Subject and a Plan, and then the setting if one is given
+    attribute: Callable[..., Maps]  # takes an Explicand and a Plan, and then the setting if one is given
     passes: Callable[[Workload], int]  # images through the model, forwards or backwards
     needs: tuple[Capability, ...] = ()
     remedy: str = "list fewer 'methods', 'fuse' sources or 'latents'"  # for a request that costs too much

@@ -65,6 +65,28 @@ def pixel_aspect(dataset: Dataset, frame: int) -> float:
     return next((sides[0] / sides[1] for sides in stated if sides and min(sides) > 0), 1.0)
 
 
+def affine(dataset: Dataset, frame: int) -> Floats | None:
+    """As an `Image`'s. A projection, which has a spacing and no place, lies as an axial slice at the origin would."""
+    detector = (numbers(dataset, keyword, 2) for keyword in ("ImagerPixelSpacing", "NominalScannedPixelSpacing"))
+    spacing = next((each for each in (pixel_spacing(dataset, frame), *detector) if each and min(each) > 0), None)
+    right, down = np.reshape(orientation(dataset, frame) or [1.0, 0, 0, 0, 1, 0], (2, 3))
+    if spacing is None or not (normal := np.cross(right, down)).any():
+        return None
+    measures = for_frame(dataset, frame, "PixelMeasuresSequence")
+    step = abs(number_if_valid(measures, "SpacingBetweenSlices") or number_if_valid(measures, "SliceThickness") or 1)
+    columns = [right * spacing[1], down * spacing[0], normal * step, position(dataset, frame) or [0, 0, 0]]
+    return LPS_TO_RAS @ np.vstack([np.transpose(columns), [0, 0, 0, 1]])
+
+
+def image_type(dataset: Dataset) -> list[str]:
+    value = dataset.get("ImageType") or []
+    return [str(each).upper() for each in (value if isinstance(value, MultiValue) else [value])]
+
+
+def is_localizer(dataset: Dataset) -> bool:
+    return bool({"LOCALIZER", "SCOUT", "TOPOGRAM"}.intersection(image_type(dataset)))
+
+
 def laterality(dataset: Dataset, frame: int) -> str:
     own = for_frame(dataset, frame, "FrameAnatomySequence").get("FrameLaterality")
     return str(own or dataset.get("ImageLaterality") or dataset.get("Laterality") or "")

@@ -59,8 +59,9 @@ class SourceImage:
 
     @property
     def is_identified(self) -> bool:
+        """Whether a result can refer to its pixels. It cannot refer to one tile of a mosaic."""
         keywords = ("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID", "Rows", "Columns")
-        return all(self.header.get(keyword) for keyword in keywords)
+        return all(self.header.get(keyword) for keyword in keywords) and not is_mosaic(self.header)
 
     @property
     def frame_numbers(self) -> list[int] | None:

@@ -5,10 +5,14 @@ from pydicom import Dataset, uid
 from whyserve.images.dicom import attributes
 from whyserve.images.dicom.messages import FileLayout
 from whyserve.images.dicom.parsing import frame_count
-from whyserve.images.picture import Reading, corrupt
+from whyserve.images.picture import ReadOptions, corrupt
 
 
-def layout_of(header: Dataset, reading: Reading) -> FileLayout | None:
+# What tells apart the files that a series has at one place: echoes, time points, phases and diffusion weightings.
+_ACQUISITION = ("EchoNumbers", "EchoTime", "TemporalPositionIdentifier", "AcquisitionNumber", "TriggerTime", "DiffusionBValue", "InstanceNumber")
+
+
+def layout_of(header: Dataset, options: ReadOptions) -> FileLayout | None:
     """None for an object that is no image, such as a report or a DICOMDIR."""
     if "Rows" not in header:
         kind = uid.UID(
@@ -17,15 +21,24 @@ def layout_of(header: Dataset, reading: Reading) -> FileLayout | None:
         if "Image" in kind.name or not kind.is_valid:
             raise corrupt("DICOM")
         return None
-    frames = frame_count(header)
-    reading.check_size(header.Columns, header.Rows)
-    reading.check_size(frames, 1)
-    reading.check_volume(frames, frames * header.Rows * header.Columns)
+    mosaic, frames = mosaic_of(header), image_count(header)
+    options.check_size(header.Columns, header.Rows)
+    options.check_size(frames, 1)
+    options.check_volume(frames, frame_count(header) * header.Rows * header.Columns)
+    if mosaic:
+        affines = [mosaic.affine(header, number) for number in range(frames)]
+        positions = [None if each is None else (LPS_TO_RAS @ each)[:3, 3].tolist() for each in affines]
+    else:
+        affines, positions = [attributes.affine(header, 0)], [attributes.position(header, at) for at in range(frames)]
     return FileLayout(
         series=str(header.get("SeriesInstanceUID") or ""),
-        size=(header.Columns, header.Rows),
+        size=(mosaic.width, mosaic.height) if mosaic else (header.Columns, header.Rows),
+        is_localizer=attributes.is_localizer(header),
+        acquisition=[attributes.number_if_valid(header, keyword) or 0 for keyword in _ACQUISITION],
+        image_type=attributes.image_type(header),
         instance_number=attributes.number_if_valid(header, "InstanceNumber"),
         slice_location=attributes.number_if_valid(header, "SliceLocation"),
-        positions=[attributes.position(header, frame) for frame in range(frames)],
-        orientations=[attributes.orientation(header, frame) for frame in range(frames)],
+        positions=positions,
+        orientations=[attributes.orientation(header, 0 if mosaic else frame) for frame in range(frames)],
+        affine=None if affines[0] is None else affines[0].tolist(),
     )

@@ -20,10 +20,14 @@ class FileLayout(BaseModel):
 
     series: str
     size: tuple[int, int]
+    is_localizer: bool
+    acquisition: list[float]  # its echo, its time point and the like, in the order in which they sort it
+    image_type: list[str]
     instance_number: float | None
     slice_location: float | None
     positions: list[list[float] | None]  # of each frame
     orientations: list[list[float] | None]
+    affine: list[list[float]] | None  # of the first frame
 
 
 class Segment(BaseModel):
@@ -54,6 +58,31 @@ class Findings(BaseModel):
     @property
     def status_text(self) -> str:
         return {"sure": "Assessed", "unsure": "Unsure", "unreliable": "Not assessed"}[self.status]
+
+
+def pack_image(image: Image) -> Message:
+    table, values = image.display.table, image.values.transpose(1, 2, 0)  # Colour is decoded with its channels last.
+    fields = {
+        "shape": values.shape,
+        "dtype": values.dtype.str,
+        "affine": None if image.affine is None else image.affine.tolist(),
+        "is_measured": image.is_measured,
+        "display": vars(image.display) | {"table": table and [table.first, table.entries.tolist()]},
+    }
+    return Message(fields, [values.tobytes(), b"" if image.padding is None else image.padding.tobytes()])
+
+
+def unpack_image(message: Message) -> Image:
+    fields, (values, padding) = message
+    hints = {name: tuple(value) if isinstance(value, list) else value for name, value in fields["display"].items()}
+    hints["table"] = hints["table"] and LookupTable(hints["table"][0], np.array(hints["table"][1], np.uint16))
+    return Image(
+        np.frombuffer(values, fields["dtype"]).reshape(fields["shape"]).transpose(2, 0, 1),
+        fields["affine"] and np.array(fields["affine"]),
+        fields["is_measured"],
+        DisplayHints(**hints),
+        padding=np.frombuffer(padding, bool).reshape(fields["shape"][:2]) if padding else None,
+    )
 
 
 def send(pipe: IO[bytes], message: Message) -> None:

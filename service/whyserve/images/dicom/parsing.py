@@ -12,7 +12,7 @@ from pydicom.filereader import read_dataset, read_preamble
 from pydicom.hooks import hooks, raw_element_value
 
 from whyserve.core.errors import MalformedInputError, NotAnImageError, TooLargeError
-from whyserve.images.picture import Reading
+from whyserve.images.picture import ReadOptions
 
 _PIXEL_KEYWORDS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _FIRST_PIXEL_TAG = 0x7FE00008
@@ -62,11 +62,11 @@ def reaches_pixels(start: bytes) -> bool:
     return stream.read(4) == b"\xe0\x7f\x10\x00"
 
 
-def read_image(data: bytes, reading: Reading) -> Dataset:
+def read_image(data: bytes, options: ReadOptions) -> Dataset:
     """The whole data set, with its pixels still encoded."""
     data, meta, start = _open(data)
     if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
-        dataset = _inflated(data[start:], reading)
+        dataset = _inflated(data[start:], options)
         dataset.file_meta = meta
     else:
         dataset = _without_copying_pixels(data)
@@ -74,11 +74,10 @@ def read_image(data: bytes, reading: Reading) -> Dataset:
         implicit, little_endian = dataset.original_encoding
         dataset.file_meta.TransferSyntaxUID = _SYNTAXES[bool(implicit), bool(little_endian)]
     if "Rows" in dataset:
-        reading.check_size(dataset.Columns, dataset.Rows)
-        reading.check_memory(dataset.Columns * dataset.Rows, _peak_bytes(dataset))
+        options.check_size(dataset.Columns, dataset.Rows)
+        options.check_memory(dataset.Columns * dataset.Rows, _peak_bytes(dataset))
     if not any(keyword in dataset for keyword in _PIXEL_KEYWORDS):
         raise _no_pixels(dataset)
-    reading.check_frame(frame_count(dataset))
     return dataset
 
 
@@ -95,7 +94,7 @@ def _without_copying_pixels(data: bytes) -> Dataset:
 def _peak_bytes(header: Dataset) -> int:
     """For each pixel of a frame. JPEG 2000 decodes any sample to four bytes."""
     if str(header.get("PhotometricInterpretation")).startswith("MONO") and header.get("SamplesPerPixel") == 1:
-        return 16 if (header.get("BitsAllocated") or 0) <= 16 else 56
+        return 20 if (header.get("BitsAllocated") or 0) <= 16 else 56
     return 56 if (header.get("BitsAllocated") or 0) <= 16 else 80
 
 
@@ -126,13 +125,13 @@ def _deflated_header(deflated: bytes) -> Dataset:
     return header
 
 
-def _inflated(deflated: bytes, reading: Reading) -> Dataset:
+def _inflated(deflated: bytes, options: ReadOptions) -> Dataset:
     header = _deflated_header(deflated)
     if "Rows" not in header:
         return header
-    reading.check_size(header.Columns, header.Rows, frame_count(header))
+    options.check_size(header.Columns, header.Rows, frame_count(header))
     bits = min(header.get("SamplesPerPixel", 1) * header.BitsAllocated, 64)
-    reading.check_memory(header.Rows * header.Columns, _peak_bytes(header) + frame_count(header) * bits / 2)
+    options.check_memory(header.Rows * header.Columns, _peak_bytes(header) + frame_count(header) * bits / 2)
     expected = header.Rows * header.Columns * frame_count(header) * bits // 8
     stream = _inflate(deflated, _LARGEST_DEFLATED_HEADER + expected)
     return read_dataset(stream, False, True, stop_when=lambda tag, vr, length: not 0 < tag <= 0x7FE00010)

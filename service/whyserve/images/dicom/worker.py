@@ -11,23 +11,29 @@ from pydicom import Dataset
 
 from whyserve.core.errors import WhyserveError
 from whyserve.images.dicom import parsing
-from whyserve.images.dicom.display import render
+from whyserve.images.dicom.decoding import decode
 from whyserve.images.dicom.layout import layout_of
 from whyserve.images.dicom.messages import Findings, Message, receive, send
-from whyserve.images.picture import Reading, corrupt
+from whyserve.images.picture import ReadOptions, corrupt
 
 # The file whose frames are being read, so that it crosses the pipe once.
 _open: list[Dataset] = []
 
 
-def _render(blocks: list[bytes], number: int, keep: bool, reading: dict[str, Any]) -> Message:
+def _first(blocks: list[bytes], options: dict[str, Any]) -> Message:
+    """How many frames the file has, with the one that was chosen, or else with its only one."""
+    dataset, chosen = parsing.read_image(blocks.pop(), ReadOptions(**options)), options["frame"]
+    count = image_count(dataset)
+    is_wanted = count == 1 if chosen is None else chosen < count
+    found = pack_image(decode(dataset, chosen or 0)) if is_wanted else Message({}, [])
+    return Message({**found.fields, "count": count}, found.blocks)
+
+
+def _decode(blocks: list[bytes], number: int, keep: bool, options: dict[str, Any]) -> Message:
     """A frame of this file, or with no file, of the one that was kept."""
-    dataset = parsing.read_image(blocks.pop(), Reading(**reading)) if blocks else _open[0]
+    dataset = parsing.read_image(blocks.pop(), ReadOptions(**options)) if blocks else _open[0]
     _open[:] = [dataset] * keep
-    picture = render(dataset, number, Reading(**reading))
-    fields = {"mode": picture.image.mode, "size": picture.image.size, "frames": picture.frames}
-    fields |= {"pixel_aspect": picture.pixel_aspect, "warnings": [each.model_dump() for each in picture.warnings]}
-    return Message(fields, [picture.image.tobytes()])
+    return pack_image(decode(dataset, number))
 
 
 def _forget(blocks: list[bytes]) -> Message:
@@ -35,10 +41,10 @@ def _forget(blocks: list[bytes]) -> Message:
     return Message({}, [])
 
 
-def _layout(blocks: list[bytes], reading: dict[str, Any], is_cut: bool) -> Message:
+def _layout(blocks: list[bytes], options: dict[str, Any], is_cut: bool) -> Message:
     if is_cut and not parsing.reaches_pixels(blocks[0]):
         return Message({}, [])
-    layout = layout_of(parsing.read_header(blocks[0]), Reading(**reading))
+    layout = layout_of(parsing.read_header(blocks[0]), ReadOptions(**options))
     return Message({"layout": layout and layout.model_dump()}, [])
 
 
@@ -51,7 +57,8 @@ def _results(blocks: list[bytes], size: list[int], frame: int, findings: dict[st
 
 
 _VERBS: dict[str, Callable[..., Message]] = {
-    "render": _render,
+    "first": _first,
+    "decode": _decode,
     "forget": _forget,
     "layout": _layout,
     "results": _results,

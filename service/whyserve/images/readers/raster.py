@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import PIL.Image
 from PIL import (
     BmpImagePlugin,
     ExifTags,
-    Image,
     ImageFile,
     JpegImagePlugin,
     PngImagePlugin,
@@ -21,106 +21,115 @@ from PIL import (
 from whyserve.core.errors import NotAnImageError, TooLargeError, UnfitOptionError, WhyserveError
 from whyserve.core.options import Window
 from whyserve.images.levels import Values
-from whyserve.images.picture import Picture, Pictures, Reading, corrupt, to_stored
+from whyserve.images.picture import Picture, Pictures, ReadOptions, corrupt, to_stored
 from whyserve.images.readers.arrays import from_samples
 
-# The readers are named, not found by Image.open, so that a caller's bytes reach no other Pillow plugin.
-_READERS: dict[bytes, type[ImageFile.ImageFile]] = {
-    rb"\x89PNG\r\n\x1a\n": PngImagePlugin.PngImageFile,
-    rb"\xff\xd8\xff": JpegImagePlugin.JpegImageFile,
-    rb"BM.{13}\0\0\0": BmpImagePlugin.BmpImageFile,
-    rb"RIFF....WEBP": WebPImagePlugin.WebPImageFile,
+# The plugins are named, not found by Image.open, so that a caller's bytes reach no other.
+_PLUGINS: dict[bytes, type[ImageFile.ImageFile]] = {
+    b"\x89P": PngImagePlugin.PngImageFile,
+    b"\xff\xd8": JpegImagePlugin.JpegImageFile,
+    b"BM": BmpImagePlugin.BmpImageFile,
+    b"RI": WebPImagePlugin.WebPImageFile,
 }
 _TIFF_WHITE_IS_ZERO = 0
 
 
-def reader_for(data: bytes) -> type[ImageFile.ImageFile] | None:
-    return next((reader for magic, reader in _READERS.items() if re.match(magic, data, re.DOTALL)), None)
+class RasterReader(Reader):
+    """A Pillow image is read at its current frame."""
+
+    def __init__(self, source: bytes | PIL.Image.Image, options: ReadOptions) -> None:
+        self._source, self._options = source, options
+        if isinstance(source, bytes):
+            with explained(_PLUGINS[source[:2]].format):
+                self._count = getattr(self._open(source), "n_frames", 1)
+            return
+        self._count = 1
+        if options.frame not in (None, source.tell()):
+            raise UnfitOptionError(
+                "Bad option 'frame': a PIL image is read at its current frame. Seek it, or pass its file."
+            )
+        # A phone's JPEG, which Pillow calls MPO, has previews as its further frames.
+        has_several = getattr(source, "is_animated", False) and source.format != "MPO"
+        if options.frame is None and has_several and not source.tell():
+            raise UnfitOptionError(
+                "This PIL image has several frames. Pass its file to assess them all, or frame=0 for the first alone."
+            )
+
+    @property
+    def count(self) -> int:
+        return self._count
+
+    def images(self, numbers: Sequence[int]) -> Images:
+        source, options = self._source, self._options
+        if not isinstance(source, bytes):
+            with explained(source.format):
+                yield from_pillow(source, options)
+            return
+        with explained((file := self._open(source)).format):
+            for number in numbers:
+                # Each frame of an animation is painted on the ones before it.
+                options.check_size(*file.size, max(1, number + 1 - file.tell() - (number != numbers[0])))
+                options.check_memory(file.width * file.height, _peak_bytes(file, options))
+                file.seek(number)
+                yield from_pillow(file, options, source)
+
+    @staticmethod
+    def _open(data: bytes) -> ImageFile.ImageFile:
+        return _PLUGINS[data[:2]](io.BytesIO(data))
 
 
-def frame_count(data: bytes) -> int:
-    return getattr(_open(data), "n_frames", 1)
 
 
-def pictures(data: bytes, numbers: Sequence[int], reading: Reading) -> Pictures:
-    image = _open(data)
+
+
+
+
+
+
+@contextmanager
+def explained(kind: str | None) -> Iterator[None]:
+    """Pillow and tifffile signal bad data with many unrelated types."""
     try:
-        reading.check_frame(frames := getattr(image, "n_frames", 1))
-        for number in numbers:
-            # Each frame of an animation is painted on the ones before it.
-            reading.check_size(*image.size, max(1, number + 1 - image.tell() - (number != numbers[0])))
-            reading.check_memory(image.width * image.height, _peak_bytes(image, reading))
-            image.seek(number)
-            yield replace(_picture(image, reading, data), frames=frames)
+        yield
+    except WhyserveError:
+        raise
+    except PIL.Image.DecompressionBombError:
+        raise TooLargeError("The image has more pixels than its decoder allows. Scale it down first.") from None
     except Exception as error:
-        raise explained(error, image.format) from None
+        if isinstance(error, SyntaxError) and re.search(r"unknown pixel mode|cannot handle \d+-bit", str(error)):
+            raise NotAnImageError(
+                f"This {kind} file's kind of samples cannot be read. Save it as 8-bit or 16-bit PNG, or as DICOM."
+            ) from None
+        raise corrupt(kind) from None
 
 
-def _open(data: bytes) -> ImageFile.ImageFile:
-    reader = reader_for(data)
-    assert reader
-    try:
-        return reader(io.BytesIO(data))
-    except Exception as error:
-        raise explained(error, reader.format) from None
-
-
-def from_pillow(image: Image.Image, reading: Reading) -> Picture:
-    """The image's current frame."""
-    if reading.frame not in (None, image.tell()):
-        raise UnfitOptionError(
-            "Bad option 'frame': a PIL image is read at its current frame. Seek it, or pass its file."
-        )
-    # A phone's JPEG, which Pillow calls MPO, has previews as its further frames.
-    if reading.frame is None and getattr(image, "is_animated", False) and not image.tell() and image.format != "MPO":
-        raise UnfitOptionError(
-            "This PIL image has several frames. Pass its file to assess them all, or frame=0 for the first alone."
-        )
-    try:
-        return _picture(image, reading, None)
-    except Exception as error:
-        raise explained(error, image.format) from None
-
-
-def explained(error: Exception, kind: str | None) -> WhyserveError:
-    """Pillow signals bad data with many unrelated types."""
-    if isinstance(error, WhyserveError):
-        return error
-    if isinstance(error, Image.DecompressionBombError):
-        return TooLargeError("The image has more pixels than its decoder allows. Scale it down first.")
-    if isinstance(error, SyntaxError) and re.search(r"unknown pixel mode|cannot handle \d+-bit", str(error)):
-        return NotAnImageError(
-            f"This {kind} file's kind of samples cannot be read. Save it as 8-bit or 16-bit PNG, or as DICOM."
-        )
-    return corrupt(kind)
-
-
-def _picture(image: Image.Image, reading: Reading, data: bytes | None) -> Picture:
-    reading.check_size(*image.size)
-    reading.check_memory(image.width * image.height, _peak_bytes(image, reading))
-    layout = image.tile[0].args if isinstance(image, PngImagePlugin.PngImageFile) and image.tile else None
-    # Pillow turns a TIFF upright as it loads, and drops the tag.
-    turned = _orientation(image) if image.format == "TIFF" else 1
-    image.load()
+def from_pillow(file: PIL.Image.Image, options: ReadOptions, data: bytes | None = None) -> Image:
+    """The current frame. `data` is the file's bytes, where they are at hand."""
+    options.check_size(*file.size)
+    options.check_memory(file.width * file.height, _peak_bytes(file, options))
+    layout = file.tile[0].args if isinstance(file, PngImagePlugin.PngImageFile) and file.tile else None
+    turned = _orientation(file) if file.format == "TIFF" else 1  # Pillow turns a TIFF as it loads, and drops the tag.
+    file.load()
+    hints: dict[str, Any] = {"orientation": turned if file.format == "TIFF" else _orientation(file)}
     if data is not None and layout in ("RGB;16B", "RGBA;16B", "LA;16B"):
-        picture = from_samples(_deep_png(image, data, str(layout)), reading.window)
-    elif image.mode in ("I", "F") or image.mode.startswith("I;16"):  # Pillow's conversion would clip these to white.
-        picture = _deep_grey(image, reading.window)
+        samples = _deep_png(file, data, str(layout))
+    elif file.mode in ("I", "F") or file.mode.startswith("I;16"):  # Pillow's conversion would clip these to white.
+        samples, hints = _deep_grey(file, hints)
     else:
-        picture = _shallow(image, layout, reading.window)
-    orientation = turned if image.format == "TIFF" else _orientation(image)
-    return Picture(to_stored(picture.image, turned), orientation, picture.warnings)
+        samples = _shallow(file, layout)
+    image = image_of(as_stored(channels_first(samples), turned))
+    return replace(image, display=replace(image.display, **hints))
 
 
-def _peak_bytes(image: Image.Image, reading: Reading) -> int:
+def _peak_bytes(image: PIL.Image.Image, options: ReadOptions) -> int:
     """For each pixel. Pillow keeps any colour pixel in four bytes."""
     if isinstance(image, PngImagePlugin.PngImageFile) and image.tile and "16" in str(image.tile[0].args):
         return 24 if image.mode == "I;16" else 52
-    is_plain = image.format in ("PNG", "JPEG", "BMP") and not (image.has_transparency_data or reading.window)
+    is_plain = image.format in ("PNG", "JPEG", "BMP") and not (image.has_transparency_data or options.window)
     return {"L": 5, "RGB": 14}.get(image.mode, 30) if is_plain and not getattr(image, "is_animated", False) else 30
 
 
-def _orientation(image: Image.Image) -> int:
+def _orientation(image: PIL.Image.Image) -> int:
     try:
         value = image.getexif().get(ExifTags.Base.Orientation)
     except Exception:  # Viewers show an image whose EXIF block is corrupt as it is stored.
@@ -128,19 +137,17 @@ def _orientation(image: Image.Image) -> int:
     return value if isinstance(value, int) and 1 <= value <= 8 else 1
 
 
-def _shallow(image: Image.Image, layout: object, window: Window | None) -> Picture:
+def _shallow(image: PIL.Image.Image, layout: object) -> Values:
     if layout in ("L;2", "L;4") and "transparency" in image.info:
         # Pillow stretches the levels to 8 bits, but not the one that is named transparent.
         top = 3 if layout == "L;2" else 15
         image = image.copy()
         image.info["transparency"] = (image.info["transparency"] & top) * 255 // top
-    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-    converted = image.convert(mode + "A" if image.has_transparency_data else mode)
-    converted.info = {}  # A profile or a comment must not travel into the pictures that are made from this one.
-    return Picture(converted) if window is None else from_samples(np.asarray(converted), window)
+    mode = ("L" if image.mode in ("1", "L", "LA") else "RGB") + "A" * image.has_transparency_data
+    return np.asarray(image if image.mode == mode else image.convert(mode))
 
 
-def _deep_png(image: Image.Image, data: bytes, layout: str) -> Values:
+def _deep_png(image: PIL.Image.Image, data: bytes, layout: str) -> Values:
     """All 16 bits of a PNG with several channels. Pillow keeps the high bytes; another layout gives the low ones."""
     if image.tell():
         return np.asarray(image)
@@ -159,15 +166,15 @@ def _with_alpha(samples: Values, transparent: Any) -> Values:
     return np.dstack([samples, is_opaque * np.uint16(0xFFFF)])
 
 
-def _deep_grey(image: Image.Image, window: Window | None) -> Picture:
+def _deep_grey(image: PIL.Image.Image, hints: dict[str, Any]) -> tuple[Values, dict[str, Any]]:
+    """The samples, and the display hints with what a TIFF's tags add to them."""
     values = np.asarray(image)
-    tags = image.tag_v2 if isinstance(image, TiffImagePlugin.TiffImageFile) else None
-    if image.mode == "I" and tags is None and values.min() >= 0 and values.max() <= 0xFFFF:
+    if isinstance(image, TiffImagePlugin.TiffImageFile):  # Pillow itself inverts only up to 8 bits.
+        hints["is_inverted"] = image.tag_v2.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == _TIFF_WHITE_IS_ZERO
+        hints["value_range"] = (0, 4095) if image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE) == (12,) else None
+    elif image.mode == "I" and values.min() >= 0 and values.max() <= 0xFFFF:
         values = values.astype(np.uint16)
-    if tags is not None and window is None and tags.get(TiffImagePlugin.BITSPERSAMPLE) == (12,):
-        window = (2048, 4096)
-    picture = from_samples(_with_alpha(values, image.info.get("transparency")), window, stretch=True)
-    grey = picture.image
-    if tags is not None and tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == _TIFF_WHITE_IS_ZERO:
-        grey = grey.point(range(255, -1, -1))  # Pillow does this itself only up to 8 bits.
-    return Picture(grey, warnings=picture.warnings)
+    return _with_alpha(values, image.info.get("transparency")), hints
+
+
+READER = RasterReader

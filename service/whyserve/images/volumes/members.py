@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from whyserve.core.errors import MalformedInputError, NotAnImageError, TooLargeError, require_memory
-from whyserve.images.picture import Reading, corrupt
+from whyserve.images.picture import ReadOptions, corrupt
 
 # One file, a folder, or several files in the order in which they were sent.
 Files = bytes | Path | Sequence[bytes]
@@ -27,23 +27,23 @@ def is_zip(data: bytes) -> bool:
     return data.startswith((b"PK\x03\x04", b"PK\x05\x06")) and data[128:132] != b"DICM"
 
 
-def is_series(files: Files) -> bool:
-    return not isinstance(files, bytes) or is_zip(files)
+def is_series(source: object) -> bool:
+    return is_zip(source) if isinstance(source, bytes) else isinstance(source, Path | list | tuple)
 
 
-def members(files: Files, reading: Reading) -> list[Member]:
+def members(files: Files, options: ReadOptions) -> list[Member]:
     """Those with names come in the order of their names."""
     if isinstance(files, Path):
         paths = _files_in(files)
         found = [Member(at, path.read_bytes, path.relative_to(files).as_posix()) for at, path in enumerate(paths)]
     elif isinstance(files, bytes) and is_zip(files):
-        found = _unzipped(files, reading)
+        found = _unzipped(files, options)
     else:
         found = [
             Member(at, partial(bytes, each)) for at, each in enumerate([files] if isinstance(files, bytes) else files)
         ]
     found = [each for each in found if not _is_clutter(each.name or "")]
-    reading.check_volume(len(found), 0)
+    options.check_volume(len(found), 0)
     return sorted(found, key=lambda each: _natural(each.name or ""))
 
 
@@ -75,23 +75,23 @@ def _files_in(folder: Path) -> list[Path]:
     return [path for path in sorted(folder.rglob("*")) if path.is_file()]
 
 
-def _unzipped(data: bytes, reading: Reading) -> list[Member]:
+def _unzipped(data: bytes, options: ReadOptions) -> list[Member]:
     # zipfile makes an object of every entry before any can be counted.
-    if data.count(b"PK\x01\x02") > 8 * reading.max_frames:
-        raise TooLargeError(f"The zip holds far over the limit of {reading.max_frames:,} files. Send a part of it.")
+    if data.count(b"PK\x01\x02") > 8 * options.max_frames:
+        raise TooLargeError(f"The zip holds far over the limit of {options.max_frames:,} files. Send a part of it.")
     try:
         archive = zipfile.ZipFile(io.BytesIO(data))
     except Exception:
         raise corrupt("zip") from None
     entries = [each for each in archive.infolist() if not each.is_dir()]
-    reading.check_volume(0, sum(each.file_size for each in entries))
+    options.check_volume(0, sum(each.file_size for each in entries))
     largest, most = (
         max((each.file_size for each in entries), default=0),
-        reading.max_volume_bytes // _LARGEST_MEMBER_SHARE,
+        options.max_volume_bytes // _LARGEST_MEMBER_SHARE,
     )
     if largest > most:
         raise TooLargeError(f"A file in the zip unpacks to over the limit of {most:,} bytes. Send a smaller one.")
-    require_memory(2 * largest, reading.memory)
+    require_memory(2 * largest, options.memory)
     if any(each.flag_bits & 1 for each in entries):
         raise MalformedInputError("The zip is encrypted. Send one with no password.")
     # Only Deflate is inflated by pieces of a bounded size.

@@ -28,13 +28,12 @@ def escape(text: str) -> str:
 
 def model_card(manifest: Manifest, credit: str, history: str) -> bytes:
     """`credit` names the data and its licence; `history` says how the model came to be."""
-    spec = manifest.input
     sections = [
         f"# {escape(manifest.name)}",
         escape(manifest.description),
         f"**{NOTICE}**",
         "## Model",
-        f"- Input: {spec.size} x {spec.size} pixels, {'grey' if spec.channels == 1 else 'RGB'}.\n"
+        f"- Input: {manifest.input.in_words()}.\n"
         f"- {'Findings' if manifest.thresholds else 'Classes'}: {', '.join(map(escape, manifest.labels))}.\n"
         f"- {history}\n- {_calibration(manifest)}",
         "## Data",

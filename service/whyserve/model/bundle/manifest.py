@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from whyserve.core.types import TaskName
-from whyserve.images.input_spec import InputSpec
+from whyserve.images.input_spec import Preprocessing
 from whyserve.model.bundle.architecture import Architecture
 
 FORMAT_VERSION = 3
@@ -25,16 +25,26 @@ DEFAULT_CONCEPTS, MOST_CONCEPTS = 16, 64
 POOR_R_SQUARED = 0.8
 
 
+class Capability(Enum):
+    """What a model may have beyond forward passes. The values are for messages."""
+
+    GRADIENTS = "gradients"
+    RELU_MODULES = "a network whose only activation is ReLU"
+    FEATURE_MAP = "a spatial feature map"
+    LATENTS = "a latent space"
+    DECODER = "a decoder"
+
+
 class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class MethodDefaults(_Section):
     samples: int = Field(gt=0)
-    baseline: float = Field(ge=0, le=1)  # the flat image that stands for "absent", except in occlusion
+    baseline: float  # in the model's range: the flat image that stands for "absent", except in occlusion
     occlusion_window: int = Field(gt=0)
     occlusion_stride: int = Field(gt=0)
-    occlusion_baseline: float = Field(ge=0, le=1)
+    occlusion_baseline: float
 
 
 def occlusion_defaults(size: int, window: int | None = None, stride: int | None = None) -> dict[str, int]:
@@ -66,6 +76,11 @@ class FeatureLayer(_Section):
     height: int = Field(gt=0)
     width: int = Field(gt=0)
     trailing_tokens: int = Field(default=0, ge=0)  # Any other token that is not a patch comes before the patches.
+    depth: int | None = optional("Of a 3-D feature map.")
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        return Size(width=self.width, height=self.height, depth=self.depth).shape
 
 
 class Concept(_Section):
@@ -128,7 +143,7 @@ class Manifest(_Section):
     thresholds: tuple[Threshold, ...] = ()  # multi-label: the probability at which each finding is listed
     single_score: bool = False  # Two classes from one score z. The logits are [-z, z]: each class's log-odds.
     calibration: Calibration | None = None
-    input: InputSpec
+    input: Preprocessing
     architecture: Architecture | None  # None: there are ONNX graphs only
     lifted: Lifting | None = None
     feature_layer: FeatureLayer | None = None  # None: a built-in encoder's last, and a graph has none
@@ -182,6 +197,18 @@ class Manifest(_Section):
     @property
     def has_feature_map(self) -> bool:
         return bool(self.architecture or (self.lifted and self.feature_layer))
+
+    @property
+    def capabilities(self) -> set[Capability]:
+        """The gateway checks a request against these, without loading the model."""
+        has = {
+            Capability.GRADIENTS: self.architecture or self.lifted,
+            Capability.RELU_MODULES: self.architecture or (self.lifted and self.lifted.relu_only),
+            Capability.FEATURE_MAP: self.has_feature_map,
+            Capability.LATENTS: self.latents,
+            Capability.DECODER: self.has_decoder,
+        }
+        return {capability for capability, is_there in has.items() if is_there}
 
     @property
     def expected_files(self) -> set[str]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from whyserve.core.types import Pixels
+from whyserve.core.types import Values
 from whyserve.model.bundle.manifest import BloomFilter
 
 _MOST_IMAGES = 4096
@@ -20,8 +20,8 @@ _SIGNIFICANCE = 0.001
 Hashes = NDArray[np.uint32]  # [N, 2]: a draw that says whether an image is sampled, and its place in the filter
 
 
-def bloom_filter(images: Pixels, groups: NDArray[Any] | None = None) -> BloomFilter:
-    """Of [N, C, H, W] model inputs. Of a large set, it keeps those whose hash is low."""
+def bloom_filter(images: Values, groups: NDArray[Any] | None = None) -> BloomFilter:
+    """Of stored model inputs. Of a large set, it keeps those whose hash is low."""
     hashes = _one_per_patient(images, groups)
     sampled = min(1.0, _MOST_IMAGES / len(hashes))
     bits = np.zeros(8 * -(-_BITS_PER_IMAGE * min(len(hashes), _MOST_IMAGES) // 8), bool)
@@ -29,7 +29,7 @@ def bloom_filter(images: Pixels, groups: NDArray[Any] | None = None) -> BloomFil
     return BloomFilter(bits=np.packbits(bits).tobytes().hex(), sampled=sampled)
 
 
-def trained_share(known: BloomFilter | None, images: Pixels, groups: NDArray[Any] | None = None) -> float | None:
+def trained_share(known: BloomFilter | None, images: Values, groups: NDArray[Any] | None = None) -> float | None:
     """An estimate of the share of these patients that are in the filter; 0 where chance could explain the matches."""
     from scipy.stats import binom
 
@@ -42,7 +42,7 @@ def trained_share(known: BloomFilter | None, images: Pixels, groups: NDArray[Any
     return float((matches.mean() - chance) / (1 - chance))
 
 
-def _one_per_patient(images: Pixels, groups: NDArray[Any] | None) -> Hashes:
+def _one_per_patient(images: Values, groups: NDArray[Any] | None) -> Hashes:
     """The image is chosen by its hash, so that it is the same one whatever the order of the files."""
     digests = np.frombuffer(b"".join(hashlib.sha256(image.tobytes()).digest()[:12] for image in images), "<u4")
     hashes, order = digests.reshape(-1, 3)[:, :2], np.argsort(digests[2::3])

@@ -30,6 +30,7 @@ def migrate(stored: dict[str, Any], read: Callable[[str], bytes]) -> Migrated:
     if stored["format_version"] == FORMAT_VERSION:
         return Migrated(stored, {})
     manifest = {key: value for key, value in stored.items() if key != "has_extra_sources"}
+    manifest["input"] = _with_steps(stored.get("input"))
     upgrades: dict[str, Upgrade] = {CARD: _upgraded_card}
     if stored["format_version"] == 1:  # Its graphs were never checked in PyTorch, so they are not lifted.
         manifest |= {"task": "single_label", "lifted": None}
@@ -39,6 +40,18 @@ def migrate(stored: dict[str, Any], read: Callable[[str], bytes]) -> Migrated:
         manifest["single_score"] = True
         upgrades |= {HEAD: _opposed_graph, WEIGHTS: _opposed_rows, CONCEPTS: _opposed_rows}
     return Migrated({**manifest, "format_version": FORMAT_VERSION}, upgrades)
+
+
+def _with_steps(spec: Any) -> Any:
+    """Formats 1 and 2 had one preprocessing, with a few settings: the 8-bit picture, resized to a square."""
+    if not isinstance(spec, dict):
+        return spec
+    size = [spec.get("size")] * 2
+    steps = [
+        {"_target_": "Display", "background": spec.get("background", 0)},
+        {"_target_": "ResizePicture", "size": size, "filter": spec.get("resize", "lanczos"), "crop": spec.get("crop")},
+    ]
+    return {"steps": steps, "size": size, "channels": spec.get("channels")}
 
 
 def _upgraded_card(card: bytes) -> bytes:

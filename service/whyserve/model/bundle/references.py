@@ -13,23 +13,27 @@ _CELLS_ACROSS, _NARROWEST_CELL = 4, 8  # So coarse that no text or marker surviv
 _GREYS = 10
 
 
-def coarse_means(scans: Pixels) -> Pixels:
-    """[R, C, H, W] from [N, C, H, W] scans of N patients. With too few for one mean, they are flat greys.
+def coarse_means(scans: Values, value_range: tuple[float, float] = (0, 1)) -> Values:
+    """[R, C, *space] from the stored scans of N patients. With too few for one mean, they are flat greys.
 
     Each is the mean of a run of the scans. No scan is in two, so subtracting one mean from another isolates nobody.
     """
     if len(scans) < PATIENTS_PER_MEAN:
-        return flat_greys(scans.shape[1:])
-    runs = np.array_split(scans, len(scans) // PATIENTS_PER_MEAN)
-    means = [[_coarse(Image.fromarray(plane)) for plane in run.mean(0, np.float32)] for run in runs]
-    return np.array(means).round().astype(np.uint8)
+        return flat_greys(scans.shape[1:], value_range)
+    means = np.array([run.mean(0, np.float32) for run in np.array_split(scans, len(scans) // PATIENTS_PER_MEAN)])
+    for side in means.shape[2:]:  # Each product moves its axis to the end.
+        means = np.tensordot(means, _coarsening(side), (2, 1))
+    return means.round().astype(np.uint8) if scans.dtype == np.uint8 else means
 
 
-def flat_greys(shape: tuple[int, ...]) -> Pixels:
-    """[R, *shape], from black to white."""
-    return np.stack([np.full(shape, level, np.uint8) for level in np.linspace(0, 255, _GREYS).round()])
+def flat_greys(shape: tuple[int, ...], value_range: tuple[float, float]) -> Values:
+    """[R, *shape], from the range's low end to its high one."""
+    levels = value_range[0] + np.linspace(0, 255, _GREYS).round() / 255 * (value_range[1] - value_range[0])
+    return compact(np.stack([np.full(shape, level, np.float32) for level in levels]))
 
 
-def _coarse(plane: Image.Image) -> Image.Image:
-    across, down = (max(1, min(_CELLS_ACROSS, side // _NARROWEST_CELL)) for side in plane.size)
-    return plane.resize((across, down), Image.Resampling.BOX).resize(plane.size, Image.Resampling.BILINEAR)
+def _coarsening(side: int) -> Floats:
+    """[side, side]: averaging over a few cells along one axis, and enlarging those again."""
+    cells = Image.fromarray(np.eye(side, dtype=np.float32))
+    cells = cells.resize((side, max(1, min(_CELLS_ACROSS, side // _NARROWEST_CELL))), Image.Resampling.BOX)
+    return np.asarray(cells.resize((side, side), Image.Resampling.BILINEAR))

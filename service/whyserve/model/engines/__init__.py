@@ -1,1 +1,1 @@
-"""Faster ways to a gradient than autograd. `Network` chooses among them."""
+"""The ways to run a network's passes in PyTorch. Only `Network` chooses among them."""

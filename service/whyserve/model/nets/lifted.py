@@ -53,6 +53,9 @@ class LiftedGraph(nn.Module):
         self.graph.recompile()
         self._calls = {name: converted[alias].name for name, alias in aliases.items() if alias in converted}
         self._operators = {self._calls[name]: operators[name] for name in reversed(operators) if name in self._calls}
+        for weights in (*self.parameters(), *self.buffers()):
+            if weights.ndim == 4:  # Convolutions run fastest in this layout.
+                weights.data = weights.data.contiguous(memory_format=torch.channels_last)
         self.eval()
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -76,7 +79,7 @@ class LiftedGraph(nn.Module):
         return tensors[self.output], tensors[name]
 
     def cut(self, name: str, image: Tensor) -> tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]]:
-        """The graph up to a tensor, and from it onwards. `image` is any batch of one.
+        """The graph up to a tensor, and from there to the end. `image` is any batch of one.
 
         Where the second part also reads earlier tensors, it gets zeros of their shapes. So it equals the graph only if
         it reads no more than those shapes, which the caller has to check.
@@ -94,13 +97,13 @@ class LiftedGraph(nn.Module):
         earlier = [node for node in _ancestors(end, {middle, *shapes.keys() - later}) if node in shapes.keys() - later]
         first, second = self._part([start], middle), self._part([middle, *earlier], end)
 
-        def onwards(values: Tensor) -> Tensor:
+        def rest(values: Tensor) -> Tensor:
             times, zero = len(values) // (self.fixed_batch or 1), values.new_zeros(())
             return second(values, *(zero.expand(times * shapes[each][0], *shapes[each][1:]) for each in earlier))
 
-        return lambda images: self._run(first, images), lambda values: self._run(onwards, values)
+        return lambda images: self._run(first, images), lambda values: self._run(rest, values)
 
-    def onwards(self, names: list[str]) -> Callable[..., Tensor]:
+    def from_tensors(self, names: list[str]) -> Callable[..., Tensor]:
         """The graph from these tensors of one pass to its end."""
         nodes = {node.name: node for node in self.graph.graph.nodes}
         part = cache(lambda: self._part([nodes[self._calls[name]] for name in names], nodes[self._calls[self.output]]))
@@ -128,6 +131,25 @@ class LiftedGraph(nn.Module):
 
     def _filled(self, inputs: Tensor) -> Tensor:
         return inputs[torch.arange(self.fixed_batch) % len(inputs)] if self.fixed_batch else inputs
+
+
+class LiftedSession:
+    """Runs a graph as `Graph` does, but in PyTorch. On CUDA, the explainer then has one allocator and one stream."""
+
+    def __init__(self, serialised: bytes, device: torch.device) -> None:
+        graph = onnx.load_from_string(serialised).graph
+        self._module, self._names = LiftedGraph(serialised).to(device), [each.name for each in graph.output]
+        self.input_shape = tuple(each.dim_value for each in graph.input[0].type.tensor_type.shape.dim[1:])
+        self.device = device.type
+
+    def __call__(self, batch: Floats) -> Floats:
+        return self.outputs(batch)[0]
+
+    @torch.no_grad()
+    def outputs(self, batch: Floats, most: int | None = None) -> list[Floats]:
+        traces = (self._module.trace(torch.as_tensor(row[None], device=self.device)) for row in batch)
+        rows = [[tensors[name][:1] for name in self._names] for tensors in traces]
+        return [torch.cat(each).cpu().numpy() for each in zip(*rows, strict=True)]
 
 
 def as_module(node: NodeProto) -> nn.Module | None:

@@ -11,7 +11,7 @@ from whyserve.core.errors import NeedsMemoryError, UnfitOptionError
 from whyserve.core.options import ExplainOptions, PredictOptions
 from whyserve.explain.planning import is_whole_volume
 from whyserve.images.levels import Values
-from whyserve.images.picture import Reading
+from whyserve.images.picture import ReadOptions
 from whyserve.images.prepare import Sample, prepare
 from whyserve.images.volumes.choice import Chosen, choose_frame
 from whyserve.images.volumes.members import Files, is_series
@@ -47,7 +47,7 @@ class Request(Generic[Options]):
     options: Options
     bundle: Bundle
     is_pinned: bool  # No other version may answer: this one was asked for, or the answer has several parts.
-    reading: Reading
+    reading: ReadOptions
     assessment: Assessment | None = None
 
     @property
@@ -86,7 +86,7 @@ class Request(Generic[Options]):
         return wire.pack(self.sender, self.bundle, self.is_pinned, scan, options)
 
     @contextmanager
-    def _sharing(self, memory: int, parts: int) -> Iterator[Reading]:
+    def _sharing(self, memory: int, parts: int) -> Iterator[ReadOptions]:
         try:
             yield replace(self.reading, memory=memory // parts)
         except NeedsMemoryError as error:

@@ -1,1 +1,0 @@
-"""Concepts: a non-negative sparse code for each position of a network's feature map."""

@@ -1,0 +1,192 @@
+"""Gradients of whyserve's own CNN encoder without autograd: every output goes backwards in one batch.
+
+`Autograd.gradients` is the plain definition. This is faster because a strided convolution's transpose runs as an
+ordinary convolution, batch norm costs nothing, and points whose gradients are summed share the first layer.
+Gradients are [N, H, W, C] here, the order in which they lie in memory.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
+from whyserve.model.nets.encoder import Encoder
+from whyserve.model.nets.layers import Normalise
+from collections.abc import Callable
+from itertools import product
+import torch
+from torch import Tensor
+from torch.nn.functional import conv2d, pad
+from whyserve.model.engines.autograd import Autograd, gradient_of
+from whyserve.model.engines.cnn.chain import Chain, Link
+
+
+
+
+
+
+@dataclass(frozen=True)
+class Link:
+    """A convolution padded by one pixel, perhaps a batch norm, and a ReLU. It is 4 x 4 at stride 2, or 3 x 3."""
+
+    modules: nn.Sequential
+    weight: Tensor  # [out, in, k, k], with the batch norm folded in
+    bias: Tensor
+    stride: int
+
+    @property
+    def kernel(self) -> int:
+        return self.weight.shape[-1]
+
+
+@dataclass(frozen=True)
+class Chain:
+    """A CNN encoder, taken apart into its convolutions and the layers after them."""
+
+    normalise: Normalise
+    links: list[Link]
+    pool: nn.Module  # the mean over the last link's pixels, or nothing
+    dense: nn.Module  # from there to the latent means
+
+    @cached_property
+    def transposed_kernels(self) -> list[Tensor]:
+        """For each link, the ordinary convolution that takes a gradient back through it."""
+        first, *others = self.links
+        return [_transposed(first, first.weight / self.normalise.std), *(_transposed(each, each.weight) for each in others)]
+
+    def tail(self, top: Tensor) -> Tensor:
+        return self.dense(self.pool(top))
+
+    def activations(self, images: Tensor) -> list[Tensor]:
+        """The normalised images, then each link's output.
+
+        These come from the encoder's own modules. Folded weights round differently, and a unit that rounding
+        tips over zero changes the gradient by a step.
+        """
+        found = [self.normalise(images)]
+        for link in self.links:
+            found.append(link.modules(found[-1]))
+        return found
+
+
+def chain_of(encoder: Encoder) -> Chain | None:
+    """None for a ResNet, whose branches rule the fast paths out."""
+    layers = list(encoder.backbone)
+    ends = [0, *(at + 1 for at, layer in enumerate(layers) if isinstance(layer, nn.ReLU))]
+    if any(isinstance(layer, nn.Sequential) for layer in layers):
+        return None
+    links = [_link(layers[start:end]) for start, end in pairwise(ends)]
+    *pool, flatten = layers[ends[-1] :]
+    return Chain(encoder.normalise, links, nn.Sequential(*pool), nn.Sequential(flatten, encoder.hidden, encoder.mean))
+
+
+def _link(layers: list[nn.Module]) -> Link:
+    convolution, norm = layers[:2]
+    assert isinstance(convolution, nn.Conv2d)
+    folded = fuse_conv_bn_eval(convolution, norm) if isinstance(norm, nn.BatchNorm2d) else convolution
+    assert folded.bias is not None
+    weight = folded.weight.detach().contiguous(memory_format=torch.channels_last)
+    return Link(nn.Sequential(*layers).eval(), weight, folded.bias.detach(), convolution.stride[0])
+
+
+
+
+
+
+# Maps grow on the way down. On a CPU the batch is split as they do, so that they stay near the cache.
+_CPU_BYTES = 6 * 2**20
+
+
+
+
+def _transposed(link: Link, weight: Tensor) -> Tensor:
+    outputs, inputs = weight.shape[:2]
+    if link.stride == 1:
+        kernel = weight.flip(2, 3).transpose(0, 1)
+    else:
+        # Each pixel of a 2 x 2 cell meets its own 2 x 2 taps, so the four become four groups of channels.
+        taps = weight.reshape(outputs, inputs, 2, 2, 2, 2).flip(2, 4)  # [out, in, tap y, cell y, tap x, cell x]
+        kernel = taps.permute(3, 5, 1, 0, 2, 4).reshape(4 * inputs, outputs, 2, 2)
+    return kernel.contiguous(memory_format=torch.channels_last)
+
+
+class CnnBackward(Autograd):
+    name = "cnn_backward"
+
+    def __init__(self, plain: Autograd, chain: Chain, batched: bool = False) -> None:
+        """With `batched`, a batch is never split on the way down, which suits a GPU."""
+        super().__init__(plain.encoder, plain.head, plain.classes, plain.latents, plain.activation)
+        self.batched = batched
+        self._chain = chain
+        self._kernels = chain.transposed_kernels
+
+    @property
+    def passes_at_once(self) -> int:
+        return max(1, len(self.latents) + len(self.classes)) if self.batched else 1
+
+    def gradients(self, points: Tensor, shares: Tensor, check_cancelled: Callable[[], None] = lambda: None) -> Tensor:
+        """One batch is quick, so there is no point within it at which to cancel."""
+        *below, top = self._chain.activations(points.flatten(0, 1))
+        gradient, mix = self._through_tail(top)
+        grouped = [each.unflatten(0, shares.shape) for each in (gradient, mix * shares.view(-1, 1, 1), *below)]
+        return self._descend(*grouped).transpose(0, 1)
+
+    def _through_tail(self, top: Tensor) -> tuple[Tensor, Tensor]:
+        """The gradients of R outputs below the last ReLU, [N, R, H, W, C], and their mix into all K, [N, K, R]."""
+        pooled = self._chain.pool(top)
+        with torch.enable_grad():
+            seeds, mix = self.basis(self._chain.dense(pooled).requires_grad_())
+            copies = pooled.repeat_interleave(seeds.shape[1], 0).requires_grad_()
+            gradient = gradient_of(self._chain.dense(copies), copies, seeds.flatten(0, 1))
+        gradient = gradient.permute(0, 2, 3, 1).unflatten(0, seeds.shape[:2]) * (pooled.numel() / top.numel())
+        return (top.sign().permute(0, 2, 3, 1)[:, None] * gradient).contiguous(), mix
+
+    def _descend(self, gradient: Tensor, mix: Tensor, *below: Tensor) -> Tensor:
+        """[G, K, C, H, W], from the gradient at the link above the last of these activations. All start [G, M]."""
+        *lower, activation = below
+        (groups, members, rows), level = gradient.shape[:3], len(lower)
+        fit = max(2, _CPU_BYTES // (rows * activation[0, 0].nbytes))
+        if level and not self.batched and groups * members > fit:
+            axis, size = (0, max(1, fit // members)) if groups > 1 else (1, fit)
+            pieces = zip(*(each.split(size, axis) for each in (gradient, mix, *below)), strict=True)
+            results = [self._descend(*piece) for piece in pieces]
+            return torch.cat(results) if axis == 0 else torch.stack(results).sum(0)
+        stride, side, flat = self._chain.links[level].stride, activation.shape[-1], gradient.flatten(0, 2)
+        if level:
+            flat = _convolve(flat, self._kernels[level], side // stride)
+            flat = _through_relu(flat, activation.flatten(0, 1), stride)
+            return self._descend(flat.unflatten(0, gradient.shape[:3]), mix, *lower)
+        # No ReLU lies below the first link, so a group's sum can pass through it as one.
+        mix = mix.transpose(1, 2).flatten(2)
+        cells = _convolve(_mixed(mix, flat) if members > 1 else flat, self._kernels[0], side // 2)
+        cells = (cells if members > 1 else _mixed(mix, cells)).unflatten(3, (2, 2, -1))
+        pixels = cells.new_empty(len(cells), cells.shape[-1], cells.shape[1], 2, cells.shape[2], 2)
+        for y, x in product(range(2), repeat=2):
+            pixels[:, :, :, y, :, x] = cells[:, :, :, y, x].permute(0, 3, 1, 2)
+        return pixels.flatten(4).flatten(2, 3)[..., 1 : side + 1, 1 : side + 1].unflatten(0, (groups, -1))
+
+
+def _convolve(gradient: Tensor, kernel: Tensor, side: int) -> Tensor:
+    """The gradient at a link's output of this side may already have its border of zeros."""
+    padding = 1 if gradient.shape[1] == side else 0
+    return conv2d(gradient.permute(0, 3, 1, 2), kernel, padding=padding).permute(0, 2, 3, 1)
+
+
+def _through_relu(gradient: Tensor, activation: Tensor, stride: int) -> Tensor:
+    """[N x R, ...] from `_convolve`, zeroed where the activation [N, C, H, W] is. Cells become pixels on the way."""
+    count, channels, side, _ = activation.shape
+    is_open = activation.sign().permute(0, 2, 3, 1)
+    if stride == 1:
+        return gradient.unflatten(0, (count, -1)).mul_(is_open[:, None]).flatten(0, 1)
+    # The cells cover the padding too. Zeroed rather than cut off, it pads the next convolution.
+    cells, is_odd = gradient.shape[1], side % 2
+    is_open = pad(is_open, (0, 0, 1, 1 - is_odd, 1, 1 - is_odd)).reshape(count, 1, cells, 2, cells, 2 * channels)
+    pixels = gradient.new_empty(count, len(gradient) // count, cells, 2, cells, 2 * channels)
+    torch.mul(gradient.reshape(count, -1, cells, cells, 2, 2 * channels).transpose(3, 4), is_open, out=pixels)
+    pixels = pixels.view(-1, 2 * cells, 2 * cells, channels)
+    return pad(pixels, (0, 0, 0, 1, 0, 1)) if is_odd else pixels
+
+
+def _mixed(mix: Tensor, gradient: Tensor) -> Tensor:
+    """[G, K, M x R] times [G x M x R, ...] is [G x K, ...]."""
+    return torch.bmm(mix, gradient.reshape(len(mix), mix.shape[2], -1)).view(-1, *gradient.shape[1:])

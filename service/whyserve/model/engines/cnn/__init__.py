@@ -1,1 +1,0 @@
-"""Exact fast paths for whyserve's own CNN encoder: its gradients, and occlusion."""

@@ -1,0 +1,68 @@
+"""A network, cut at the spatial feature map that Grad-CAM and concepts read."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from whyserve.images.preprocessing import Preprocessing
+from whyserve.model.bundle.manifest import FeatureLayer
+from whyserve.model.nets.built_in import Encoder
+from whyserve.model.nets.lifted import LiftedGraph
+
+
+class Cut(NamedTuple):
+    layer: FeatureLayer
+    features: Callable[[Tensor], Tensor]  # images to [N, C, *grid]
+    logits: Callable[[Tensor], Tensor]  # and those to [N, classes]; wrong where a path of the network bypasses the map
+    through: Callable[[Tensor], tuple[Tensor, Tensor]]  # one image to the encoder's output, and the layer's on the way
+    resume: Callable[..., Tensor]  # the layer's output, then any tensors that bypass it, to the encoder's output
+
+
+def as_grid(values: Tensor, layer: FeatureLayer) -> Tensor:
+    """The layer's output, or its gradient, as [N, C, *grid]."""
+    if layer.layout == "channels_first":
+        return values
+    if layer.layout == "tokens":
+        end = values.shape[1] - layer.trailing_tokens
+        values = values[:, end - math.prod(layer.grid) : end].unflatten(1, layer.grid)
+    return values.movedim(-1, 1)
+
+
+@torch.no_grad()
+def stages(encoder: Encoder, spec: Preprocessing) -> list[FeatureLayer]:
+    """The feature maps of a built-in encoder in evaluation mode, in order."""
+    found, x = [], encoder.normalise(encoder.normalise.mean.new_zeros(1, *spec.shape))
+    for name, stage in encoder.backbone.named_children():
+        if (x := stage(x)).ndim == 4 and not isinstance(stage, nn.AdaptiveAvgPool2d):
+            found.append(FeatureLayer(name=name, layout="channels_first", height=x.shape[2], width=x.shape[3]))
+    return found
+
+
+def last_stage(encoder: Encoder, spec: Preprocessing) -> FeatureLayer:
+    """The last one with more than one position, since a map of one says nothing of where."""
+    found = stages(encoder, spec)
+    return [found[0], *(layer for layer in found if math.prod(layer.grid) > 1)][-1]
+
+
+def cut_built_in(encoder: Encoder, head: nn.Module, layer: FeatureLayer) -> Cut:
+    names, modules = zip(*encoder.backbone.named_children(), strict=True)
+    at = names.index(layer.name) + 1
+    before = nn.Sequential(encoder.normalise, *modules[:at])
+    after = nn.Sequential(*modules[at:], encoder.hidden, encoder.mean)
+    return Cut(layer, before, nn.Sequential(after, head), lambda image: (after(found := before(image)), found), after)
+
+
+def cut_lifted(encoder: LiftedGraph, head: LiftedGraph, layer: FeatureLayer, image: Tensor, crossing: list[str]) -> Cut:
+    """`image` is any batch of one. `crossing` names the tensors that `resume` will be given."""
+    halves = cache(lambda: encoder.cut(layer.name, image))  # Only concepts need these, and they take a traced pass.
+
+    def logits(grid: Tensor) -> Tensor:
+        grid = grid if layer.layout == "channels_first" else grid.movedim(1, -1)
+        return head(halves()[1]((grid.flatten(1, -2) if layer.layout == "tokens" else grid).contiguous()))
+
+    def features(images: Tensor) -> Tensor:
+        return as_grid(halves()[0](images), layer)
+
+    return Cut(layer, features, logits, partial(encoder.with_tensor, name=layer.name), encoder.from_tensors(crossing))

@@ -1,0 +1,1 @@
+"""Fitting concepts to a bundle."""

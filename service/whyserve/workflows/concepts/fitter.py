@@ -1,0 +1,205 @@
+"""Giving a bundle a dictionary of concepts, from a data set."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from whyserve.core.errors import BundleError, DataError
+from whyserve.core.settings import Device
+from whyserve.core.types import Indices, Progress, as_floats, silent
+from whyserve.datasets.dataset import Dataset
+from whyserve.datasets.split import assign_parts
+from whyserve.explain.concepts.dictionary import Dictionary, Readout, maps_per_pass
+from whyserve.explain.concepts.fitting import fit_dictionary, fit_linear_readout
+from whyserve.explain.concepts.maps import patch_at, peak_of, spread
+from whyserve.explain.concepts.storing import StoredConcepts, load_concepts, serialise
+from whyserve.model.bundle.card import with_concepts_section
+from whyserve.model.bundle.manifest import CARD, CONCEPTS, Concept, ConceptDictionary, Manifest
+from whyserve.model.bundle.reading import Bundle, HeldBundle
+from whyserve.model.classifier import Classifier
+from whyserve.model.nets.device import torch_device
+from whyserve.model.nets.loading import halves_of, load_lifted, load_network
+from whyserve.render.figures.atlas import ConceptExample
+
+Contents = tuple[Manifest, dict[str, bytes]]
+
+FEWEST_FITTED, FEWEST_HELD_OUT = 24, 6
+# Beyond these, a class-balanced sample stands for the data set, so that neither time nor memory grows with it.
+_MOST_FITTED, _MOST_HELD_OUT, _FEATURE_BYTES = 2000, 1000, 2**28
+_HELD_OUT_SHARE = 0.2
+_PIXELS_PER_PASS = 2**18
+_CANDIDATES, _SHOWN, _STORED = 48, 8, 6
+_TOLERANCE = 1e-3  # of the largest logit
+
+
+def add_concepts(
+    contents: Contents, data: Dataset, count: int, device: Device, progress: Progress, say: Callable[[str], None]
+) -> Contents:
+    """A new model's manifest and files, with concepts. Where there can be none it says why, and the model is kept."""
+    if not count:
+        return contents
+    try:
+        fitter = ConceptFitter(HeldBundle(Path(), contents[0], "", contents[1]), data, device, progress)
+        fitter.fit(count)
+        return fitter.contents()
+    except (BundleError, DataError) as error:
+        say(f"No concepts were fitted. {error}")
+        return contents
+
+
+def check_feature_map(manifest: Manifest) -> None:
+    if not manifest.has_feature_map:
+        remedy = "Import it again, and name one with --layer" if manifest.lifted else "Its import says why it has none"
+        raise BundleError(f"Concepts need a spatial feature map and gradients, which {manifest.name} lacks. {remedy}.")
+
+
+class ConceptFitter:
+    """Call `fit` or `keep` first."""
+
+    _stored: StoredConcepts
+    _items: tuple[Concept, ...]
+    _fitted_images: int
+
+    @torch.no_grad()
+    def __init__(self, bundle: Bundle, data: Dataset, device: Device = "auto", progress: Progress = silent) -> None:
+        manifest = bundle.manifest
+        check_feature_map(manifest)
+        self._bundle, self._data, self._progress, self._device = bundle, data, progress, torch_device(device)
+        rows, self._held_out = _divide(data, manifest)
+        network = (load_lifted if manifest.lifted else load_network)(bundle, self._device)
+        self._halves = halves_of(network, manifest, self._device)
+        first = self._halves.features(self._images(rows[:1]))
+        self._rows = rows[: max(FEWEST_FITTED, _FEATURE_BYTES // first.nbytes)]
+        self._classifier = Classifier(bundle, device)
+        self._is_cut = self._rests_on_features(rows[:3])
+        # Channels last, which is how the dictionary reads them.
+        self._features = first.new_empty(len(self._rows), *first.shape[2:], first.shape[1]).movedim(-1, 1)
+        logits, done = [], 0
+        for features, scores in self._passes(self._rows, "Reading features"):
+            self._features[done : done + len(features)] = features
+            logits.append(scores)
+            done += len(features)
+        self._logits = torch.cat(logits)
+
+    def fit(self, count: int, seed: int = 0) -> None:
+        if not self._logits.var(0).any():
+            raise DataError("The model gives every image the same scores, so there is nothing for concepts to explain.")
+        linear = None if self._is_cut else fit_linear_readout(self._features, self._logits)
+        report = partial(self._progress, "Fitting concepts")
+        dictionary = fit_dictionary(self._features, self._logits, linear or self._halves.logits, count, seed, report)
+        if not len(dictionary.bias):
+            raise DataError("No concept was found: the model's feature map hardly varies over these images.")
+        self._stored, self._items = StoredConcepts(dictionary, linear, None), (Concept(),) * len(dictionary.bias)
+        self._fitted_images = len(self._rows)
+
+    def keep(self) -> None:
+        """Go on with the bundle's own dictionary and names."""
+        if (described := self._bundle.manifest.concepts) is None:
+            raise TypeError("This bundle has no concepts.")
+        self._stored, self._items = load_concepts(self._bundle, self._device), described.items
+        self._fitted_images = described.fitted_images
+
+    @torch.no_grad()
+    def examples(self) -> list[list[ConceptExample]]:
+        """Per concept, the images where it moves the logits most, one for each patient."""
+        dictionary, data, size = self._stored.dictionary, self._data, self._bundle.manifest.input.size
+        batches = self._features.split(maps_per_pass(self._features[0].numel()))
+        peaks = torch.cat([dictionary.encode(batch).amax((2, 3)) for batch in batches]).cpu().numpy()
+        position = {row: at for at, row in enumerate(self._rows.tolist())}
+
+        def example(row: int, concept: int) -> ConceptExample:
+            features = self._features[position[row], None]
+            codes = dictionary.encode(features)
+            effect = self._readout(features) - self._readout(dictionary.without(features, codes, concept))
+            values = spread(codes[0, concept].cpu().numpy(), size)
+            return ConceptExample(np.array(data.images[row]), values, data.label_text(row), effect[0].cpu().numpy())
+
+        found = []
+        for concept, column in enumerate(peaks.T):
+            self._progress("Finding examples", concept, len(self._items))
+            rows = data.one_per_group(self._rows[np.argsort(-column, kind="stable")[: np.count_nonzero(column)]])
+            candidates = [example(row, concept) for row in rows[:_CANDIDATES].tolist()]
+            found.append(sorted(candidates, key=lambda each: -np.linalg.norm(each.effect))[:_SHOWN])
+        return found
+
+    def contents(self, examples: list[list[ConceptExample]] | None = None) -> Contents:
+        """The bundle's, with the dictionary, and with the patches of these examples."""
+        bundle, held_out, groups = self._bundle, self._held_out, self._data.groups
+        described = ConceptDictionary(
+            items=self._items,
+            layer=self._halves.layer,
+            readout="network" if self._stored.linear is None else "linear",
+            fitted_images=self._fitted_images,
+            r_squared=self._r_squared(self._stored.dictionary),
+            held_out_images=len(held_out),
+            held_out_groups=None if groups is None else len(set(groups[held_out].tolist())),
+            has_examples=examples is not None,
+        )
+        empty = patch_at(self._data.images[0], (0, 0))[None][:0]
+        patches = [
+            np.concatenate([empty, *(patch_at(each.image, peak_of(each.values))[None] for each in some[:_STORED])])
+            for some in examples or ()
+        ]
+        files = bundle.contents()
+        files[CONCEPTS] = serialise(self._stored._replace(examples=patches or None))
+        files[CARD] = with_concepts_section(files[CARD], described)
+        return bundle.manifest.model_copy(update={"concepts": described}), files
+
+    @torch.no_grad()
+    def _r_squared(self, dictionary: Dictionary) -> float:
+        """Pooled over the classes, each around its own mean."""
+        error, logits = 0.0, []
+        for features, scores in self._passes(self._held_out, "Checking concepts"):
+            error += float((self._readout(dictionary.decode(dictionary.encode(features))) - scores).square().sum())
+            logits.append(scores)
+        total = float(torch.cat(logits).double().var(0, correction=0).sum()) * len(self._held_out)
+        return 1 - error / total if total else 0.0
+
+    @property
+    def _readout(self) -> Readout:
+        return self._stored.linear or self._halves.logits
+
+    def _images(self, rows: Indices) -> Tensor:
+        return torch.from_numpy(as_floats(np.asarray(self._data.images[rows]))).to(self._device)
+
+    def _passes(self, rows: Indices, stage: str) -> Iterator[tuple[Tensor, Tensor]]:
+        """Features and logits, a batch at a time."""
+        step = max(1, _PIXELS_PER_PASS // self._bundle.manifest.input.size**2)
+        for start in range(0, len(rows), step):
+            features = self._halves.features(images := self._images(rows[start : start + step]))
+            yield features, self._halves.logits(features) if self._is_cut else self._served_logits(images)
+            self._progress(stage, min(start + step, len(rows)), len(rows))
+
+    def _served_logits(self, images: Tensor) -> Tensor:
+        return images.new_tensor(self._classifier.logits(images.cpu().numpy()))
+
+    def _rests_on_features(self, rows: Indices) -> bool:
+        """Whether the feature map alone gives the logits. A transformer's class token, for one, goes around it."""
+        images = self._images(rows)
+        expected = self._served_logits(images)
+        try:
+            error = (self._halves.logits(self._halves.features(images)) - expected).abs().max()
+        except (RuntimeError, IndexError, ValueError):  # The shapes of a map that lacks its other tokens do not fit.
+            return False
+        return bool(error <= _TOLERANCE * expected.abs().max())
+
+
+def _divide(data: Dataset, manifest: Manifest) -> tuple[Indices, Indices]:
+    """The rows to fit, and those to check. By the model's own split, so that it has not seen the latter either."""
+    recipe = manifest.origin.get("recipe", {})
+    data = data if data.parts is None or "train" in data.parts else replace(data, parts=None)
+    share = recipe.get("test_fraction") or _HELD_OUT_SHARE
+    parts = assign_parts(data, share, recipe.get("validation_fraction", 0), recipe.get("split_seed", 0))
+    order = data.balanced_rows(len(data), 0)
+    fitted, held_out = order[parts[order] == "train"][:_MOST_FITTED], order[parts[order] == "test"][:_MOST_HELD_OUT]
+    if len(fitted) < FEWEST_FITTED or len(held_out) < FEWEST_HELD_OUT:
+        raise DataError(
+            f"Concepts need at least {FEWEST_FITTED} images to fit, and {FEWEST_HELD_OUT} of other patients to check. "
+            f"The data set gives {len(fitted)} and {len(held_out)}. Add images, or patients."
+        )
+    return fitted, held_out

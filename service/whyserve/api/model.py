@@ -32,9 +32,7 @@ from whyserve.model.volumes import Assessment, assess
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from whyserve.explain.backends.base import Backend
-    from whyserve.model.nets.loading import LiftedNetwork
-    from whyserve.model.nets.network import BuiltInNetwork
+    from whyserve.model.network import Network
 
 
 def load(name_or_folder: str | os.PathLike[str]) -> "Model":
@@ -43,9 +41,9 @@ def load(name_or_folder: str | os.PathLike[str]) -> "Model":
 
 
 class _Input(NamedTuple):
-    chosen: Chosen
-    picture: Picture
-    assessment: Assessment | None  # of a volume, whose key frame the picture is
+    sample: Sample
+    original: Original | None  # if it is to be explained
+    assessment: Assessment | None  # of a volume, whose key frame the others are
 
 
 class Model:
@@ -77,6 +75,10 @@ class Model:
         """What GET /models/{name} says: the input, the latents, and what the model offers."""
         return describe_model(self._bundle)
 
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self._bundle.manifest.input
+
     @overload
     def predict(self, image: ImageSource, **options: Any) -> Predicted: ...
     @overload
@@ -90,11 +92,11 @@ class Model:
         self._check_name(parsed)
 
         def classify(inputs: Iterator[_Input]) -> Iterator[Predicted]:
-            while batch := [(self._scan(each.picture), each.assessment) for each in islice(inputs, BATCH)]:
-                results = self._classifier.predict([scan for scan, _ in batch])
-                for (scan, volume), result in zip(batch, results, strict=True):
-                    result = with_input(volume.result if volume else result, scan, "input" in parsed.include)
-                    yield Predicted.model_construct(**dict(result))
+            while batch := list(islice(inputs, BATCH)):
+                results = self._classifier.predict([each.sample for each in batch])
+                for (sample, _, volume), result in zip(batch, results, strict=True):
+                    fields = dict(volume.result if volume else result)
+                    yield Predicted.model_construct(**fields | {"input": sample.values if parsed.include else None})
 
         return self._each(image, parsed, classify)
 
@@ -113,52 +115,49 @@ class Model:
         self._check_name(parsed)
         plan = resolve(parsed, self._bundle.manifest)
 
-        def ready(each: _Input) -> tuple[Sample, Original, Assessment | None]:
-            manifest, volume = self._bundle.manifest, each.assessment
-            own = resolve(for_key_frame(parsed, volume.result), manifest) if volume else plan
-            kept = each.chosen if each.chosen.file else replace(each.picture, image=each.picture.image.copy())
-            return self._scan(each.picture), Original(kept, own, manifest.input.background), volume
-
         def explain_all(inputs: Iterator[_Input]) -> Iterator[Explanation]:
             # All are read first, so that a bad last image does not waste the work on the others.
-            for scan, kept, volume in list(map(ready, inputs)):
-                result = explain(self._backend, scan, kept.plan, progress)
-                yield Explanation.of(volume.around(result) if volume else result, kept)
+            for sample, original, volume in list(inputs):
+                assert original
+                result = explain(self._network, sample, for_key_frame(plan, volume.result) if volume else plan, progress)
+                yield Explanation.of(volume.around(result) if volume else result, original, self.preprocessing, plan)
 
         return self._each(image, parsed, explain_all, progress)
 
     @property
     def encoder(self) -> "nn.Module":
-        """[N, C, H, W] in [0, 1] to the latent means, or to a plain classifier's features or scores."""
-        return self._network.encoder
+        """The model's input [N, C, H, W] to the latent means, or to a plain classifier's features or scores."""
+        assert self._modules.encoder
+        return self._modules.encoder
 
     @property
     def head(self) -> "nn.Module":
         """The encoder's output to logits."""
-        return self._network.head
+        assert self._modules.head
+        return self._modules.head
 
-    @cached_property
+    @property
     def references(self) -> "Tensor":
-        """[R, C, H, W] in [0, 1]: the images that expected gradients starts from."""
-        import torch
-
-        from whyserve.model.nets.loading import load_references
-
-        return load_references(self._bundle, self._network, torch.device("cpu"))
+        """[R, C, H, W]: the inputs that expected gradients starts from."""
+        assert self._modules.references is not None
+        return self._modules.references
 
     @cached_property
-    def _network(self) -> "BuiltInNetwork | LiftedNetwork":
+    def _modules(self) -> "Network":
         """The caller's own copy, on the CPU: hooking or changing it leaves `explain` alone."""
         import torch
 
-        from whyserve.model.nets.loading import load_lifted, load_network
+        from whyserve.model.loading import load_modules
 
-        return (load_lifted if self._bundle.manifest.lifted else load_network)(self._bundle, torch.device("cpu"))
+        return load_modules(self._bundle, torch.device("cpu"))
 
     @cached_property
-    def _backend(self) -> "Backend":
-        self._classifier = Classifier(self._bundle, self._settings.device, tapped=True)
-        return load_backend(self._classifier, self._settings.device)
+    def _network(self) -> "Network":
+        from whyserve.model.loading import load_network
+
+        network = load_network(self._bundle, self._settings.device)
+        self._classifier = network.classifier or self._classifier  # One copy of the weights serves both verbs.
+        return network
 
     def _check_name(self, options: PredictOptions | ExplainOptions) -> None:
         name, _, prefix = (self.name if options.model is None else options.model).partition("@")
@@ -176,12 +175,15 @@ class Model:
     ) -> Result | Batch[Result]:
         several, files = is_batch(given := plain(given)), []
         normal = normal_label(options, self._bundle.manifest)
-
+        reading, is_explained = read_options(options, self.preprocessing, self._settings), isinstance(options, ExplainOptions)
         def decoded() -> Iterator[_Input]:
             for number, image in enumerate(map(plain, given) if several else [given]):
                 files.append(file := file_name(image))
                 try:
-                    found = self._read(image if file is None else files_at(Path(file)), options, normal, progress)
+                    source = image if file is None else files_at(Path(file))
+                    frame, assessment = self._read(source, reading, normal, progress)
+                    original = Original.of(frame, self.preprocessing, reading) if is_explained else None
+                    found = _Input(self.preprocessing(frame, reading), original, assessment)
                 except WhyserveError as error:
                     if several:
                         error.args = (f"Image {number} of the batch{f' ({file})' if file else ''}: {error}",)
@@ -191,25 +193,13 @@ class Model:
         results = list(work(decoded()))
         return Batch(results, files) if several else results[0]
 
-    def _read(
-        self, source: Any, options: PredictOptions | ExplainOptions, normal: str | None, progress: Progress
-    ) -> _Input:
-        reading = reading_for(options, self._settings)
+    def _read(self, source: Any, options: ReadOptions, normal: str | None, progress: Progress) -> tuple[Frame, Assessment | None]:
         source = bytes(source) if isinstance(source, bytearray) else source
-        is_files = isinstance(source, bytes | Path)
-        if options.frame == "all" and not is_files:
-            raise UnfitOptionError("Bad option 'frame': all takes a file or a folder, not an array or a PIL image.")
-        if not (is_files and is_whole_volume(options, source)):
-            chosen = choose_frame(source, reading) if is_files else Chosen(source, reading)
-            if not is_whole_volume(options, frames=(picture := chosen.picture()).frames):
-                return _Input(chosen, picture, None)
+        if frame := read_frame(source, options):
+            return frame, None
+        volume = Volume(source, options)
         with ThreadPoolExecutor(1) as thread:
+            submit = partial(thread.submit, self._classifier.predict)
+            assessment = assess(volume, self.preprocessing, submit, normal, progress)
+        return assessment.key_frame(volume), assessment
 
-            def submit(scans: list[Sample]) -> Future[list[PredictResult]]:
-                return thread.submit(self._classifier.predict, scans)
-
-            assessment = assess(open_volume(source, reading), self._bundle.manifest.input, submit, normal, progress)
-        return _Input(assessment.key, assessment.key.picture(), assessment)
-
-    def _scan(self, picture: Picture) -> Sample:
-        return prepare(picture, self._bundle.manifest.input)

@@ -32,7 +32,14 @@ class RemoteModel:
         if urlsplit(url).scheme not in ("http", "https"):
             raise ConfigurationError("The URL must start with http:// or https://.")
         self._url = url.rstrip("/")
-        self._key = read_settings().api_key
+        key = read_settings().api_key
+        self._http = httpx.Client(
+            headers={"Authorization": f"Bearer {key.get_secret_value()}"} if key else None,
+            timeout=_LONGEST_SILENCE_SECONDS,
+            follow_redirects=True,
+            verify=ssl.create_default_context(),  # the system's authorities, among which a hospital's own is
+            limits=httpx.Limits(max_keepalive_connections=0),  # Each call may then reach another replica.
+        )
         listing = self._get("/models", ModelList)
         served = {description.name: description for description in listing.models}
         name, prefix = choose(model, served, listing.default)
@@ -51,17 +58,15 @@ class RemoteModel:
     def predict(self, image: bytes | Path, **options: Any) -> PredictResult:
         PredictOptions.parse(options)
         try:
-            with self._open(f"/predict?{self._query(options)}", image) as response:
+            with self._open("/predict", image, options) as response:
                 return PredictResult.model_validate_json(response.read())
         except BadOptionError as error:  # The options are valid and the model is named, so this is about the image.
             raise UnfitOptionError(str(error)) from None
 
     def explain(self, image: bytes | Path, *, progress: Progress = silent, **options: Any) -> ExplainResult:
         """By the streamed answer, which no proxy takes for idle."""
-        with self._open(f"/explain?{self._query(options)}", image, stream.MEDIA_TYPE) as response:
-            for line in response:
-                if not line.endswith(b"\n"):
-                    break
+        with self._open("/explain", image, options, stream.MEDIA_TYPE) as response:
+            for line in _lines(response):
                 if not stream.is_progress(line):
                     return ExplainResult.model_validate_json(stream.checked(line))
                 report = json.loads(line)["progress"]
@@ -70,33 +75,41 @@ class RemoteModel:
 
     def dicom_results(self, image: bytes | Path, **options: Any) -> list[bytes]:
         """The Secondary Capture, the Structured Report and the Segmentation."""
-        with self._open(f"/explain?{self._query(options)}", image, multipart.MEDIA_TYPE) as response:
+        with self._open("/explain", image, options, multipart.MEDIA_TYPE) as response:
             return multipart.split(response.read())
 
     def _get(self, path: str, kind: type[Described]) -> Described:
         try:
-            with self._open(path, None) as response:
+            with self._open(path) as response:
                 return kind.model_validate_json(response.read())
         except ValueError:
             raise UnavailableError(f"{self._url} is not a whyserve gateway. Check the URL.") from None
 
-    def _query(self, options: dict[str, Any]) -> str:
-        return urlencode({"model": self._asked, **options})
 
     @contextmanager
-    def _open(self, path: str, body: bytes | Path | None, accept: str = "*/*") -> Iterator[http.client.HTTPResponse]:
+    def _open(
+        self, path: str, image: bytes | Path | None = None, options: dict[str, Any] | None = None, accept: str = "*/*"
+    ) -> Iterator[httpx.Response]:
+        """A GET or, with options, a POST."""
+        method, query = ("GET", None) if options is None else ("POST", {"model": self._asked, **options})
+        body = zipped(image) if isinstance(image, Path) else image
         headers = {"Content-Type": "application/octet-stream", "Accept": accept}
-        request = urllib.request.Request(self._url + path, zipped(body) if isinstance(body, Path) else body, headers)
-        if self._key:
-            request.add_unredirected_header("Authorization", f"Bearer {self._key.get_secret_value()}")
         try:
-            with urllib.request.urlopen(request, timeout=_LONGEST_SILENCE_SECONDS) as response:
+            with self._http.stream(method, self._url + path, params=query, content=body, headers=headers) as response:
+                if response.status_code == 401:
+                    raise ConfigurationError(f"{self._url} needs a valid key. Set WHYSERVE_API_KEY.")
+                if not response.is_success:
+                    raise error_from(response.status_code, response.read())
                 yield response
-        except urllib.error.HTTPError as error:
-            with error:
-                if error.code == 401:
-                    raise ConfigurationError(f"{self._url} needs a valid key. Set WHYSERVE_API_KEY.") from None
-                raise error_from(error.code, error.read()) from None
-        except (OSError, http.client.HTTPException) as error:
-            cause = getattr(error, "reason", error)
-            raise UnavailableError(f"{self._url} cannot be reached ({cause}). Is the server running?") from None
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise UnavailableError(f"{self._url} cannot be reached ({error}). Is the server running?") from None
+
+
+def _lines(response: httpx.Response) -> Iterator[bytes]:
+    """Whole lines only. httpx's own would also break at the Unicode separators that a label may hold."""
+    pending = bytearray()
+    for data in response.iter_bytes():
+        pending += data
+        if b"\n" in data:
+            *lines, pending = pending.split(b"\n")
+            yield from map(bytes, lines)

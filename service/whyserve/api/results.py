@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-_BY_SUFFIX = {Path(spec.filename).suffix: spec for spec in reversed(FORMATS)}
+_BY_SUFFIX = {"".join(Path(spec.filename).suffixes): spec for spec in reversed(FORMATS)}
 
 
 class Predicted(PredictResult):
@@ -46,64 +46,55 @@ class Predicted(PredictResult):
         _write(Path(path), self.model_dump_json().encode())
 
 
-@dataclass(frozen=True)
-class Original:
-    """What an explanation was made from. A file is kept as its bytes, which are fewer than its pixels."""
+class _Source(NamedTuple):
+    """What an explanation was made from."""
 
-    image: Chosen | Picture
+    original: Original
+    preprocessing: Preprocessing
     plan: Plan
-    background: float
-
-    def beside(self, result: ExplainResult) -> Explained:
-        image = self.image
-        if isinstance(image, Picture):
-            return Explained(result, lambda: image, self.background)
-        return Explained.of(result, image, self.background)
 
 
 class Explanation(Predicted, ExplainResult):
-    _original: Original | None = None
-
+    _source: _Source | None = None
     @classmethod
-    def of(cls, result: ExplainResult, original: Original) -> "Explanation":
+    def of(cls, result: ExplainResult, original: Original, preprocessing: Preprocessing, plan: Plan) -> "Explanation":
         explanation = cls.model_construct(**dict(result))
-        explanation._original = original
+        explanation._source = _Source(original, preprocessing, plan)
         return explanation
 
     def __getstate__(self) -> dict[Any, Any]:
         """A pickled result must not carry the patient's file along unseen."""
-        return {**super().__getstate__(), "__pydantic_private__": {"_original": None}}
+        return {**super().__getstate__(), "__pydantic_private__": {"_source": None}}
 
     def plot(self) -> "Figure":
         """The scan, and each map of the prediction over it."""
         from whyserve.render.figures.plots import plot_maps
 
-        return plot_maps(self, self._source.beside(self).upright)
+        explained, _ = self._with_source()
+        return plot_maps(explained.drawn, explained.upright)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the format that the suffix names. With no suffix, write a folder as `whyserve explain` does."""
         path = Path(path)
-        if (suffix := path.suffix.lower()) == ".json":
+        if (suffix := ".nii.gz" if path.name.lower().endswith(".nii.gz") else path.suffix.lower()) == ".json":
             return super().save(path)
+        explained, plan = self._with_source()
         if not suffix or path.is_dir():
-            return save(self._source.beside(self), path)
+            return save(explained, path)
         if suffix not in _BY_SUFFIX:
             raise ConfigurationError(f"{quoted(suffix)} is none of {', '.join(sorted(_BY_SUFFIX))}.")
         output = _BY_SUFFIX[suffix]
-        output.check(self._source.plan, self.geometry.original)
-        return _write(path, output.write(self._source.beside(self)))
+        output.check(plan, self.geometry.original)
+        return _write(path, output.write(explained))
 
     def _repr_png_(self) -> bytes | None:
         """A notebook shows the report figure."""
-        return report.write(self._original.beside(self)) if self._original else None
+        return report.write(self._with_source()[0]) if self._source else None
 
-    @property
-    def _source(self) -> Original:
-        if self._original is None:
+    def _with_source(self) -> tuple[Explained, Plan]:
+        if self._source is None:
             raise ConfigurationError("This result was pickled, which leaves its image behind. Plot or save it before.")
-        return self._original
-
-
+        return Explained(self, self._source.original, self._source.preprocessing), self._source.plan
 def _write(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(data)

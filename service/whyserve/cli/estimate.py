@@ -33,8 +33,8 @@ class Rates(NamedTuple):
         return sum(count * (self.gradient if _takes_gradients(name) else self.forward) for name, count in cost.items())
 
 
-def announce_work(model: "Model | RemoteModel", image: bytes, frame: int, options: dict[str, Any], count: int) -> None:
-    """`count` images are to be explained with these options, and this frame of `image` is one of them."""
+def announce_work(model: "Model | RemoteModel", options: dict[str, Any], count: int) -> None:
+    """`count` images are to be explained with these options."""
     described = model.description
     parsed = ExplainOptions.parse(options)
     asked = {split_setting(name)[0] for name in (*(parsed.methods or ()), *(parsed.fuse or ()))} - {IMAGE}
@@ -44,12 +44,12 @@ def announce_work(model: "Model | RemoteModel", image: bytes, frame: int, option
         return  # The model will say what is wrong, or it knows names that are not known here.
     check_names(parsed)
     plan = with_defaults(parsed, described, described.offers)
-    cost = passes(plan, described.input.size)
+    cost = passes(plan, described.input.shape[1:])
     complain(f"Computing {_in_words(plan)}: {cost.total():,} passes of the model{' for each image' * (count > 1)}.")
     if cost.total() <= _FEW_PASSES:
         complain(f"That takes a few seconds at most{' for each' * (count > 1)}.")
         return
-    rates = _measure(model, image, options, frame, any(map(_takes_gradients, cost)))
+    rates = _measure(model, options, any(map(_takes_gradients, cost)))
     whole, shorter = rates.seconds(cost), []
     for changes in _shortcuts(plan, described):
         seconds = rates.seconds(_cost({**options, **changes}, described))
@@ -66,7 +66,7 @@ def _takes_gradients(stage: str) -> bool:
 
 
 def _cost(options: dict[str, Any], model: ModelDescription) -> Counter[str]:
-    return passes(with_defaults(ExplainOptions.parse(options), model, model.offers), model.input.size)
+    return passes(with_defaults(ExplainOptions.parse(options), model, model.offers), model.input.shape[1:])
 
 
 def _in_words(plan: Plan) -> str:
@@ -92,13 +92,14 @@ def _shortcuts(plan: Plan, model: ModelDescription) -> Iterator[dict[str, Any]]:
         yield {"methods": "grad_cam", "fusion": "none", **unscored}
 
 
-def _measure(model: "Model | RemoteModel", image: bytes, options: dict[str, Any], frame: int, gradients: bool) -> Rates:
+def _measure(model: "Model | RemoteModel", options: dict[str, Any], gradients: bool) -> Rates:
     """From one or two small explanations. On a fast model the first is mostly start-up, so a larger one follows."""
-    size, methods = model.description.input.size, ["occlusion", *["expected_gradients"] * gradients]
-
+    described, methods = model.description.input, ["occlusion", *["expected_gradients"] * gradients]
+    size, image = max(described.shape[1:]), as_npy(np.full(described.shape, np.mean(described.range), np.float32))
+    options = {name: value for name, value in options.items() if name not in ("frame", "window")} | {"preprocess": "none"}
     def probe(across: int) -> Rates:
         window = -(-size // across)
-        small = {**options, "frame": frame, "methods": ",".join(methods), "fusion": "none", "include": "none"}
+        small = {**options, "methods": ",".join(methods), "fusion": "none", "include": "none"}
         small |= {"samples": across * across // 2, "occlusion_window": window, "occlusion_stride": window}
         timings, cost = model.explain(image, **small).provenance.timings, _cost(small, model.description)
         # Each method also evaluates the image itself.

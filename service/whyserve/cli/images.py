@@ -21,7 +21,7 @@ Images = Annotated[
     list[Path],
     typer.Argument(
         metavar="IMAGE...",
-        help="DICOM, NIfTI, PNG, JPEG, TIFF, BMP or WebP; or a series, as a folder or zip.",
+        help="DICOM, NIfTI, NRRD, MetaImage, PNG, JPEG, TIFF, BMP, WebP or NumPy; or a series, as a folder or zip.",
     ),
 ]
 
@@ -58,9 +58,10 @@ def explain(
     """Classify and explain images. Writes each one's report figure, overlays, traversals, arrays and JSON."""
     from whyserve.cli.estimate import announce_work
     from whyserve.core.settings import read_settings
-    from whyserve.explain.planning import reading_for
-    from whyserve.images.volumes.choice import Chosen, choose_frame
-    from whyserve.images.volumes.volume import open_volume
+    from whyserve.api.results import Explanation
+    from whyserve.explain.planning import read_options
+    from whyserve.images.volumes.volume import Volume, read_frame
+    from whyserve.render.original import Original
     from whyserve.render.formats import FORMATS
     from whyserve.render.formats.saving import save
     from whyserve.render.formats.spec import Explained, with_needs
@@ -68,23 +69,25 @@ def explain(
     options = _given(flags)
     parsed = ExplainOptions.parse(options)
     chosen, folders = open_model(model, url), _folder_names(images)
-    described, reading = chosen.description, reading_for(parsed, read_settings())
+    described = chosen.description
+    reading = read_options(parsed, steps := described.input.preprocessing(), read_settings())
     options["include"] = ",".join(with_needs(parsed, FORMATS, described.offers).include) or "none"
     out.mkdir(parents=True, exist_ok=True)
     announced = False
 
     def work(path: Path, data: bytes | Path) -> None:
         nonlocal announced
-        volume = open_volume(data, reading) if parsed.frame in (None, "all") else None
-        shown = Chosen.of(volume, next(iter(volume.frames))) if volume else choose_frame(data, reading)
-        shown.picture()  # A bad file is refused before any work.
         if not announced:
-            announce_work(chosen, shown.file, shown.reading.frame or 0, options, len(images))
+            announce_work(chosen, options, len(images))
             announced = True
         with progress_display() as progress:
             result = chosen.explain(data, progress=progress, **options)
-        shown = Chosen.of(volume, result.frame or 0) if volume else shown
-        save(Explained.of(result, shown, described.input.background), out / folders[path])
+        (out / folders[path]).mkdir(exist_ok=True)
+        if isinstance(result, Explanation):
+            result.save(out / folders[path])
+        else:  # A server has decoded the file, and sends none of its pixels back.
+            frame = read_frame(data, reading) or Volume(data, reading).frame(result.frame or 0)
+            save(Explained(result, Original.of(frame, steps, reading), steps), out / folders[path])
         _summarise(path, result, str(out / folders[path]))
 
     _for_each(images, work)
@@ -136,7 +139,7 @@ def _for_each(images: list[Path], work: Callable[[Path, bytes | Path], None]) ->
     for path in images:
         try:
             work(path, _read(path))
-        except (MalformedInputError, NotAnImageError, TooLargeError, UnfitOptionError) as error:
+        except (MalformedInputError, NotAnImageError, UnsuitableImageError, TooLargeError, UnfitOptionError) as error:
             complain(f"Error: {path}: {error}")
             failed = True
     if failed:

@@ -27,8 +27,12 @@ _OF_ONE_FRAME = ("out_of_distribution", "uncertain", "blank_image")
 
 @dataclass(frozen=True)
 class Assessment:
-    result: PredictResult
-    key: Chosen
+    """The answer for a whole volume."""
+
+    result: PredictResult  # Its `frame` is the key frame.
+    def key_frame(self, volume: Volume) -> Frame:
+        """It is read again: which frame this is cannot be known before the last, and all would not fit in memory."""
+        return volume.frame(self.result.frame or 0)
 
     def around(self, answer: Result) -> Result:
         """An answer for the key frame, as the volume's."""
@@ -38,20 +42,20 @@ class Assessment:
 
 
 def assess(
-    volume: Volume, spec: InputSpec, submit: Submit, normal: str | None, progress: Progress = silent
+    volume: Volume, preprocessing: Preprocessing, submit: Submit, normal: str | None, progress: Progress = silent
 ) -> Assessment:
     found: dict[int, PredictResult] = {}
-    with closing(volume.pictures()) as pictures, ThreadPoolExecutor(1) as decoder:
-        scans = ((index, prepare(picture, spec)) for index, picture in _one_ahead(pictures, decoder))
-        batch = dict(islice(scans, _BATCH))
+    with closing(volume.read()) as frames, ThreadPoolExecutor(1) as decoder:
+        samples = ((index, preprocessing(frame, volume.options)) for index, frame in _one_ahead(frames, decoder))
+        batch = dict(islice(samples, _BATCH))
         while batch:
             progress("frames", len(found), len(volume.frames))
             indices, answers = list(batch), submit(list(batch.values()))
-            batch = dict(islice(scans, _BATCH))
+            batch = dict(islice(samples, _BATCH))
             found.update(zip(indices, answers.result(), strict=True))
     progress("frames", len(found), len(found))
     indices, results = list(volume.frames), [found[index] for index in volume.frames]
-    outcome = decide(results, [frame.stack for frame in volume.frames.values()], normal)
+    outcome = decide(results, [volume.stack_of[index] for index in indices], normal)
     key = results[outcome.key]
     shared = [each for result in results for each in result.warnings if each.code not in _OF_ONE_FRAME]
     own = [each for each in key.warnings if len(results) == 1 or each.code == "blank_image"]
@@ -64,7 +68,7 @@ def assess(
         frame=indices[outcome.key],
         frames=[_summary(volume, index, found[index]) for index in indices],
     )
-    return Assessment(result, Chosen.of(volume, indices[outcome.key]))
+    return Assessment(result)
 
 
 def _one_ahead(items: Iterator[Item], thread: ThreadPoolExecutor) -> Iterator[Item]:

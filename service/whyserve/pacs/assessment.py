@@ -35,7 +35,7 @@ def results_of(job: SpooledScan, name: str, given: dict[str, Any], url: str) -> 
             return declined(job, name, reason, result.model.version)
         basis = json.dumps([result.model.name, result.model.version, options], sort_keys=True)
         return Results(model.dicom_results(scan, **options), basis)
-    except (MalformedInputError, NotAnImageError, TooLargeError, TooCostlyError, BadOptionError) as error:
+    except (MalformedInputError, NotAnImageError, UnsuitableImageError, TooLargeError, TooCostlyError, BadOptionError) as error:
         return declined(job, name, str(error))
 
 

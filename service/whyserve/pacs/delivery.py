@@ -60,23 +60,14 @@ def _store(files: Sequence[Path], rules: Rules, ae_title: str) -> None:
 
 
 def _stow(files: Sequence[Path], url: str, rules: Rules) -> None:
-    body, address = multipart.join([path.read_bytes() for path in files]), urlsplit(url)
-    credentials, _, host = address.netloc.rpartition("@")
+    """A user and a password in the URL are sent as Basic authentication. A redirect is a failure."""
+    body, context = multipart.join([path.read_bytes() for path in files]), tls.context(rules.tls, False)
     headers = {"Content-Type": multipart.content_type(body), "Accept": "application/dicom+json"}
-    request = urllib.request.Request(address._replace(netloc=host).geturl(), body, headers)
-    if credentials:
-        request.add_unredirected_header(
-            "Authorization", f"Basic {base64.b64encode(unquote(credentials).encode()).decode()}"
-        )
     try:
-        with urllib.request.urlopen(
-            request, timeout=_PATIENCE_SECONDS, context=tls.context(rules.tls, False)
-        ) as response:
-            # A redirect turns the POST into a GET, whose success stores nothing. 00081198 lists failed instances.
-            if response.url != request.full_url or (response.status != 200 and b"00081198" in response.read()):
-                raise UnavailableError("The destination did not store every result.")
-    except (OSError, http.client.HTTPException) as error:
-        status = getattr(error, "code", None)
-        raise UnavailableError(
-            f"The destination {f'answered with status {status}' if status else 'cannot be reached'}."
-        ) from None
+        response = httpx.post(url, content=body, headers=headers, timeout=_PATIENCE_SECONDS, verify=context)
+    except (httpx.HTTPError, httpx.InvalidURL):
+        raise UnavailableError("The destination cannot be reached.") from None
+    if not response.is_success:
+        raise UnavailableError(f"The destination answered with status {response.status_code}.")
+    if response.status_code != 200 and b"00081198" in response.content:  # That tag lists failed instances.
+        raise UnavailableError("The destination did not store every result.")

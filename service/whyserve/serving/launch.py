@@ -75,15 +75,15 @@ def _claim(host: str, port: int) -> tuple[str, int]:
 
 def _await_ready(supervisor: psutil.Popen, address: str, port: int, stopping: threading.Event) -> bool:
     workers: set[int] = set()
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
+    url = httpx.URL(scheme="http", host=host, port=port, path="/readyz")
     while not stopping.wait(_POLL_SECONDS):
         with contextlib.suppress(psutil.Error):
             workers |= {child.pid for child in supervisor.children() if "--worker-id" in child.cmdline()}
         if supervisor.poll() is not None or not all(map(is_alive, workers)):
             raise UnavailableError("The server failed to start. The lines above say why.")
-        connection = http.client.HTTPConnection({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address), port, 3)
-        with contextlib.closing(connection), contextlib.suppress(OSError, http.client.HTTPException):
-            connection.request("GET", "/readyz")
-            if connection.getresponse().status == 200:
+        with contextlib.suppress(httpx.HTTPError):
+            if httpx.get(url, timeout=3, trust_env=False, verify=False).status_code == 200:  # plain HTTP, by no proxy
                 return True
     return False
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from whyserve.core.errors import BusyError, TimedOutError, UnavailableError
 from whyserve.core.storage.atomic import replacing
 from whyserve.core.types import Progress
+from concurrent.futures import CancelledError
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -51,15 +52,14 @@ class ResumableJobs:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _do(self, job: Callable[[int], Arrays], row: int, path: Path) -> None:
-        for wait in (*RETRY_WAITS, None):
-            try:
-                arrays: dict[str, Any] = job(row)
-                break
-            except (BusyError, UnavailableError, TimedOutError):
-                if wait is None or self._stopping.wait(wait):
-                    raise
+        passing = (BusyError, UnavailableError, TimedOutError)
+        arrays: dict[str, Any] = retrying(Retrying, passing, RETRY_WAITS, sleep=self._pause)(job, row)
         with replacing(path, durable=False) as partial:
             np.savez(partial, **arrays)
+
+    def _pause(self, seconds: float) -> None:
+        if self._stopping.wait(seconds):
+            raise CancelledError
 
 
 def _read(path: Path) -> Arrays:

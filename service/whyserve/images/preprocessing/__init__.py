@@ -123,6 +123,15 @@ class Preprocessing(BaseModel):
     def from_unit(self, values: Any) -> Any:
         return values if self.range == (0, 1) else self.range[0] + values * (self.range[1] - self.range[0])
 
+    def as_picture(self, values: Floats) -> Pixels:
+        """A 2-D input as [1 or 3, rows, columns] of levels, for a figure that has no file to place it in."""
+        shown = values[self.neighbours // 2, None] if self.neighbours > 1 else values
+        return self.by_rows(eight_bit(self.to_unit(shown).clip(0, 1)))
+
+    def by_rows(self, values: Values) -> Values:
+        """An input or its map with rows before columns. MONAI's LoadImage puts the columns first."""
+        return values.swapaxes(-1, -2) if isinstance(self.steps[0], spatial.LoadImage) else values
+
     def __call__(self, frame: Frame, options: ReadOptions) -> Sample:
         """A 3-D model takes a frame whose image is `Volume.whole`."""
         stored, orientation = frame.image.values.shape[1:], frame.image.display.orientation

@@ -64,6 +64,11 @@ def npy_header(stream: io.IOBase) -> tuple[tuple[int, ...], bool, np.dtype[np.ge
     return (np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0)(stream)
 
 
+def as_npy(values: Values) -> bytes:
+    np.save(stream := io.BytesIO(), values)
+    return stream.getvalue()
+
+
 def _from_npy(data: bytes) -> Values:
     """A view of the file. numpy.load would first allocate whatever the header asks for."""
     try:

@@ -27,7 +27,7 @@ class ConceptExample(NamedTuple):
     def pictures(self) -> tuple[str, str]:
         """The addresses of its patch, and of the whole image with the outline."""
         patch, whole = (picture(as_floats(each)) for each in (patch_at(self.image, peak_of(self.values)), self.image))
-        whole = whole.resize((max(whole.width, _SMALLEST_SIDE),) * 2)
+        whole = whole.resize(fitted(whole.size, *[max(*whole.size, _SMALLEST_SIDE)] * 2))
         return address(patch), address(outlined(whole, [self.values], numbered=False))
 
 

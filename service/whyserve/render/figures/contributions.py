@@ -45,8 +45,10 @@ def draw_contributions(
         top = row(name, item.contribution, top, colour, number == 0) + size // 3
         if patches and number < drawn and item.examples is not None and len(item.examples):
             side = min(5 * size, (width - 2 * size) // len(item.examples))
-            canvas.paste(strip(item.examples).resize((side * len(item.examples), side)), text_left, top)
-            top += side + size // 2
+            row_of = strip(item.examples)
+            row_of = row_of.resize(fitted(row_of.size, side * len(item.examples), side))
+            canvas.paste(row_of, text_left, top)
+            top += row_of.height + size // 2
     for text, value in rest.items():
         top = row(text, value, top) + size // 3
     canvas.paste(Image.new("RGB", (width - 2 * size, 1), _GREY), text_left, top)

@@ -49,7 +49,7 @@ def overlay(
     shares = ((values - scale.low) / (scale.high - scale.low)).clip(0, 1)
     levels = Image.fromarray(np.rint(shares * 254).astype(np.uint8))
     if crop:
-        levels = _within(levels, crop, scan.size[::-1] if orientation in QUARTER_TURNS else scan.size)
+        levels = _within(levels, crop, scan.size[::-1] if TURNS[orientation][0] else scan.size)
     levels = to_stored(levels, orientation).resize(scan.size, Image.Resampling.BILINEAR)
     levels.putpalette(_palette(scale.signed), "RGBA")
     tint, image = levels.convert("RGBA"), scan.convert("L").convert("RGB")

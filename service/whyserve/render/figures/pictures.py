@@ -11,7 +11,8 @@ from whyserve.images.levels import eight_bit
 from whyserve.images.picture import Picture, to_upright
 from whyserve.images.prepare import flatten
 
-PREVIEW_SIDE = 2048
+# By EXIF code: the turn from the stored grid to the upright one. Pillow numbers its own from 0.
+_TURNS = dict(enumerate(map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), 2))
 
 
 def latent_title(index: int, name: str | None) -> str:
@@ -24,8 +25,7 @@ def concept_title(index: int, name: str | None, model_labelled: bool = False) ->
 
 def picture(image: Floats) -> Image.Image:
     """[C, H, W] in [0, 1]."""
-    pixels = eight_bit(image.clip(0, 1))
-    return Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
+    return as_pillow(eight_bit(image.clip(0, 1)))
 
 
 def strip(images: Floats) -> Image.Image:
@@ -45,9 +45,10 @@ def png(image: Image.Image, **options: Any) -> bytes:
     return stream.getvalue()
 
 
-def preview(original: Picture, background: float, side: int = PREVIEW_SIDE) -> bytes:
-    """The upright picture as a PNG that fits a screen."""
-    image = flatten(original.image, background)
-    if max(image.size) > side:
-        image = image.resize(fitted(image.size, side, side), Image.Resampling.LANCZOS)
-    return png(to_upright(image, original.orientation))
+def to_upright(image: Image.Image, orientation: int) -> Image.Image:
+    return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
+
+
+def to_stored(image: Image.Image, orientation: int) -> Image.Image:
+    """Only the two quarter turns are not their own inverses."""
+    return to_upright(image, {6: 8, 8: 6}.get(orientation, orientation))

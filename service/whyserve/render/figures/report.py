@@ -139,7 +139,7 @@ class _Report:
         for column, method in enumerate(self.methods):
             if found := self.latent_maps.get((latent, method)):
                 left, scale = self.maps_left + column * self.map_width, scale_of(found)
-                canvas.paste(overlay(self.cell, found.values, scale), left, top)
+                canvas.paste(overlay(self.cell, found.values, scale, self.result.geometry.crop), left, top)
                 canvas.text(str(scale), left, top + self.cell.height + 1, self.map_width, 10, FAINT, most_lines=1)
 
     def _traversal(self, traversal: Traversal, top: int) -> None:

@@ -13,6 +13,7 @@ _MODULES = (
     "segmentation",
     "dicom_multipart",
     "npz",
+    "nifti",
     "traversals",
 )
 

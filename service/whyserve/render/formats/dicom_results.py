@@ -21,13 +21,13 @@ _MOST_PROBABILITIES = 32
 
 
 def capture_alone(explained: Explained) -> bytes:
-    return results(_image(explained), explained.source, explained.frame, _findings(explained, []))[0]
+    return results(_image(explained), explained.original.file, explained.original.number, _findings(explained, []))[0]
 
 
 def all_three(explained: Explained) -> list[bytes]:
     """The Secondary Capture, the Structured Report and the Segmentation."""
     if "dicom" not in explained.shared:
-        image, found = _image(explained), regions(explained.result, explained.upright.size)
+        image, found = _image(explained), regions(explained.drawn, explained.upright.size)
         is_answered = explained.result.verdict.status != "unreliable"
         segments = [
             Segment(label=each.label, colour=each.colour, contribution=each.contribution if is_answered else None)
@@ -35,7 +35,7 @@ def all_three(explained: Explained) -> list[bytes]:
         ]
         masks = [each.mask.crop((0, 0, *image.size)) for each in found]
         explained.shared["dicom"] = results(
-            image, explained.source, explained.frame, _findings(explained, segments), masks
+            image, explained.original.file, explained.original.number, _findings(explained, segments), masks
         )
     return explained.shared["dicom"]
 
@@ -54,11 +54,11 @@ def size(original: Size, result: int) -> Sizes:
 
 
 def is_saved(explained: Explained) -> bool:
-    return is_dicom(explained.source) and bool(pixel_maps(explained.result) or explained.result.concepts)
+    return is_dicom(explained.original.file) and bool(pixel_maps(explained.result) or explained.result.concepts)
 
 
 def _image(explained: Explained) -> Image.Image:
-    return annotated(explained.result, explained.upright, explained.picture.pixel_aspect)
+    return annotated(explained.drawn, explained.upright, explained.original.pixel_aspect)
 
 
 def _findings(explained: Explained, segments: list[Segment]) -> Findings:
@@ -81,5 +81,5 @@ def _findings(explained: Explained, segments: list[Segment]) -> Findings:
         segments=segments,
         warnings=[each.message for each in result.warnings],
         coverage=captions.frames_line(result) or None,
-        pixel_aspect=explained.picture.pixel_aspect,
+        pixel_aspect=explained.original.pixel_aspect,
     )

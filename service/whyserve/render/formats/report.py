@@ -7,7 +7,7 @@ from whyserve.render.formats.spec import Explained, FormatSpec, Sizes
 
 
 def write(explained: Explained) -> bytes:
-    return png(report(explained.result, explained.upright))
+    return png(report(explained.drawn, explained.upright))
 
 
 def size(original: Size, result: int) -> Sizes:

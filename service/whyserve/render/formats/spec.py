@@ -19,31 +19,29 @@ from whyserve.images.volumes.choice import Chosen
 
 @dataclass(frozen=True)
 class Explained:
-    """A result, and the image that it explains. The image is decoded only if a format shows it."""
+    """A result, and the image that it explains."""
 
     result: ExplainResult
-    decode: Callable[[], Picture]
-    background: float  # the model's, which shows through transparent pixels
-    source: bytes = b""  # the file, if the image came from one
-    frame: int = 0  # in that file
+    original: Original
+    preprocessing: Preprocessing
     shared: dict[str, list[bytes]] = field(default_factory=dict)  # files that refer to each other, and so are made once
-
-    @classmethod
-    def of(cls, result: ExplainResult, chosen: Chosen, background: float) -> "Explained":
-        return cls(result, chosen.picture, background, chosen.file, chosen.reading.frame or 0)
-
-    @cached_property
-    def picture(self) -> Picture:
-        return self.decode()
-
-    @cached_property
-    def stored(self) -> Image.Image:
-        """On the pixel grid that the file stores."""
-        return flatten(self.picture.image, self.background)
 
     @cached_property
     def upright(self) -> Image.Image:
-        return to_upright(self.stored, self.picture.orientation)
+        return to_upright(self.original.stored, self.original.orientation)
+
+    @cached_property
+    def drawn(self) -> ExplainResult:
+        """The result as figures take it: each map is upright, and fills the part of the scan that the model saw."""
+        drawn, steps = ExplainResult.model_construct(**copy.deepcopy(dict(self.result))), self.preprocessing
+        for found in pixel_maps(drawn):
+            found.values = on_seen_box(found.values, drawn.geometry)
+        for item in drawn.concepts.items if drawn.concepts else ():
+            item.values = on_seen_box(item.values, drawn.geometry)
+        for traversal in drawn.traversals or ():
+            images = traversal.images[:, steps.neighbours // 2, None] if steps.neighbours > 1 else traversal.images
+            traversal.images = on_seen_box(steps.to_unit(images), drawn.geometry)
+        return drawn
 
 
 class Sizes(NamedTuple):

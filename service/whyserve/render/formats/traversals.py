@@ -13,7 +13,7 @@ def check(plan: Plan, original: Size) -> None:
 
 
 def write(explained: Explained) -> bytes:
-    return animation(explained.result, explained.result.traversals or [], explained.upright.size)
+    return animation(explained.drawn, explained.drawn.traversals or [], explained.upright.size)
 
 
 # It has no media type, because Java's HTTP client lists image/gif in its default Accept, and expects JSON.

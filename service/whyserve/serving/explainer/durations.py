@@ -13,9 +13,9 @@ _MEMORY = 0.8  # the weight that earlier explanations keep when another ends
 class DurationEstimator:
     """It starts from a timed pass, and learns from each explanation."""
 
-    def __init__(self, backend: Backend) -> None:
-        images, started = np.zeros((2, *backend.manifest.input.shape), np.float32), time.perf_counter()
-        backend.classifier.logits(images)
+    def __init__(self, network: Network, shape: tuple[int, ...]) -> None:
+        images, started = np.zeros((2, *shape), np.float32), time.perf_counter()
+        network.forward(images, Outputs([0], []))
         self._passes = 100.0
         self._seconds = self._passes * (time.perf_counter() - started) / len(images)
 

@@ -28,14 +28,14 @@ from whyserve.serving.transport.lines import Lines
 from whyserve.serving.transport.wire import Job
 
 if TYPE_CHECKING:
-    from whyserve.explain.backends.base import Backend
+    from whyserve.model.network import Network
     from whyserve.serving.explainer.durations import DurationEstimator
 
 _QUICK_PASSES = 3  # what preset=quick costs
 
 
 class _Loaded(NamedTuple):
-    backend: "Backend"
+    network: "Network"
     durations: "DurationEstimator"
 
 
@@ -61,7 +61,7 @@ class Explainer:
         self.registry = thread.submit(Registry, self.settings, self._load).result()
         self.queue = JobQueue(self.settings.explain_queue, thread)
         self.quick_queue = JobQueue(self.settings.predict_queue)  # with a thread of its own, beside the other
-        device = next(iter(self.registry.loaded.values())).loaded.backend.device.type
+        device = next(iter(self.registry.loaded.values())).loaded.network.device.type
         self.reloader = announce("explainer", self.registry, device)
 
     @bentoml.on_startup
@@ -69,27 +69,28 @@ class Explainer:
         self.reloader.start(self.settings.reload_seconds)
 
     def _load(self, bundle: Bundle) -> _Loaded:
-        from whyserve.model.classifier import Classifier
+        from whyserve.model.loading import load_network
         from whyserve.serving.explainer.durations import DurationEstimator
         from whyserve.serving.explainer.warm_up import warm_up
 
-        warm_up(backend := load_backend(Classifier(bundle, self.settings.device, tapped=True), self.settings.device))
-        return _Loaded(backend, DurationEstimator(backend))
+        warm_up(network := load_network(bundle, self.settings.device), bundle.manifest)
+        return _Loaded(network, DurationEstimator(network, bundle.manifest.input.shape))
 
     def answers(self, jobs: list[Job]) -> Lines:
         """Lines of progress, then the result. A call carries one explanation."""
         job = jobs[0]
         model = job.model_in(self.registry).loaded
-        plan = resolve(options := ServedExplainOptions.parse(job.header.options), manifest := model.backend.manifest)
-        cost = check_cost(plan, manifest.input.size, self.settings.max_passes)
+        if (plan := job.header.plan) is None:
+            raise MalformedInputError("This is the explainer, and that job has no plan. Send images to the gateway.")
+        cost = check_cost(plan, job.sample.values.shape[1:], self.settings.max_passes)
         queue = self.quick_queue if cost <= _QUICK_PASSES else self.queue
-        work = partial(_explain, model, job.scan, plan, cost, options.stream == "maps")
+        work = partial(_explain, model, job.sample, plan, cost, job.header.sends_maps)
         return queue.run(work, job.header.caller, model.durations.estimate(cost))
 
 
 def _explain(
     model: _Loaded,
-    scan: Sample,
+    sample: Sample,
     plan: Plan,
     cost: int,
     in_parts: bool,
@@ -98,7 +99,7 @@ def _explain(
 ) -> bytes:
     from whyserve.explain.engine import explain
 
-    result = explain(model.backend, scan, plan, progress, (lambda part: send(part_line(part))) if in_parts else None)
+    result = explain(model.network, sample, plan, progress, (lambda part: send(part_line(part))) if in_parts else None)
     model.durations.learn(cost, result.provenance.timings["total"])
     metrics.count_prediction("explainer", result)
     for stage, seconds in result.provenance.timings.items():

@@ -12,16 +12,17 @@ from whyserve.images.prepare import prepare
 from whyserve.model.engines.gradient_graph import FEWEST_POINTS
 
 
-def warm_up(backend: Backend) -> None:
-    manifest, ramp = backend.manifest, np.linspace(0, 1, 64).reshape(8, 8)
+def warm_up(network: Network, manifest: Manifest) -> None:
+    steps = manifest.input
+    ramp = steps.from_unit(np.linspace(0, 1, math.prod(steps.shape), dtype=np.float32).reshape(steps.shape))
     options = {
-        "samples": min(backend.chunk, FEWEST_POINTS - 1),
-        "occlusion_window": manifest.input.size,
+        "samples": min(network.chunk, FEWEST_POINTS - 1),
+        "occlusion_window": max(steps.size),
         "include": "none",
         "fuse": ["deeplift" if "deeplift" in offers(manifest).methods else "occlusion", "image"],
         "latents": [0] if manifest.latents else None,
     }
-    scan = prepare(decode(ramp), manifest.input)
+    sample = steps(Frame([Image(ramp)]), ReadOptions(prepared_range=steps.range))
     for each in (options, {"preset": "quick"})[: 1 + ("grad_cam" in offers(manifest).methods)]:
-        explain(backend, scan, resolve(ExplainOptions.parse(each), manifest))
-    superpixels(ramp[None], 4)  # LIME and the scores, which use them, would take hundreds of passes.
+        explain(network, sample, resolve(ExplainOptions.parse(each), manifest))
+    superpixels(np.linspace(0, 1, 64).reshape(1, 8, 8), 4)  # LIME and the scores, which use them, would take hundreds of passes.

@@ -82,7 +82,7 @@ class Admission:
     ) -> T:
         """The function is told how much memory it has, and raises NeedsMemoryError before it would take more.
 
-        It then runs again, with that much. It takes `beside` in any case.
+        It then runs again, with that much. It takes `base_memory` in any case.
         """
         with metrics.timed("gateway", stage):
             while True:

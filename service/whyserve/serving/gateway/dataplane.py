@@ -56,7 +56,11 @@ class DataPlane:
         async with self._predictions.admit(upload.body, upload.reservation) as body:
             files, values = await _parsed(upload, body, self._predictions)
             options = PredictOptions.parse(values)
-            return await _retrying(lambda: self._predict(self._request(upload, files, options), upload.reservation))
+
+            async def attempt() -> bytes:
+                return await self._predict(self._request(upload, files, options), upload.reservation)
+
+            return await _retrying(attempt)
 
     async def predict_all(self, upload: Upload[list[UploadedImage]], encode: Callable[[list[PredictResult]], T]) -> T:
         """Several images, all by one version of the model."""
@@ -126,7 +130,7 @@ class DataPlane:
         normal_label(options, bundle.manifest)
         is_pinned = "@" in (options.model or registry.default or "")
         sender = Sender(upload.request_id, upload.reservation.caller)
-        return Request(sender, image, options, bundle, is_pinned, reading_for(options, self.settings))
+        return Request(sender, image, options, bundle, is_pinned, read_options(options, bundle.manifest.input, self.settings))
 
     def _coalescer(self, bundle: Bundle) -> Coalescer:
         """One for each model in use: a shared call is answered as a whole, so a slow model would hold a fast one up."""
@@ -137,27 +141,17 @@ class DataPlane:
     async def _predict(
         self, request: Request[PredictOptions], reservation: Reservation, turn: asyncio.Lock | None = None
     ) -> bytes:
-        """The volumes of a batch wait for their `turn`, since their account is charged for one at a time."""
+        """The volumes of a batch wait for their `turn`, since its reservation is charged for one at a time."""
         manifest, options, predictor = request.bundle.manifest, request.options, self._coalescer(request.bundle)
         pixels = math.prod(manifest.input.shape)
-        reservation.charge(answer=prediction_bytes(manifest) + pixels * (13 if options.include else 2))
-        compute = partial(self._predictions.compute, caller=reservation.caller)
-        if scan := await _single_frame(request, self._predictions, reservation):
+        reservation.charge(answer=prediction_bytes(manifest) + pixels * (24 if options.include else 8))
+        if decoded := await _single_frame(request, self._predictions, reservation):
             with metrics.timed("gateway", "predictor"):
-                return await predictor.send(request.job(scan, options))
+                return await predictor.send(request.job(decoded.sample, options))
         async with turn or nullcontext():
-            volume = await assessed(request, reservation, self._predictions, predictor)
-
-        def write(memory: int) -> bytes:
-            assert volume.assessment
-            result = volume.assessment.result
-            return (
-                (with_input(result, volume.scan(memory), True) if options.include else result)
-                .model_dump_json()
-                .encode()
-            )
-
-        return await compute("render", function=write, base_memory=COPIES * volume.size * bool(options.include))
+            assessment, key = await assessed(request, reservation, self._predictions, predictor)
+        result = assessment.result.model_copy(update={"input": key.sample.values if options.include else None})
+        return await self._predictions.compute("render", reservation.caller, lambda _: result.model_dump_json().encode(), 0)
 
     async def _start_explaining(
         self, upload: Upload[Files], body: list[bytes], output: FormatSpec, is_streamed: bool
@@ -173,31 +167,38 @@ class DataPlane:
             raise BadOptionError("Bad option 'stream': maps needs the header 'Accept: application/x-ndjson'.")
 
         async def attempt() -> tuple[Lines, Callable[[bytes], Awaitable[bytes]]]:
-            request: Request[ExplainOptions] = self._request(upload, files, asked)
-            options = with_needs(asked, [output], offers(manifest := request.bundle.manifest))
-            check_cost(plan := resolve(options, manifest), manifest.input.size, self.settings.max_passes)
-            reservation.charge(
-                result=2 * (most := result_bytes(plan, manifest))
-            )  # It arrives in pieces, which are joined.
-            if not (scan := await _single_frame(request, admission, reservation)):
-                request = await assessed(request, reservation, admission, self._coalescer(request.bundle))
-                assert request.assessment
-                options = for_key_frame(options, request.assessment.result)
-                scan = await admission.compute("decode", reservation.caller, request.scan, COPIES * request.size)
-            base_memory = COPIES * request.size
-            output.check(plan, scan.geometry.original)
-            sizes = output.size(scan.geometry.original, most)
-            if is_rendered := output is not JSON or request.assessment is not None:
+            request: Request[ExplainOptions] = replace(self._request(upload, files, asked), is_drawn_on=output is not JSON)
+            manifest, assessment = request.bundle.manifest, None
+            plan = resolve(with_needs(asked, [output], offers(manifest)), manifest)
+            check_cost(plan, manifest.input.size, self.settings.max_passes)
+            most = result_bytes(plan, manifest)
+            reservation.charge(result=2 * most)  # It arrives in pieces, which are joined.
+            if not (decoded := await _single_frame(request, admission, reservation)):
+                assessment, decoded = await assessed(request, reservation, admission, self._coalescer(request.bundle))
+                request, plan = replace(request, is_pinned=True), for_key_frame(plan, assessment.result)
+            sample, original = decoded
+            output.check(plan, sample.geometry.original)
+            sizes, shown = output.size(sample.geometry.original, most), original.nbytes if original else 0
+            base_memory = COPIES * request.size + shown
+            if is_rendered := bool(original or assessment):
                 admission.large_tasks.check(base_memory + sizes.working)
-                reservation.charge(answer=sizes.answer)
+                reservation.charge(answer=max(sizes.answer, shown))  # The scan waits in its answer's place.
+
+            def write(line: bytes, memory: int) -> bytes:
+                if assessment and is_partial(line):
+                    return part_line(assessment.around(partial_in(line)))
+                result = ExplainResult.model_validate_json(line)
+                result = assessment.around(result) if assessment else result
+                if original is None:
+                    return result.model_dump_json().encode()
+                return output.write(Explained(result, original, manifest.input))
 
             async def render(line: bytes) -> bytes:
                 if not is_rendered:
                     return line
-                work = partial(_render, line, request, output)
-                return await admission.compute("render", reservation.caller, work, base_memory, sizes.working)
+                return await admission.compute("render", reservation.caller, partial(write, line), base_memory, sizes.working)
 
-            await anext(lines := self._explainer(request.job(scan, options)))
+            await anext(lines := self._explainer(request.job(sample, plan, asked.stream == "maps")))
             return lines, render
 
         return await _retrying(attempt)
@@ -212,28 +213,11 @@ async def _parsed(
     return await admission.compute("decode", upload.reservation.caller, partial(upload.parse, data), 0)
 
 
-async def _single_frame(request: Request[Options], admission: Admission, reservation: Reservation) -> Sample | None:
-    """The one image that the request is about, or None if it is about a whole volume."""
-    if request.is_whole_volume():
-        return None
-    scan = await admission.compute("decode", reservation.caller, request.scan, COPIES * request.size)
-    return None if request.is_whole_volume(scan.frames) else scan
+async def _single_frame(request: Request[Options], admission: Admission, reservation: Reservation) -> Decoded | None:
+    return await admission.compute("decode", reservation.caller, request.decode, COPIES * request.size)
 
 
 async def _retrying(attempt: Callable[[], Awaitable[T]]) -> T:
-    for pause in _PAUSES_SECONDS:
-        try:
-            return await attempt()
-        except VersionMissingError:
-            await asyncio.sleep(pause)
-    return await attempt()
+    return await retrying(AsyncRetrying, VersionMissingError, _PAUSES_SECONDS)(attempt)
 
 
-def _render(line: bytes, request: Request[ExplainOptions], output: FormatSpec, memory: int) -> bytes:
-    if request.assessment and is_partial(line):
-        return part_line(request.assessment.around(partial_in(line)))
-    # The image is decoded a second time: the pixels of every waiting request would not fit where their files do.
-    result, background = ExplainResult.model_validate_json(line), request.bundle.manifest.input.background
-    result = request.assessment.around(result) if request.assessment else result
-    with request.chosen(memory) as chosen:
-        return output.write(Explained.of(result, chosen, background))

@@ -8,21 +8,25 @@ from whyserve.images.dicom import multipart
 from whyserve.render.figures.pictures import PREVIEW_SIDE, preview
 from whyserve.serving.gateway.request import Request
 
+_LONGEST_SIDE = 2048
 _VOLUME_PIXELS = 32 * 2**20  # in all of a volume's frames together
 
 
 def most_bytes(request: Request[PredictOptions]) -> int:
-    return 4 * (_VOLUME_PIXELS if request.options.frame == "all" else PREVIEW_SIDE**2)
+    return 4 * (_VOLUME_PIXELS if request.options.frame == "all" else _LONGEST_SIDE**2)
 
 
 def draw(request: Request[PredictOptions], memory: int) -> tuple[bytes, str]:
     """The upright frame as a PNG or, with frame=all, every frame in spatial order; and the media type."""
-    background = request.bundle.manifest.input.background
+    steps = request.bundle.manifest.input
+    request = replace(request, read_options=replace(request.read_options, neighbours=1))
     if request.options.frame != "all":
-        with request.chosen(memory) as chosen:
-            return preview(chosen.picture(), background), "image/png"
-    with request.volume(memory) as volume:
-        require_memory(most_bytes(request), volume.reading.memory)
-        side = min(PREVIEW_SIDE, math.isqrt(_VOLUME_PIXELS // len(volume.frames)))
-        drawn = {index: preview(picture, background, side) for index, picture in volume.pictures()}
+        with request.reading(memory) as options:
+            frame = read_frame(request.image, replace(options, frame=options.frame or 0))
+            assert frame
+            return Original.of(frame, steps, options).preview(_LONGEST_SIDE), "image/png"
+    with replace(request, read_options=replace(request.read_options, is_displayed=True)).volume(memory) as volume:
+        require_memory(most_bytes(request), volume.options.memory)
+        side = min(_LONGEST_SIDE, math.isqrt(_VOLUME_PIXELS // len(volume.frames)))
+        drawn = {index: Original.of(frame, steps, volume.options).preview(side) for index, frame in volume.read()}
         return multipart.join([drawn[index] for index in volume.frames], b"image/png"), "multipart/related"

@@ -40,6 +40,13 @@ class Upload(NamedTuple, Generic[Content]):
     parse: Callable[[bytes, int], tuple[Content, Mapping[str, Any]]]
 
 
+class Decoded(NamedTuple):
+    """What is kept of a frame, once it has been decoded."""
+
+    sample: Sample
+    original: Original | None  # if the answer shows the scan
+
+
 @dataclass(frozen=True)
 class Request(Generic[Options]):
     sender: wire.Sender
@@ -47,53 +54,41 @@ class Request(Generic[Options]):
     options: Options
     bundle: Bundle
     is_pinned: bool  # No other version may answer: this one was asked for, or the answer has several parts.
-    reading: ReadOptions
-    assessment: Assessment | None = None
+    read_options: ReadOptions
+    is_drawn_on: bool = False  # The answer shows the scan.
 
     @property
     def size(self) -> int:
-        """Of the files that it holds, in bytes."""
-        key = self.assessment.key.file if self.assessment else self.image
-        return _size_of(self.image) + (0 if key is self.image else _size_of(key))
-
-    def is_whole_volume(self, frames: int = 1) -> bool:
-        """`frames` is the number in its file, where that is known."""
-        return is_whole_volume(self.options, None if isinstance(self.image, np.ndarray) else self.image, frames)
+        """Of its files, in bytes."""
+        image = self.image
+        if isinstance(image, list):
+            return sum(map(len, image))
+        return image.nbytes if isinstance(image, np.ndarray) else len(image) if isinstance(image, bytes) else 0
 
     @contextmanager
-    def chosen(self, memory: int) -> Iterator[Chosen]:
-        """The one frame, which the block may decode in this much memory."""
-        if self.assessment:
-            yield replace(key := self.assessment.key, reading=replace(key.reading, memory=memory))
-        elif isinstance(self.image, np.ndarray):
-            yield Chosen(self.image, replace(self.reading, memory=memory))
-        else:
-            with self._sharing(memory, _PARTS_AT_ONCE if is_series(self.image) else 1) as reading:
-                yield choose_frame(self.image, reading)
+    def reading(self, memory: int, is_volume: bool = False) -> Iterator[ReadOptions]:
+        """The options with which the block may decode the image in this much memory."""
+        parts = _PARTS_AT_ONCE if is_volume or is_series(self.image) else 1
+        try:
+            yield replace(self.read_options, memory=memory // parts)
+        except NeedsMemoryError as error:
+            raise NeedsMemoryError(parts * error.needed) from None
 
     @contextmanager
     def volume(self, memory: int) -> Iterator[Volume]:
         if isinstance(self.image, np.ndarray):
             raise UnfitOptionError("Bad option 'frame': all takes files, not a tensor of pixels.")
-        with self._sharing(memory, _PARTS_AT_ONCE) as reading:
-            yield open_volume(self.image, reading)
+        with self.reading(memory, True) as options:
+            yield Volume(self.image, options)
 
-    def scan(self, memory: int) -> Sample:
-        with self.chosen(memory) as chosen:
-            return prepare(chosen.picture(), self.bundle.manifest.input)
+    def decode(self, memory: int) -> Decoded | None:
+        """The one frame that the request is about, or None if it is about a whole volume."""
+        with self.reading(memory) as options:
+            return (frame := read_frame(self.image, options)) and self.prepare(frame, options)
 
-    def job(self, scan: Sample, options: PredictOptions | ExplainOptions) -> bytes:
-        return wire.pack(self.sender, self.bundle, self.is_pinned, scan, options)
+    def prepare(self, frame: Frame, options: ReadOptions) -> Decoded:
+        steps = self.bundle.manifest.input
+        return Decoded(steps(frame, options), Original.of(frame, steps, options) if self.is_drawn_on else None)
 
-    @contextmanager
-    def _sharing(self, memory: int, parts: int) -> Iterator[ReadOptions]:
-        try:
-            yield replace(self.reading, memory=memory // parts)
-        except NeedsMemoryError as error:
-            raise NeedsMemoryError(parts * error.needed) from None
-
-
-def _size_of(image: UploadedImage) -> int:
-    if isinstance(image, list):
-        return sum(map(len, image))
-    return image.nbytes if isinstance(image, np.ndarray) else len(image) if isinstance(image, bytes) else 0
+    def job(self, sample: Sample, work: PredictOptions | Plan, sends_maps: bool = False) -> bytes:
+        return wire.pack(self.sender, self.bundle, self.is_pinned, sample, work, sends_maps)

@@ -22,7 +22,8 @@ _AS_OBJECTS = 3  # A result takes this many times the memory of its JSON.
 
 async def assessed(
     request: Request[Options], reservation: Reservation, admission: Admission, predictor: Coalescer
-) -> Request[Options]:
+) -> tuple[Assessment, Decoded]:
+    """The volume's answer, and its key frame. One version of the model classifies all frames."""
     request = replace(request, is_pinned=True)
     loop, manifest, abandoned = asyncio.get_running_loop(), request.bundle.manifest, threading.Event()
     per_frame = _AS_OBJECTS * prediction_bytes(manifest)
@@ -30,20 +31,21 @@ async def assessed(
     async def classify(jobs: list[bytes]) -> list[PredictResult]:
         return list(map(PredictResult.model_validate_json, await predictor.send_all(jobs)))
 
-    def submit(scans: list[Sample]) -> Future[list[PredictResult]]:
+    def submit(samples: list[Sample]) -> Future[list[PredictResult]]:
         if abandoned.is_set():
             raise CancelledError
-        return asyncio.run_coroutine_threadsafe(classify([request.job(scan, PredictOptions()) for scan in scans]), loop)
+        return asyncio.run_coroutine_threadsafe(classify([request.job(each, PredictOptions()) for each in samples]), loop)
 
-    def work(memory: int) -> Assessment:
+    def work(memory: int) -> tuple[Assessment, Decoded]:
         with request.volume(memory) as volume:
-            require_memory(per_frame * len(volume.frames), volume.reading.memory)
-            return assess(volume, manifest.input, submit, normal_label(request.options, manifest))
+            require_memory(per_frame * len(volume.frames), volume.options.memory)
+            assessment = assess(volume, manifest.input, submit, normal_label(request.options, manifest))
+            return assessment, request.prepare(assessment.key_frame(volume), volume.options)
 
     try:
-        assessment = await admission.compute("volume", reservation.caller, work, COPIES * request.size, is_long=True)
+        assessment, key = await admission.compute("volume", reservation.caller, work, COPIES * request.size, is_long=True)
     finally:
         abandoned.set()
-    done = replace(request, assessment=assessment)
-    reservation.charge(body=done.size, frames=per_frame * len(assessment.result.frames or ()))
-    return done
+    member = len(key.original.file) if key.original and is_series(request.image) else 0
+    reservation.charge(body=request.size + member, frames=per_frame * len(assessment.result.frames or ()))
+    return assessment, key

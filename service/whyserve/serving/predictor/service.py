@@ -22,10 +22,10 @@ if TYPE_CHECKING:
     from whyserve.model.classifier import Classifier
 
 
-def _predict(classifier: "Classifier", scans: list[Sample]) -> list[PredictResult]:
-    metrics.BATCH_SIZE.observe(len(scans))
+def _predict(classifier: "Classifier", samples: list[Sample]) -> list[PredictResult]:
+    metrics.BATCH_SIZE.observe(len(samples))
     with metrics.timed("predictor", "inference"):
-        return classifier.predict(scans)
+        return classifier.predict(samples)
 
 
 @bentoml.service(**service_options())
@@ -61,9 +61,9 @@ class Predictor:
 
     async def _answer(self, job: wire.Job) -> bytes:
         try:
-            include = PredictOptions.parse(job.header.options).include
-            result = await job.model_in(self.registry).loaded.submit(job.scan)
+            result = await job.model_in(self.registry).loaded.submit(job.sample)
             metrics.count_prediction("predictor", result)
-            return with_input(result, job.scan, "input" in include).model_dump_json().encode()
+            result.input = job.sample.values if job.header.returns_input else None
+            return result.model_dump_json().encode()
         except Exception as error:
             return error_line(error)

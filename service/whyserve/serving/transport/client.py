@@ -89,26 +89,29 @@ class RunnerClient:
 
     async def _start(self, jobs: bytes) -> aiohttp.ClientResponse:
         """A job changes nothing, so one that no replica has taken is safe to send again."""
-        silences = 0
-        for attempt in range(_MOST_TRIES):
-            if attempt:
-                metrics.RETRIES.labels(self._role).inc()
-                await asyncio.sleep(random.uniform(0, _PAUSE_SECONDS))
+        silences, lost = 0, UnavailableError(f"The {self._role} cannot be reached. Retry shortly.")
+
+        async def post() -> aiohttp.ClientResponse:
+            nonlocal silences
             try:
                 async with _while_awake(_STATUS_SECONDS_WHEN_LOST if self._is_lost else _STATUS_SECONDS) as patience:
-                    response = await self._session.post(f"{self._url}/run", data=jobs, allow_redirects=False)
-            except aiohttp.ClientError:
-                continue
+                    return await self._session.post(f"{self._url}/run", data=jobs, allow_redirects=False)
             except TimeoutError:
                 if not patience.expired():
                     raise
-                if (silences := silences + 1) == _MOST_SILENCES:
-                    self._is_lost = True
-                    break
-            else:
-                self._is_lost = False
-                return response
-        raise UnavailableError(f"The {self._role} cannot be reached. Retry shortly.")
+                if (silences := silences + 1) < _MOST_SILENCES:
+                    raise aiohttp.ClientConnectionError from None
+                self._is_lost = True
+                raise lost from None
+
+        pauses = [random.uniform(0, _PAUSE_SECONDS) for _ in range(_MOST_TRIES - 1)]
+        count = metrics.RETRIES.labels(self._role).inc
+        try:
+            response = await retrying(AsyncRetrying, aiohttp.ClientError, pauses, before_sleep=lambda _: count())(post)
+        except aiohttp.ClientError:
+            raise lost from None
+        self._is_lost = False
+        return response
 
     async def is_ready(self, patience: float = _PROBE_SECONDS) -> bool:
         return await self._get("/readyz", patience) is not None

@@ -1,4 +1,4 @@
-"""Jobs on their way from the gateway to a runner. Each is a line of JSON, then its pixels. Nothing is pickled."""
+"""Jobs on their way from the gateway to a runner. Each is a line of JSON, then its values. Nothing is pickled."""
 
 import contextlib
 import math
@@ -16,7 +16,7 @@ from whyserve.model.bundle.reading import Bundle
 from whyserve.model.bundle.registry import Loaded, Registry, Version
 from whyserve.serving.observability.context import ID_PATTERN
 
-LARGEST_CALL = 32 * 2**20
+LARGEST_CALL = 128 * 2**20
 
 
 class Sender(NamedTuple):
@@ -37,8 +37,12 @@ class _Header(BaseModel):
     model: str
     version: str = ""
     is_pinned: bool = False
-    input: InputSpec
-    options: dict[str, object]
+    interface: int  # see `_interface`
+    shape: tuple[PositiveInt, ...]
+    dtype: Literal["uint8", "float32"]  # see `compact`
+    plan: Plan | None = None  # None for a prediction
+    returns_input: bool = False
+    sends_maps: bool = False  # each as soon as it is made
     geometry: Geometry
     warnings: tuple[ResultWarning, ...]
     frames: int = 1
@@ -46,8 +50,7 @@ class _Header(BaseModel):
 
 class Job(NamedTuple):
     header: _Header
-    scan: Sample
-
+    sample: Sample
     def model_in(self, registry: Registry[Loaded]) -> Version[Loaded]:
         """The gateway's version. While a runner lacks that, its own newest may give the whole of an answer.
 
@@ -57,24 +60,39 @@ class Job(NamedTuple):
         found = registry.find(header.version)
         if not (found or header.is_pinned) and (versions := registry.served.get(header.model)):
             found = versions[0]
-        if not found or found.bundle.manifest.input != header.input:
+        own = found and (found.bundle.manifest.input.shape, _interface(found.bundle.manifest, header.plan))
+        if not found or own != (header.shape, header.interface):
             raise VersionMissingError("The gateway and a runner hold different models. Retry once they are updated.")
         return found
 
 
-def pack(sender: Sender, bundle: Bundle, is_pinned: bool, scan: Sample, options: BaseModel) -> bytes:
+def _interface(manifest: Manifest, plan: Plan | None) -> int:
+    """What two versions must share for one to take the other's job: their preprocessing, and what a plan names."""
+    concepts = manifest.concepts and len(manifest.concepts.items)
+    named = plan and (manifest.labels, len(manifest.latents), concepts, sorted(each.name for each in manifest.capabilities))
+    return zlib.crc32(repr((manifest.input.fingerprint, named)).encode())
+
+
+def pack(
+    sender: Sender, bundle: Bundle, is_pinned: bool, sample: Sample, work: PredictOptions | Plan, sends_maps: bool = False
+) -> bytes:
+    values, plan = compact(sample.values), work if isinstance(work, Plan) else None
     header = _Header(
         **sender._asdict(),
         model=bundle.manifest.name,
         version=bundle.version,
         is_pinned=is_pinned,
-        input=bundle.manifest.input,
-        options=options.model_dump(exclude_unset=True, exclude={"normal"}),
-        geometry=scan.geometry,
-        warnings=scan.warnings,
-        frames=scan.frames,
+        interface=_interface(bundle.manifest, plan),
+        shape=values.shape,
+        dtype="uint8" if values.dtype == np.uint8 else "float32",
+        plan=plan,
+        returns_input="input" in work.include,
+        sends_maps=sends_maps,
+        geometry=sample.geometry,
+        warnings=sample.warnings,
+        frames=sample.frames,
     )
-    return header.model_dump_json().encode() + b"\n" + scan.pixels.tobytes()
+    return header.model_dump_json().encode() + b"\n" + values.tobytes()
 
 
 def unpack(body: bytes) -> list[Job]:
@@ -90,7 +108,6 @@ def _jobs(body: bytes) -> Iterator[Job]:
     while at < len(body):
         end = body.index(b"\n", at) + 1
         header = _Header.model_validate_json(body[at:end])
-        pixels = np.frombuffer(body, np.uint8, math.prod(header.input.shape), end).reshape(header.input.shape)
-        scan = Sample(pixels, header.geometry, header.warnings, header.frames)
-        yield Job(header, scan)
-        at = end + pixels.size
+        values = np.frombuffer(body, header.dtype, math.prod(header.shape), end).reshape(header.shape).copy()
+        yield Job(header, Sample(as_floats(values), header.geometry, header.warnings, header.frames))
+        at = end + values.nbytes

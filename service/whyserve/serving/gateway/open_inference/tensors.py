@@ -73,7 +73,7 @@ class Exchange:
             raise BadOptionError("The classification extension is not offered. Ask for the output 'label'.")
         options = {name: value for name, value in parameters.items() if name not in _CLIENTS_PARAMETERS}
         if options.keys() & {"model", "include"}:
-            raise BadOptionError("The parameters are frame, normal and window. The path names the model.")
+            raise BadOptionError("The parameters are frame, normal, window and preprocess. The path names the model.")
         return _images(request.inputs[0], memoryview(body)[int(length) :], memory), {**options, "model": self._model}
 
     def encode(self, results: list[PredictResult]) -> tuple[bytes, bytes]:
@@ -120,17 +120,14 @@ def _images(given: _Input, binary: memoryview, memory: int) -> list[UploadedImag
 
 
 def _pixels(given: _Input, binary: memoryview) -> Any:
-    """[N, H, W, C]."""
-    if len(given.shape) != 4 or given.shape[1] not in (1, 3):
-        raise MalformedInputError("An FP32 input has the shape [N, C, H, W], with 1 or 3 channels.")
+    if len(given.shape) != 4:
+        raise MalformedInputError("An FP32 input has the shape [N, C, H, W].")
     try:
         values = np.frombuffer(binary, "<f4") if given.data is None else np.array(given.data, np.float32)
         values = values.reshape(given.shape)
     except (ValueError, TypeError, OverflowError):
         raise MalformedInputError("The input does not hold as many numbers as its shape says.") from None
-    if not (values.min() >= 0 and values.max() <= 1):
-        raise MalformedInputError("An FP32 input holds pixels in [0, 1]. Do not normalise them: the model does that.")
-    return values.transpose(0, 2, 3, 1)
+    return values
 
 
 def _texts(data: Any) -> list[bytes]:

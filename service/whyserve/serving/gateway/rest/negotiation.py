@@ -5,6 +5,7 @@ import re
 from whyserve.core.errors import NotAcceptableError
 from whyserve.core.stream import MEDIA_TYPE as STREAM
 from whyserve.render.formats import BY_MEDIA_TYPE
+import mimeparse
 
 _MEDIA_TYPES = (*BY_MEDIA_TYPE, STREAM)
 
@@ -13,8 +14,9 @@ def choose_media_type(accept: str) -> str:
     """The highest quality wins, then the more exact range, then the earlier one (RFC 9110, 12.5.1)."""
     ranges: dict[str, tuple[float, int]] = {}
     for place, item in enumerate(accept.lower().split(",") if accept.strip() else ["*/*"]):
-        quality = re.search(r";\s*q=(\d*\.?\d+)", item)
-        ranges.setdefault(item.partition(";")[0].strip(), (float(quality[1]) if quality else 1, place))
+        with suppress(mimeparse.MimeTypeParseException):
+            kind, subtype, parameters = mimeparse.parse_media_range(item)
+            ranges.setdefault(f"{kind}/{subtype}", (float(parameters["q"]), place))
 
     def merit(media_type: str) -> tuple[float, int, int]:
         for vagueness, name in enumerate((media_type, media_type.partition("/")[0] + "/*", "*/*")):

@@ -25,7 +25,7 @@ app = new_app(title="whyserve", version=__version__, description=f"Classifies im
     openapi_extra=openapi.image_request(PredictOptions),
 )
 async def predict(request: Request) -> Response:
-    """Classify one DICOM, NIfTI, PNG, JPEG, TIFF, BMP or WebP image or volume."""
+    """Classify one DICOM, NIfTI, NRRD, MetaImage, PNG, JPEG, TIFF, BMP, WebP or NumPy image or volume."""
     plane, (connection, upload) = data_plane(request), open_upload(request)
     return Response(await connection.while_open(plane.predict(upload)), media_type="application/json")
 

@@ -1,0 +1,42 @@
+"""The frame that was explained, as a viewer shows it: what figures and DICOM results are drawn on."""
+
+from PIL import Image
+
+from whyserve.images.preprocessing.pictures import Window
+
+
+@dataclass(frozen=True)
+class Original:
+    stored: Image.Image  # on the pixel grid that the file stores
+    orientation: int  # the EXIF code of the turn that makes it upright
+    pixel_aspect: float  # an upright pixel's height over its width
+    file: bytes  # empty if the image came from none
+    number: int  # of the frame in that file
+    locate: Callable[[], Grid]  # finds its place in its volume
+
+    @classmethod
+    def of(cls, frame: Frame, preprocessing: Preprocessing, options: ReadOptions) -> Self:
+        """In the request's window, or else in the model's, or else in the file's own."""
+        image, window, loader = frame.image, options.window, preprocessing.steps[0]
+        if preprocessing.neighbours > 1 and len(image.values) == preprocessing.neighbours:
+            image = replace(image, values=image.values[preprocessing.neighbours // 2, None])
+        if isinstance(loader, Window) and len(image.values) == 1 and not options.prepared_range:
+            window = loader.center, loader.width
+        levels, hints = to_levels(image, window, preprocessing.background), image.display
+        shown = as_pillow(levels)
+        shown = shown.copy() if shown.readonly and not frame.file else shown  # The caller may change their array.
+        aspect = 1 / hints.pixel_aspect if TURNS[hints.orientation][0] else hints.pixel_aspect
+        locate = frame.locate or partial(Grid, *frame.grid)
+        return cls(shown, hints.orientation, aspect, frame.file, frame.number, locate)
+
+    @property
+    def nbytes(self) -> int:
+        """Pillow keeps a colour pixel in four bytes."""
+        return self.stored.width * self.stored.height * (1 if self.stored.mode == "L" else 4)
+
+    def preview(self, side: int) -> bytes:
+        """Upright, as a PNG whose longer side is no more than this."""
+        image = self.stored
+        if max(image.size) > side:
+            image = image.resize(fitted(image.size, side, side), Image.Resampling.LANCZOS)
+        return png(to_upright(image, self.orientation))

@@ -2,32 +2,29 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
-from functools import cached_property
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from whyserve.api.batches import file_name, is_batch, plain
-from whyserve.api.results import Batch, Explanation, Original, Predicted, Result
-from whyserve.core.errors import UnfitOptionError, UnknownModelError, WhyserveError, quoted
+from whyserve.api.results import Batch, Explanation, Predicted, Result
+from whyserve.core.errors import UnknownModelError, WhyserveError, quoted
 from whyserve.core.options import ExplainOptions, PredictOptions
-from whyserve.core.results import PredictResult
 from whyserve.core.settings import Settings, read_settings
 from whyserve.core.types import Progress, silent
-from whyserve.explain.backends import load_backend
 from whyserve.explain.description import ModelDescription, describe_model
-from whyserve.explain.planning import for_key_frame, is_whole_volume, normal_label, reading_for, resolve
-from whyserve.images.decode import ImageSource
-from whyserve.images.picture import Picture
-from whyserve.images.prepare import Sample, prepare, with_input
-from whyserve.images.volumes.choice import Chosen, choose_frame
+from whyserve.explain.planning import for_key_frame, normal_label, read_options, resolve
+from whyserve.images.preprocessing import Preprocessing
+from whyserve.images.readers.base import ReadOptions
+from whyserve.images.sample import Sample
 from whyserve.images.volumes.members import files_at
-from whyserve.images.volumes.volume import open_volume
+from whyserve.images.volumes.volume import Frame, Volume, read_frame
 from whyserve.model.bundle.reading import Bundle, open_bundle
 from whyserve.model.classifier import BATCH, Classifier
 from whyserve.model.volumes import Assessment, assess
+from whyserve.render.original import Original
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -119,7 +116,9 @@ class Model:
             # All are read first, so that a bad last image does not waste the work on the others.
             for sample, original, volume in list(inputs):
                 assert original
-                result = explain(self._network, sample, for_key_frame(plan, volume.result) if volume else plan, progress)
+                result = explain(
+                    self._network, sample, for_key_frame(plan, volume.result) if volume else plan, progress
+                )
                 yield Explanation.of(volume.around(result) if volume else result, original, self.preprocessing, plan)
 
         return self._each(image, parsed, explain_all, progress)
@@ -175,7 +174,11 @@ class Model:
     ) -> Result | Batch[Result]:
         several, files = is_batch(given := plain(given)), []
         normal = normal_label(options, self._bundle.manifest)
-        reading, is_explained = read_options(options, self.preprocessing, self._settings), isinstance(options, ExplainOptions)
+        reading, is_explained = (
+            read_options(options, self.preprocessing, self._settings),
+            isinstance(options, ExplainOptions),
+        )
+
         def decoded() -> Iterator[_Input]:
             for number, image in enumerate(map(plain, given) if several else [given]):
                 files.append(file := file_name(image))
@@ -193,7 +196,9 @@ class Model:
         results = list(work(decoded()))
         return Batch(results, files) if several else results[0]
 
-    def _read(self, source: Any, options: ReadOptions, normal: str | None, progress: Progress) -> tuple[Frame, Assessment | None]:
+    def _read(
+        self, source: Any, options: ReadOptions, normal: str | None, progress: Progress
+    ) -> tuple[Frame, Assessment | None]:
         source = bytes(source) if isinstance(source, bytearray) else source
         if frame := read_frame(source, options):
             return frame, None
@@ -202,4 +207,3 @@ class Model:
             submit = partial(thread.submit, self._classifier.predict)
             assessment = assess(volume, self.preprocessing, submit, normal, progress)
         return assessment.key_frame(volume), assessment
-

@@ -1,14 +1,14 @@
 """A model on a whyserve server, with the verbs of a local one. A `Path` is a folder."""
 
-import http.client
 import json
-import urllib.error
-import urllib.request
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlsplit
+
+import httpx
 
 from whyserve.core import stream
 from whyserve.core.errors import BadOptionError, ConfigurationError, UnavailableError, UnfitOptionError
@@ -84,7 +84,6 @@ class RemoteModel:
                 return kind.model_validate_json(response.read())
         except ValueError:
             raise UnavailableError(f"{self._url} is not a whyserve gateway. Check the URL.") from None
-
 
     @contextmanager
     def _open(

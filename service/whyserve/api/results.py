@@ -1,18 +1,17 @@
 """Results as `Model` returns them: the answers of the routes, which can also be plotted, shown and saved."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from whyserve.core.errors import ConfigurationError, quoted
 from whyserve.core.plan import Plan
 from whyserve.core.results import ExplainResult, PredictResult
-from whyserve.images.picture import Picture
-from whyserve.images.volumes.choice import Chosen
+from whyserve.images.preprocessing import Preprocessing
 from whyserve.render.formats import FORMATS, report
 from whyserve.render.formats.saving import save
 from whyserve.render.formats.spec import Explained
+from whyserve.render.original import Original
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -56,6 +55,7 @@ class _Source(NamedTuple):
 
 class Explanation(Predicted, ExplainResult):
     _source: _Source | None = None
+
     @classmethod
     def of(cls, result: ExplainResult, original: Original, preprocessing: Preprocessing, plan: Plan) -> "Explanation":
         explanation = cls.model_construct(**dict(result))
@@ -95,6 +95,8 @@ class Explanation(Predicted, ExplainResult):
         if self._source is None:
             raise ConfigurationError("This result was pickled, which leaves its image behind. Plot or save it before.")
         return Explained(self, self._source.original, self._source.preprocessing), self._source.plan
+
+
 def _write(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(data)

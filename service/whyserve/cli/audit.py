@@ -42,7 +42,7 @@ def audit(
     source = DatasetLocation(
         data, skip_unreadable, csv, label_column, group_column, every_name_has_group=False, task=described.task
     )
-    dataset = shared.read_data(source, ImageStack.for_input(described.input), described.group_pattern)
+    dataset = shared.read_data(source, ImageStack(described.input.preprocessing()), described.group_pattern)
     with progress_display(long_stages=True) as progress:
         report = run.audit(
             chosen,

@@ -32,8 +32,17 @@ def import_classifier(
         typer.Option(help="Labelled images that it was not trained on, to check, calibrate and explain it."),
     ] = None,
     size: Annotated[
-        int | None, typer.Option(help="The input's side. Default: the source's, or 224 for weights.")
+        str | None,
+        typer.Option(metavar="H,W", help="The input's axes, or one side. Default: the source's, or 224 for weights."),
     ] = None,
+    window: Annotated[
+        str | None,
+        typer.Option(metavar="C,W", help="Scale real values in this window to [0, 1], such as 40,400 for CT."),
+    ] = None,
+    preprocess: Annotated[
+        Path | None, typer.Option(help="MONAI's transforms as JSON, or a MONAI bundle's inference.json.")
+    ] = None,
+    neighbours: Annotated[int, typer.Option(help="Fill the channels with this many adjacent slices.")] = 1,
     channels: Annotated[int | None, typer.Option(help="1 or 3. Default: the source's.")] = None,
     crop: Annotated[
         str | None,
@@ -70,47 +79,17 @@ def import_classifier(
     overwrite: shared.OverwriteOption = False,
 ) -> None:
     """Make a bundle from an existing classifier."""
-    from whyserve.datasets.reading import DatasetLocation
-    from whyserve.datasets.stack import ImageStack
-    from whyserve.model.bundle.writing import bundle_name, check_destination, write_bundle
+    arguments = dict(locals())
+    from whyserve.model.bundle.writing import bundle_name, check_destination
 
-    name = bundle_name(out, name)
+    bundle_name(out, name)  # These two are refused before the wait for PyTorch.
     check_destination(out, overwrite)
     complain("Reading and checking the classifier...")
-
-    from whyserve.datasets.dataset import Dataset
     from whyserve.workflows.importing import pipeline, sources
     from whyserve.workflows.importing.labels import read_labels
-    from whyserve.workflows.importing.settings import Imported, ImportSettings
 
-    settings = ImportSettings.parse(
-        labels=None if labels is None else read_labels(labels),
-        task=task,
-        thresholds=thresholds,
-        size=size,
-        channels=channels,
-        crop=crop,
-        resize=resize,
-        mean=mean,
-        std=std,
-        layer=layer,
-        calibrate=calibrate,
-        concepts=concepts,
-        bgr=bgr,
-        output_name=output_name,
-        output_kind=output_kind,
-        checkpoint_key=checkpoint_key,
-        unchecked=unchecked,
-        keep_patient_pixels=keep_patient_pixels,
-    )
-
-    def read_data(imported: Imported) -> Dataset:
-        place = DatasetLocation(data or Path(), skip_unreadable, csv, label_column, group_column, task=imported.task)
-        return shared.read_data(place, ImageStack.for_input(imported.spec), shown=progress)
-
+    arguments["labels"] = None if labels is None else read_labels(labels)
     read, origin = partial(sources.read_classifier, source), sources.origin_of(source)
     with progress_display() as progress:
-        contents = pipeline.import_classifier(
-            read, read_data if data else None, settings, origin, name, complain, progress
-        )
-    shared.announce_bundle(write_bundle(out, *contents, overwrite))
+        bundle = pipeline.import_classifier(read, origin, arguments, complain, progress)
+    shared.announce_bundle(bundle)

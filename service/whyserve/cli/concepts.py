@@ -40,7 +40,7 @@ def concepts(
     from whyserve.datasets.stack import SpooledStack
     from whyserve.model.bundle.writing import bundle_name, check_destination, write_bundle
     from whyserve.render.figures.atlas import render
-    from whyserve.workflows.training.concepts import ConceptFitter, check_feature_map
+    from whyserve.workflows.concepts.fitter import ConceptFitter, check_feature_map
 
     bundle, name = open_local(model), bundle_name(out, name)
     old, atlas = bundle.manifest, atlas or out.resolve().with_name(f"{out.resolve().name}.atlas.html")

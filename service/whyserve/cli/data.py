@@ -1,6 +1,5 @@
 """The options that say where a data set is and how to read it."""
 
-from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,7 +9,6 @@ from whyserve.cli.console import complain, printable, progress_display
 from whyserve.model.bundle.card import PARTS, PATIENT_PIXELS_NOTICE
 
 if TYPE_CHECKING:
-    from whyserve.core.types import Progress
     from whyserve.datasets.dataset import Dataset
     from whyserve.datasets.reading import DatasetLocation
     from whyserve.datasets.stack import ImageStack
@@ -31,21 +29,14 @@ KeepPixelsOption = Annotated[
 ]
 
 
-def read_data(
-    source: "DatasetLocation", stack: "ImageStack", group_pattern: str | None = None, shown: "Progress | None" = None
-) -> "Dataset":
-    """Read the data set, and say what was found. `shown` is a progress display that is already open."""
-    from whyserve.datasets.reading import read_dataset
+def read_data(source: "DatasetLocation", stack: "ImageStack", group_pattern: str | None = None) -> "Dataset":
+    """Read the data set, and say what was found."""
+    from whyserve.datasets.reading import read_dataset, summary
 
-    with nullcontext(shown) if shown else progress_display() as progress:
+    with progress_display() as progress:
         data = read_dataset(source, stack, group_pattern, progress)
-    for note in data.notes:
-        complain(note)
-    for problem in data.unreadable:
-        complain(f"Left out: {problem}")
-    counts = ", ".join(f"{name} {count}" for name, count in zip(data.classes, data.counts(), strict=True))
-    groups = "no groups" if data.groups is None else f"{len(set(data.groups.tolist()))} groups"
-    complain(f"{len(data)} images, {groups}: {counts}")
+    for line in summary(data):
+        complain(line)
     return data
 
 

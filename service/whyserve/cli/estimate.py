@@ -4,15 +4,18 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from whyserve.cli.console import complain
 from whyserve.core.options import ExplainOptions
 from whyserve.core.plan import Plan
 from whyserve.core.types import IMAGE, split_setting
-from whyserve.explain.backends import Capability
 from whyserve.explain.cost import passes
 from whyserve.explain.description import ModelDescription
 from whyserve.explain.methods import METHODS
 from whyserve.explain.planning import check_names, with_defaults
+from whyserve.images.readers.arrays import as_npy
+from whyserve.model.bundle.manifest import Capability
 
 if TYPE_CHECKING:
     from whyserve.api.model import Model
@@ -96,7 +99,10 @@ def _measure(model: "Model | RemoteModel", options: dict[str, Any], gradients: b
     """From one or two small explanations. On a fast model the first is mostly start-up, so a larger one follows."""
     described, methods = model.description.input, ["occlusion", *["expected_gradients"] * gradients]
     size, image = max(described.shape[1:]), as_npy(np.full(described.shape, np.mean(described.range), np.float32))
-    options = {name: value for name, value in options.items() if name not in ("frame", "window")} | {"preprocess": "none"}
+    options = {name: value for name, value in options.items() if name not in ("frame", "window")} | {
+        "preprocess": "none"
+    }
+
     def probe(across: int) -> Rates:
         window = -(-size // across)
         small = {**options, "methods": ",".join(methods), "fusion": "none", "include": "none"}

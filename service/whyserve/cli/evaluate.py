@@ -53,11 +53,11 @@ def evaluate(
     out = out or Path(f"evaluation-{plan.model}.json")
     if out.is_dir():
         raise ConfigurationError(f"{out} is a folder. Give --out the name of a file.")
-    spec, recipe = bundle.manifest.input, bundle.manifest.origin.get("recipe", {})
+    recipe = bundle.manifest.origin.get("recipe", {})
     source = DatasetLocation(
         data, skip_unreadable, csv, label_column, group_column, part not in (None, "all"), bundle.manifest.task
     )
-    dataset = shared.read_data(source, ImageStack.for_input(spec), recipe.get("group_pattern"))
+    dataset = shared.read_data(source, ImageStack(bundle.manifest.input), recipe.get("group_pattern"))
     part = part or ("test" if dataset.parts is not None and "test" in dataset.parts else "all")
     parameters = run.Parameters(
         part=part,

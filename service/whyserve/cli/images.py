@@ -10,7 +10,13 @@ import typer
 
 from whyserve.cli.choice import ModelOption, UrlOption, open_model
 from whyserve.cli.console import complain, printable, progress_display
-from whyserve.core.errors import MalformedInputError, NotAnImageError, TooLargeError, UnfitOptionError
+from whyserve.core.errors import (
+    MalformedInputError,
+    NotAnImageError,
+    TooLargeError,
+    UnfitOptionError,
+    UnsuitableImageError,
+)
 from whyserve.core.options import ExplainOptions, PredictOptions
 from whyserve.core.results import PredictResult
 from whyserve.core.types import NO_FINDING
@@ -56,15 +62,15 @@ def explain(
     **flags: str | None,
 ) -> None:
     """Classify and explain images. Writes each one's report figure, overlays, traversals, arrays and JSON."""
+    from whyserve.api.results import Explanation
     from whyserve.cli.estimate import announce_work
     from whyserve.core.settings import read_settings
-    from whyserve.api.results import Explanation
     from whyserve.explain.planning import read_options
     from whyserve.images.volumes.volume import Volume, read_frame
-    from whyserve.render.original import Original
     from whyserve.render.formats import FORMATS
     from whyserve.render.formats.saving import save
     from whyserve.render.formats.spec import Explained, with_needs
+    from whyserve.render.original import Original
 
     options = _given(flags)
     parsed = ExplainOptions.parse(options)

@@ -29,7 +29,6 @@ def train(
     """Train a model and write its bundle. Repeat the command to resume a run that was stopped."""
     from whyserve.core.settings import read_settings
     from whyserve.datasets.reading import DatasetLocation
-    from whyserve.datasets.stack import ImageStack
     from whyserve.model.bundle.writing import bundle_name, check_destination
     from whyserve.workflows.training.recipe import read_recipe
 
@@ -40,9 +39,7 @@ def train(
     )
     check_destination(out, overwrite)
     source = DatasetLocation(data, skip_unreadable, csv, label_column, group_column, task=task)
-    dataset = shared.read_data(
-        source, ImageStack(chosen.size, chosen.channels, chosen.background), chosen.group_pattern
-    )
+    dataset = shared.read_data(source, chosen.stack(), chosen.group_pattern)
 
     from whyserve.workflows.training import pipeline
 

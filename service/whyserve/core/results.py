@@ -1,6 +1,7 @@
 """What /predict and /explain return, and `Model.predict` and `Model.explain` with them."""
 
-from typing import Any, get_args
+from collections.abc import Sequence
+from typing import Any, Self, get_args
 
 from pydantic import BaseModel, Field, computed_field
 
@@ -74,8 +75,12 @@ class Geometry(BaseModel):
     original: Size = Field(description="The pixel grid as the file stores it.")
     model: Size
     orientation: int = Field(description="The EXIF code of the turn that makes that grid upright; 1 is none.")
-    model_to_original: list[list[float]] = Field(description="2 x 3 affine map, applied to (x, y, 1) of a map's values[y][x].")
-    crop: list[float] | None = optional("What the model saw, if not all: left, top, right and bottom, as shares, upright.")
+    model_to_original: list[list[float]] = Field(
+        description="2 x 3 affine map, applied to (x, y, 1) of a map's values[y][x]."
+    )
+    crop: list[float] | None = optional(
+        "What the model saw, if not all: left, top, right and bottom, as shares, upright."
+    )
 
 
 class FrameResult(BaseModel):

@@ -1,5 +1,8 @@
 """Trying again, after set pauses, what has failed for a reason that may pass."""
 
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
 from tenacity import AsyncRetrying, Retrying, retry_if_exception_type, stop_after_attempt, wait_chain, wait_fixed
 
 Kind = TypeVar("Kind", Retrying, AsyncRetrying)

@@ -1,7 +1,7 @@
 """The array types, names and callbacks that options and results are written in."""
 
 import base64
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal, get_args
 
 import numpy as np

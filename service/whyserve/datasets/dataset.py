@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whyserve.core.errors import DataError, quoted
-from whyserve.core.types import NO_FINDING, Indices, Pixels
+from whyserve.core.types import NO_FINDING, Indices, Values
 from whyserve.model.metrics.findings import UNKNOWN
 from whyserve.model.tasks import SINGLE_LABEL, MultiLabel, Task
 
@@ -28,7 +28,7 @@ PART_NAMES = {
 
 @dataclass(frozen=True)
 class Dataset:
-    images: Pixels  # [N, C, H, W], as the model takes them
+    images: Values  # [N, C, *space]: the model's inputs, as floats or as bytes. `as_floats` takes both.
     labels: Indices  # [N], into `classes`; or for several findings an image, [N, classes] of 1, 0 and UNKNOWN
     classes: tuple[str, ...]
     names: Texts  # [N], for messages and reports

@@ -10,14 +10,17 @@ from typing import Any
 import numpy as np
 
 from whyserve.core.errors import DataError, MalformedInputError, WhyserveError
-from whyserve.core.types import Progress
+from whyserve.core.types import Mask, Progress
 from whyserve.datasets.dataset import PART_NAMES, Dataset, encode_labels
-from whyserve.datasets.masks import Mask, mask_from_picture, masks_among
+from whyserve.datasets.masks import mask_of, masks_among
+from whyserve.datasets.neighbours import with_neighbours
 from whyserve.datasets.stack import ImageStack
-from whyserve.images.decode import decode
-from whyserve.images.picture import Picture
+from whyserve.images.image import Image
+from whyserve.images.readers.base import ReadOptions
+from whyserve.images.volumes.members import is_series
+from whyserve.images.volumes.volume import Frame, Volume, read_frame
 
-_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom"}
+_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom", ".nii", ".nrrd", ".mha"}
 _CLUTTER = re.compile(r"\..*|__MACOSX|thumbs\.db|desktop\.ini", re.IGNORECASE)
 
 
@@ -35,7 +38,7 @@ class LabelledFile:
 
 
 def has_image_suffix(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES and not _CLUTTER.fullmatch(path.name)
+    return Path(path.name.removesuffix(".gz")).suffix.lower() in _SUFFIXES and not _CLUTTER.fullmatch(path.name)
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -85,10 +88,11 @@ def read_entries(
 ) -> Dataset:
     """Decode the files. Those that fail join `problems` in the result's `unreadable`."""
     kept, problems = [], list(problems)
-    for done, entry in enumerate(entries, 1):
+    for done, (at, in_series) in enumerate(with_neighbours([each.path for each in entries], stack.read_options), 1):
+        entry = entries[at]
         try:
-            picture = _single_frame(entry.path)
-            stack.add(picture, [_read_mask(path, picture) for path in entry.masks])
+            frame = in_series or _single_frame(entry.path, stack.read_options)
+            stack.add(frame, [_read_mask(path, frame.image) for path in entry.masks])
             kept.append(entry)
         except WhyserveError as error:
             problems.append(f"{entry.name}: {str(error).partition('. ')[0]}")
@@ -111,19 +115,19 @@ def read_entries(
     )
 
 
-def _single_frame(path: Path) -> Picture:
-    if (picture := decode(path)).frames > 1:
+def _single_frame(path: Path, options: ReadOptions) -> Frame:
+    data = path.read_bytes()
+    if is_series(data) or (frame := read_frame(data, options)) is None:
         raise DataError(
-            f"It is a volume of {picture.frames} frames, and a data set takes single images: save each frame as a "
+            f"It is a volume of {len(Volume(data, options).frames)} frames, and a data set takes single images: save each frame as a "
             "file, with its own label."
         )
-    return picture
+    return frame
 
 
-def _read_mask(path: Path, image: Picture) -> Mask:
+def _read_mask(path: Path, image: Image) -> Mask:
     try:
-        if (mask := _single_frame(path)).image.mode == "L":  # Whatever the file's depth, a 1 must not round to 0.
-            mask = decode(path, window=(128, 256))
+        mask = _single_frame(path, ReadOptions(is_displayed=False)).image
     except WhyserveError as error:
         raise MalformedInputError(f"Its mask {path.name} cannot be read: {error}") from None
-    return mask_from_picture(mask, image)
+    return mask_of(mask, image)

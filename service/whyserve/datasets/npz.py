@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from whyserve.core.errors import DataError, MalformedInputError
-from whyserve.core.types import Indices, Progress, TaskName
+from whyserve.core.errors import DataError, MalformedInputError, UnsuitableImageError
+from whyserve.core.types import Indices, Mask, Progress, TaskName
 from whyserve.datasets.dataset import PART_NAMES, Dataset, Texts, encode_labels
-from whyserve.datasets.masks import Mask
 from whyserve.datasets.stack import ImageStack
-from whyserve.images.decode import decode
+from whyserve.images.readers.arrays import ArrayReader, npy_header
+from whyserve.images.volumes.volume import Frame
 from whyserve.model.metrics.findings import UNKNOWN
 
 Arrays = dict[str, NDArray[Any]]
@@ -60,8 +60,8 @@ def read_npz(path: Path, task: TaskName | None, stack: ImageStack, progress: Pro
     places = [f"{prefix}images[{row}]" for prefix, size in sizes.items() for row in range(size)]
     for row, (image, masks) in enumerate(pair for prefix in parts for pair in _with_masks(path, prefix, stacks)):
         try:
-            stack.add(decode(image), masks)
-        except MalformedInputError as error:
+            stack.add(Frame(list(ArrayReader(image, stack.read_options).images([0]))), masks)
+        except (MalformedInputError, UnsuitableImageError) as error:
             raise DataError(f"{places[row]} in {path}: {error}") from None
         progress("Reading images", row + 1, len(places))
     first = next(iter(parts))
@@ -90,7 +90,7 @@ def _open(path: Path) -> tuple[Arrays, dict[str, tuple[int, ...]]]:
         shapes = {}
         for key in _IMAGE_KEYS.intersection(archive.files):
             with members.open(f"{key}.npy") as stream:
-                shape = _header(stream)[0]
+                shape = npy_header(stream)[0]
             if key.endswith("images") or len(shape) > 1:  # One value for each image is metadata, whatever its name.
                 shapes[key] = shape
         return {key: archive[key] for key in archive.files if key not in shapes}, shapes
@@ -109,18 +109,13 @@ def _with_masks(path: Path, prefix: str, stacks: dict[str, tuple[int, ...]]) -> 
 def _rows(path: Path, key: str) -> Iterator[NDArray[Any]]:
     """One image at a time, so that the file's own size does not decide how much memory is needed."""
     with _reading(path), zipfile.ZipFile(path) as members, members.open(f"{key}.npy") as stream:
-        (count, *shape), is_by_columns, dtype = _header(stream)
+        (count, *shape), is_by_columns, dtype = npy_header(stream)
         if is_by_columns or dtype.hasobject:
             stream.seek(0)
             yield from np.lib.format.read_array(stream, allow_pickle=False)
             return
         for _ in range(count):
             yield np.frombuffer(stream.read(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
-
-
-def _header(stream: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    is_first = np.lib.format.read_magic(stream) == (1, 0)
-    return (np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0)(stream)
 
 
 @contextmanager

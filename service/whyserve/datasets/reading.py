@@ -103,3 +103,10 @@ def _grouped(data: Dataset, pattern: str, strict: bool) -> Dataset:
     note = f"The model's group_pattern finds no group in {len(alone)} of the names. Each of those counts as a patient."
     found = np.array([group or f"alone: {row}" for row, group in enumerate(groups)])
     return replace(data, groups=found if any(groups) else None, notes=(*data.notes, *[note] * bool(alone)))
+
+
+def summary(data: Dataset) -> list[str]:
+    """What was found, for the user."""
+    counts = ", ".join(f"{name} {count}" for name, count in zip(data.classes, data.counts(), strict=True))
+    groups = "no groups" if data.groups is None else f"{len(set(data.groups.tolist()))} groups"
+    return [*data.notes, *(f"Left out: {each}" for each in data.unreadable), f"{len(data)} images, {groups}: {counts}"]

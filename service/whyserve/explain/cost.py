@@ -4,6 +4,7 @@ The unit is a pass: one image through the model, forwards or backwards. The late
 and the concepts' integration run only the head, and are not counted.
 """
 
+import math
 from collections import Counter
 
 from whyserve.core.errors import TooCostlyError

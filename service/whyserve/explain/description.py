@@ -1,12 +1,14 @@
 """What GET /models says about a bundle."""
 
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
+from whyserve.core.results import optional
 from whyserve.core.types import TaskName
 from whyserve.explain.planning import Offers, offers
-from whyserve.images.input_spec import InputSpec
+from whyserve.images.preprocessing import Preprocessing
+from whyserve.images.preprocessing.pictures import Crop, Filter, ResizePicture
 from whyserve.model.bundle.manifest import (
     Calibration,
     ConceptDictionary,
@@ -46,7 +48,9 @@ class InputDescription(BaseModel):
         return self.channels, *([self.size] * 2 if isinstance(self.size, int) else self.size)
 
     def preprocessing(self) -> Preprocessing:
-        return Preprocessing(**self.model_dump(include={"channels", "neighbours", "range", "steps"}), size=self.shape[1:])
+        return Preprocessing(
+            **self.model_dump(include={"channels", "neighbours", "range", "steps"}), size=self.shape[1:]
+        )
 
 
 class ModelDescription(BaseModel):

@@ -10,21 +10,21 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-import torch
 
 from whyserve._version import __version__
 from whyserve.core.plan import Output, Plan
 from whyserve.core.results import Attribution, Concepts, ExplainResult, Provenance, ResultWarning, Scores, Traversal
-from whyserve.core.types import PATHS, Floats, PixelPath, Progress, as_floats, silent
-from whyserve.model.network import Network, Outputs
-from whyserve.explain.traversals import traversals
-from whyserve.explain.explicand import Explicand, Maps, arrays_on, random_stream
-from whyserve.explain.faithfulness import Scorer, beats
+from whyserve.core.types import PATHS, Floats, PixelPath, Progress, silent
+from whyserve.explain.concepts import explain_by_concepts
+from whyserve.explain.explicand import Explicand, Maps, random_stream
+from whyserve.explain.faithfulness import ArrayLibrary, Scorer, beats
 from whyserve.explain.fusion.fuse import fuse
 from whyserve.explain.fusion.spec import FusionContext, gather
 from whyserve.explain.methods import find_method, method_passes
-from whyserve.images.prepare import Sample, with_input
+from whyserve.explain.traversals import traversals
+from whyserve.images.sample import Sample
 from whyserve.model.nets.device import is_out_of_memory
+from whyserve.model.network import Network, Outputs
 
 Publish = Callable[[ExplainResult | Attribution], None]
 
@@ -52,7 +52,9 @@ def _attribute(name: str, explicand: Explicand, plan: Plan) -> Maps:
 
 
 class _Explanation:
-    def __init__(self, network: Network, sample: Sample, plan: Plan, progress: Progress, publish: Publish | None) -> None:
+    def __init__(
+        self, network: Network, sample: Sample, plan: Plan, progress: Progress, publish: Publish | None
+    ) -> None:
         assert network.classifier
         self.started = time.perf_counter()
         self.progress, self.publish = progress, publish
@@ -147,7 +149,10 @@ class _Explanation:
     def _pixel_maps(self, name: str, outputs: list[Output]) -> dict[Output, Attribution]:
         classes, latents = [self.target] * (None in outputs), [each for each in outputs if each is not None]
         with self._stage(name):
-            followed, baseline = Outputs(classes, latents, self.plan.output == "probability"), np.full_like(self.image, self.plan.baseline)
+            followed, baseline = (
+                Outputs(classes, latents, self.plan.output == "probability"),
+                np.full_like(self.image, self.plan.baseline),
+            )
             report, value_range = partial(self.progress, name), self.manifest.input.range
             explicand = Explicand(self.image, baseline, self.network, followed, report, value_range)
             maps = _attribute(name, explicand, self.plan)
@@ -170,7 +175,10 @@ class _Explanation:
             z = np.array(self.predicted.prediction.latent, np.float32)
             head, classes = self.network.head_alone(), list(range(len(self.manifest.labels)))
             assert head.references is not None
-            followed, baseline = Outputs(classes, [], self.plan.output == "probability"), head.references.mean(0).cpu().numpy()
+            followed, baseline = (
+                Outputs(classes, [], self.plan.output == "probability"),
+                head.references.mean(0).cpu().numpy(),
+            )
             explicand = Explicand(z, baseline, head, followed, partial(self.progress, "latent_to_prediction"))
             maps = _attribute(name, explicand, self.plan)
             errors = _completeness_errors(maps, explicand)
@@ -237,7 +245,9 @@ class _Explanation:
 
     def _traversals(self) -> list[Traversal]:
         with self._stage("traversals"):
-            return traversals(self.network, self.manifest.latents, self.image, self.plan, partial(self.progress, "traversals"))
+            return traversals(
+                self.network, self.manifest.latents, self.image, self.plan, partial(self.progress, "traversals")
+            )
 
 
 def _pixel_path(output: Output) -> PixelPath:

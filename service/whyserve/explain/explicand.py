@@ -8,6 +8,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -85,13 +86,17 @@ def summed(explicand: Explicand, count: int, batches: Iterable[GradientBatch], a
     total, done = explicand.network.tensor(np.zeros(())), 0
     explicand.report(0, count)
     for points, shares, factors in batches:
-        gradients = explicand.network.gradients(points, shares, explicand.outputs, partial(explicand.report, done, count))
+        gradients = explicand.network.gradients(
+            points, shares, explicand.outputs, partial(explicand.report, done, count)
+        )
         total, done = total + (gradients.abs_() if absolute else gradients).mul_(factors).sum(1), done + shares.numel()
         explicand.report(done, count)
     return explicand.to_maps(total)
 
 
-def chunked(explicand: Explicand, count: int, batch: Callable[[slice], GradientBatch], absolute: bool = False) -> Floats:
+def chunked(
+    explicand: Explicand, count: int, batch: Callable[[slice], GradientBatch], absolute: bool = False
+) -> Floats:
     """`summed`, where `batch` makes the points of a slice."""
     parts = slices(count, explicand.network.points_per_pass(explicand.outputs))
     return summed(explicand, count, map(batch, parts), absolute)

@@ -110,7 +110,10 @@ class Scorer:
         """The output as the first `counts` places turn from the image into the baseline, or the other way."""
         arrays, is_inner = self._arrays, (counts > 0) & (counts <= places.max())
         curve = np.zeros(len(counts)) if is_inner.all() else self._ends[np.where(counts > 0, 1 - start, start)]
-        inner, ranked = arrays.place(counts[is_inner].astype(np.int64).reshape(-1, *[1] * self._image.ndim)), arrays.place(places)
+        inner, ranked = (
+            arrays.place(counts[is_inner].astype(np.int64).reshape(-1, *[1] * self._image.ndim)),
+            arrays.place(places),
+        )
         parts = (ranked < inner[first : first + self._chunk] for first in range(0, len(inner), self._chunk))
         batches = (arrays.where(part, self._both[1 - start], self._both[start]) for part in parts)
         curve[is_inner] = np.concatenate([curve[:0], *map(self._output, batches)])

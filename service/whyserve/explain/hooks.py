@@ -1,20 +1,14 @@
 """Captum's methods that change how gradients pass each ReLU, and DeepLIFT's rule for max pooling."""
 
-import copy
 import warnings
 from typing import Any
+
 import captum.attr
-import torch
-from whyserve.core.types import Floats
-from whyserve.explain.explicand import Explicand
-from whyserve.explain.max_pooling import use_deeplift_rule
-from typing import Any
 import torch
 from torch import Tensor, nn
 
-
-
-
+from whyserve.core.types import Floats
+from whyserve.explain.explicand import Explicand
 
 warnings.filterwarnings("ignore", r"Setting (forward, )?backward hooks", UserWarning)
 
@@ -31,9 +25,6 @@ def by_captum(name: str, explicand: Explicand, **arguments: Any) -> Floats:
             rows = torch.stack([x] * len(outputs[part])).requires_grad_()
             values.append(method.attribute(rows, target=outputs[part], **arguments).detach())
     return explicand.to_maps(torch.cat(values))
-
-
-
 
 
 _NO_CHANGE = 1e-10  # Captum's bound, below which an input counts as equal to its baseline

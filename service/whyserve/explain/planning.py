@@ -1,5 +1,6 @@
 """What a model offers, and a request's options resolved against that."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
@@ -10,12 +11,11 @@ from whyserve.core.plan import Plan
 from whyserve.core.results import PredictResult, ResultWarning
 from whyserve.core.settings import Settings
 from whyserve.core.types import IMAGE, PATHS, Extra, PathName, split_setting
-from whyserve.explain.backends import Capability, capabilities
 from whyserve.explain.fusion.fuse import FUSIONS
 from whyserve.explain.methods import METHODS
-from whyserve.images.picture import ReadOptions
-from whyserve.images.volumes.members import Files, is_series
-from whyserve.model.bundle.manifest import Manifest
+from whyserve.images.preprocessing import Preprocessing
+from whyserve.images.readers.base import ReadOptions
+from whyserve.model.bundle.manifest import Capability, Manifest
 from whyserve.model.volume_rule import normal_class
 
 
@@ -176,7 +176,9 @@ def label_of(target: str | None, manifest: "Manifest | ModelDescription", option
 
 def _check_occlusion(plan: Plan, size: tuple[int, ...], value_range: tuple[float, float]) -> None:
     if not value_range[0] <= plan.occlusion_baseline <= value_range[1]:
-        raise BadOptionError("Bad option 'occlusion_baseline': the model's values run from {:g} to {:g}.".format(*value_range))
+        raise BadOptionError(
+            "Bad option 'occlusion_baseline': the model's values run from {:g} to {:g}.".format(*value_range)
+        )
     if plan.occlusion_window > max(size):
         raise BadOptionError(f"Bad option 'occlusion_window': the model's input is only {max(size)} pixels wide.")
     if plan.occlusion_stride > plan.occlusion_window:
@@ -197,8 +199,6 @@ def read_options(options: PredictOptions | ExplainOptions, model: Preprocessing,
         prepared_range=model.range if options.preprocess else None,
         **settings.model_dump(include={"max_pixels", "max_frames", "max_volume_bytes"}),
     )
-
-
 
 
 def normal_label(options: PredictOptions | ExplainOptions, manifest: Manifest) -> str | None:

@@ -1,5 +1,7 @@
 """Superpixels."""
 
+import math
+
 import numpy as np
 import skimage
 

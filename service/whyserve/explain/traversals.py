@@ -5,15 +5,19 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from whyserve.core.plan import Plan
 from whyserve.core.results import Traversal
+from whyserve.core.types import Floats, ReportProgress, slices
 from whyserve.model.bundle.manifest import Latent
-from whyserve.model.nets.network import BuiltInNetwork
-from whyserve.model.tasks import Task
+from whyserve.model.nets.built_in import Encoder
+from whyserve.model.network import Network
 
 _OUTER_QUANTILE = 0.02
 
 
-def traversals(network: Network, latents: Sequence[Latent], image: Floats, plan: Plan, report: ReportProgress) -> list[Traversal]:
+def traversals(
+    network: Network, latents: Sequence[Latent], image: Floats, plan: Plan, report: ReportProgress
+) -> list[Traversal]:
     """The sweep of each of the plan's latents."""
     assert isinstance(network.encoder, Encoder)
     (mean,), (log_variance,) = network.encoder.posterior(network.tensor(image[None]))

@@ -54,7 +54,10 @@ def statistics_of(images: Iterable[Image]) -> ValueStatistics:
     """Of several images together, without their padding and their values that are not finite."""
     lows, highs, is_widened, counts = [], [], True, np.zeros(3, int)
     for image in images:
-        values, window = image.values if image.padding is None else image.values[:, ~image.padding], image.display.window
+        values, window = (
+            image.values if image.padding is None else image.values[:, ~image.padding],
+            image.display.window,
+        )
         values = values[np.isfinite(values)] if values.dtype.kind == "f" else values
         if not values.size:
             continue

@@ -53,7 +53,9 @@ def as_stored(values: Values, orientation: int) -> Values:
     return upright(values, {6: 8, 8: 6}.get(orientation, orientation))[0]
 
 
-def geometry_of(stored: Sequence[int], model: Sequence[int], to_stored: Floats, orientation: int, crops: bool = False) -> Geometry:
+def geometry_of(
+    stored: Sequence[int], model: Sequence[int], to_stored: Floats, orientation: int, crops: bool = False
+) -> Geometry:
     """From the two grids' shapes, and the map between them. With `crops`, it has a `crop` even if that is all."""
     geometry = Geometry(
         original=Size.of(stored),
@@ -62,7 +64,11 @@ def geometry_of(stored: Sequence[int], model: Sequence[int], to_stored: Floats, 
         model_to_original=_reversed(to_stored)[:-1].tolist(),
     )
     if len(model) == 2:
-        corners = _to_upright_shares(geometry) @ [[-0.5, model[0] - 0.5] * 2, [-0.5] * 2 + [model[1] - 0.5] * 2, [1] * 4]
+        corners = _to_upright_shares(geometry) @ [
+            [-0.5, model[0] - 0.5] * 2,
+            [-0.5] * 2 + [model[1] - 0.5] * 2,
+            [1] * 4,
+        ]
         (top, left, _), (bottom, right, _) = corners.min(1).clip(0, 1).tolist(), corners.max(1).clip(0, 1).tolist()
         if crops or max(top, left, 1 - bottom, 1 - right) > 0.25 / max(model):
             geometry.crop = [left, top, right, bottom]
@@ -120,7 +126,9 @@ def mask_on_model_grid(mask: Mask, geometry: Geometry) -> Mask:
     # Each of the model's pixels is probed at points that lie no more than one stored pixel apart.
     points = np.ceil(np.abs(to_stored[:-1, :-1]).max(0) - 1e-6).clip(1).astype(int)
     to_stored = to_stored @ scaling(1 / points, 0.5 / points - 0.5)
-    probed = affine_transform(mask.view(np.uint8), to_stored, output_shape=points * shape, order=0, mode="grid-constant")
+    probed = affine_transform(
+        mask.view(np.uint8), to_stored, output_shape=points * shape, order=0, mode="grid-constant"
+    )
     cells = probed.reshape(*itertools.chain(*zip(shape, points, strict=True)))
     cover = cells.mean(tuple(range(1, cells.ndim, 2)))
     return (cover > 0) & (cover >= min(0.5, cover.max()))

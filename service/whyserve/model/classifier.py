@@ -1,19 +1,18 @@
 """Predictions from a bundle's two graphs."""
 
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import numpy as np
 
 from whyserve.core.results import Prediction, PredictResult, ResultWarning
 from whyserve.core.settings import Device
-from whyserve.core.types import Floats, Pixels, Progress, as_floats
-from whyserve.images.prepare import Sample
+from whyserve.core.types import Floats, Progress, Values, as_floats
+from whyserve.images.sample import Sample
 from whyserve.model.bundle.manifest import ENCODER, HEAD, MANIFEST
 from whyserve.model.bundle.reading import Bundle, damaged
-from whyserve.model.features import feature_rows, with_mean_outputs
-from whyserve.model.novelty import Gaussian, statistics
+from whyserve.model.novelty import Gaussian, feature_rows, statistics, with_mean_outputs
 from whyserve.model.session import Graph
-from whyserve.model.taps import with_taps
 from whyserve.model.tasks import task_of
 
 BATCH = 16
@@ -36,7 +35,9 @@ class Runnable(Protocol):
 class Classifier:
     """A bundle's encoder and head. Safe to call from several threads."""
 
-    def __init__(self, bundle: Bundle, device: Device, encoder: Runnable | None = None, head: Runnable | None = None) -> None:
+    def __init__(
+        self, bundle: Bundle, device: Device, encoder: Runnable | None = None, head: Runnable | None = None
+    ) -> None:
         """`Network` opens the two graphs in its own way, and passes them."""
         self.bundle, manifest = bundle, bundle.manifest
         self.task = task_of(manifest)
@@ -57,7 +58,6 @@ class Classifier:
     def predict(self, samples: Sequence[Sample], outputs: list[Floats] | None = None) -> list[PredictResult]:
         """One batched pass, unless the encoder's `outputs` for these samples are known."""
         return self._results(samples, *self.encode(np.stack([each.values for each in samples]), outputs))
-
 
     def _results(self, samples: Sequence[Sample], latents: Floats, distances: Floats) -> list[PredictResult]:
         manifest, results = self.bundle.manifest, []
@@ -95,7 +95,6 @@ class Classifier:
         to_unit = self.bundle.manifest.input.to_unit
         rows = feature_rows(means) if means else np.array([statistics(to_unit(image)) for image in images])
         return latents, self._training.distance(rows)
-
 
     def _novelty(self, distance: float) -> list[ResultWarning]:
         threshold = self.bundle.manifest.novelty_threshold

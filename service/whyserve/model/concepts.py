@@ -3,18 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
-import torch
-from torch import Tensor
-from typing import NamedTuple
+
 import safetensors.torch
 import torch
+from torch import Tensor
+
 from whyserve.core.types import Pixels
-from whyserve.explain.concepts.dictionary import Dictionary, LinearReadout
 from whyserve.model.bundle.manifest import CONCEPTS, MANIFEST
 from whyserve.model.bundle.reading import Bundle, damaged
-
-
-
 
 Readout = Callable[[Tensor], Tensor]  # feature maps [N, C, *grid] to logits [N, classes]
 
@@ -70,10 +66,6 @@ def contributions(dictionary: Dictionary, readout: Readout, codes: Tensor, targe
             points = (alphas.view(-1, *[1] * codes.ndim) * codes).requires_grad_()
             slopes += torch.autograd.grad(readout(dictionary.decode(points))[:, target].sum(), points)[0].sum(0)
     return codes * slopes / STEPS
-
-
-
-
 
 
 _LINEAR = ("weights", "intercepts")

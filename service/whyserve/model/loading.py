@@ -1,6 +1,8 @@
 """A bundle in PyTorch: its modules, and the `Network` that explains with them."""
 
 import logging
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +12,21 @@ from torch import Tensor, nn
 
 from whyserve.core.errors import BadOptionError, ConfigurationError
 from whyserve.core.settings import Device
+from whyserve.core.types import as_floats
+from whyserve.model.bundle.manifest import ENCODER, HEAD, MANIFEST, WEIGHTS, Capability, Manifest
 from whyserve.model.bundle.reading import Bundle, damaged
+from whyserve.model.classifier import Classifier
+from whyserve.model.concepts import load_concepts
+from whyserve.model.engines.cnn import Chain, chain_of
+from whyserve.model.nets.built_in import BuiltInNetwork, Encoder
+from whyserve.model.nets.crossing import with_crossing_outputs
+from whyserve.model.nets.cut import as_grid, cut_built_in, cut_lifted, last_stage
+from whyserve.model.nets.device import torch_device
+from whyserve.model.nets.lifted import LiftedGraph, LiftedSession
+from whyserve.model.network import LARGEST_CHUNK, Network
+from whyserve.model.novelty import with_mean_outputs
+from whyserve.model.session import Graph
+from whyserve.model.tasks import task_of
 
 logger = logging.getLogger("whyserve")
 
@@ -45,7 +61,10 @@ def load_network(bundle: Bundle, wanted: Device) -> Network:
     network = load_modules(bundle, device, crossing)
     assert network.encoder
     assert network.references is not None
-    image, room = network.references[:1], torch.cuda.mem_get_info()[0] * _GPU_CHUNK_SHARE if is_gpu else _CPU_CHUNK_BYTES
+    image, room = (
+        network.references[:1],
+        torch.cuda.mem_get_info()[0] * _GPU_CHUNK_SHARE if is_gpu else _CPU_CHUNK_BYTES,
+    )
     chunk = _chunk(_activation_bytes(network.encoder, image), room)
     if isinstance(network.encoder, LiftedGraph):
         latents = _checked_scores(bundle, network, classifier)
@@ -157,7 +176,9 @@ def _activation_bytes(encoder: nn.Module, image: Tensor) -> int:
     """What the layers put out for one image: a bound on what autograd keeps."""
     if isinstance(encoder, LiftedGraph):
         with torch.enable_grad():
-            return sum(each.nbytes for each in encoder.trace(image.clone().requires_grad_()).values() if each.requires_grad)
+            return sum(
+                each.nbytes for each in encoder.trace(image.clone().requires_grad_()).values() if each.requires_grad
+            )
     sizes: list[int] = []
     leaves = [layer for layer in encoder.modules() if not list(layer.children())]
     hooks = [layer.register_forward_hook(lambda _, __, output: sizes.append(output.nbytes)) for layer in leaves]

@@ -11,11 +11,11 @@ Only this class chooses an engine, and it notes each choice for the result's pro
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import and_
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,7 +23,7 @@ from torch import Tensor, nn
 
 from whyserve.core.errors import UnavailableError
 from whyserve.core.results import PredictResult
-from whyserve.core.types import Floats, ReportProgress, slices
+from whyserve.core.types import Floats, ReportProgress, Values, slices
 from whyserve.images.sample import Sample
 from whyserve.model.classifier import Classifier
 from whyserve.model.concepts import StoredConcepts
@@ -121,7 +121,9 @@ class Network:
         """A backward pass keeps no activations of its own, so it takes about a quarter of a forward one's memory."""
         return max(1, min(self.chunk, 4 * self.chunk // self._gradient_engine(outputs).passes_at_once))
 
-    def gradients(self, points: Tensor, shares: Tensor, outputs: Outputs, check_cancelled: Callable[[], None]) -> Tensor:
+    def gradients(
+        self, points: Tensor, shares: Tensor, outputs: Outputs, check_cancelled: Callable[[], None]
+    ) -> Tensor:
         """For each output and group, Σ share · gradient: points [G, M, ...] and shares [G, M] give [K, G, ...]."""
         self.engines.add((engine := self._gradient_engine(outputs)).name)
         return engine.gradients(points, shares, check_cancelled)
@@ -136,7 +138,11 @@ class Network:
         """[1, C, *grid]"""
         assert self.cut
         self.engines.add(Autograd.name)
-        return as_grid(self.first_pass[0], self.cut.layer) if self.first_pass else self.cut.features(self.tensor(image[None]))
+        return (
+            as_grid(self.first_pass[0], self.cut.layer)
+            if self.first_pass
+            else self.cut.features(self.tensor(image[None]))
+        )
 
     def feature_gradients(self, image: Floats, outputs: Outputs) -> Iterator[tuple[Tensor, Tensor]]:
         """For each output, the feature map [C, *grid] and the output's gradient by it."""
@@ -152,7 +158,9 @@ class Network:
             (gradient,) = torch.autograd.grad(value, features, retain_graph=True)
             yield as_grid(features.detach(), self.cut.layer)[0], as_grid(gradient, self.cut.layer)[0]
 
-    def occluded(self, image: Floats, covers: list[Floats], value: float, outputs: Outputs, report: ReportProgress) -> Floats:
+    def occluded(
+        self, image: Floats, covers: list[Floats], value: float, outputs: Outputs, report: ReportProgress
+    ) -> Floats:
         """[windows, K]: the fall in each output as each window is set to the value.
 
         `covers` has a [positions, side] array for each axis, with 1 where a window at that position covers a pixel.
@@ -164,7 +172,9 @@ class Network:
             occluder = Occluder(self.chain, self.tensor(image), self.tensor(covers[0].argmax(1)).long(), window, value)
             # A patch is a fraction of an image, so more of them fit in a pass.
             size = self.chunk * min(_MOST_PATCHES_PER_IMAGE, max(1, image[0].size // (2 * window**2)))
-            hidden = (from_latents(occluder.latents(part)).cpu().numpy() for part in slices(math.prod(counts), size, report))
+            hidden = (
+                from_latents(occluder.latents(part)).cpu().numpy() for part in slices(math.prod(counts), size, report)
+            )
             return from_latents(occluder.whole).cpu().numpy() - np.concatenate(list(hidden))
         axes = range(1, image.ndim + 1)  # Each mask is [positions, ...], and broadcasts over a batch's other axes.
         masks = [self.place(np.expand_dims(each > 0, [*{*axes} - {at}])) for at, each in enumerate(covers, 2)]

@@ -3,19 +3,15 @@
 Bundles of format 1, those with few images, and graphs that show no layer, use the pixels' statistics.
 """
 
-from typing import Literal
-import numpy as np
-from whyserve.core.types import Floats
-from whyserve.model.session import Graph
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
+
 import numpy as np
 from numpy.typing import NDArray
-from whyserve.core.types import Floats, Pixels, as_floats
 
-
-
-
+from whyserve.core.types import Floats
+from whyserve.images.display import eight_bit
+from whyserve.model.session import Graph
 
 Tensors = dict[str, Literal[3, 4]]  # by name, their ranks: [N, tokens, C] or [N, C, h, w]
 
@@ -71,10 +67,6 @@ def feature_rows(means: list[Floats]) -> Floats:
     """Those outputs as [N, F]. A root makes the long tail of a ReLU's means more like a Gaussian's."""
     rows = np.concatenate([each.reshape(len(each), -1)[:, :_CHANNELS] for each in means], 1).astype(np.float64)
     return np.sign(rows) * np.sqrt(np.abs(rows))
-
-
-
-
 
 
 FALSE_ALARM_RATE = 0.01

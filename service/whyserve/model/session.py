@@ -100,9 +100,6 @@ class Graph:
         return binding.copy_outputs_to_cpu()
 
 
-
-
-
 @cache
 def _gpu_is_present() -> bool:
     """The GPU wheel lists CUDA as available even with no GPU, so ask the driver as well."""

@@ -9,10 +9,9 @@ from typing import TypeVar
 
 from whyserve.core.results import FrameResult, PredictResult, ResultWarning
 from whyserve.core.types import Progress, silent
-from whyserve.images.input_spec import InputSpec
-from whyserve.images.prepare import Sample, prepare
-from whyserve.images.volumes.choice import Chosen
-from whyserve.images.volumes.volume import Volume
+from whyserve.images.preprocessing import Preprocessing
+from whyserve.images.sample import Sample
+from whyserve.images.volumes.volume import Frame, Volume
 from whyserve.model.volume_rule import decide
 
 Item = TypeVar("Item")
@@ -30,6 +29,7 @@ class Assessment:
     """The answer for a whole volume."""
 
     result: PredictResult  # Its `frame` is the key frame.
+
     def key_frame(self, volume: Volume) -> Frame:
         """It is read again: which frame this is cannot be known before the last, and all would not fit in memory."""
         return volume.frame(self.result.frame or 0)

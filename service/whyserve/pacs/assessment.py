@@ -4,7 +4,14 @@ import json
 from typing import Any, NamedTuple
 
 from whyserve.api.remote import RemoteModel
-from whyserve.core.errors import BadOptionError, MalformedInputError, NotAnImageError, TooCostlyError, TooLargeError
+from whyserve.core.errors import (
+    BadOptionError,
+    MalformedInputError,
+    NotAnImageError,
+    TooCostlyError,
+    TooLargeError,
+    UnsuitableImageError,
+)
 from whyserve.core.options import PredictOptions
 from whyserve.core.verdict import NO_BASIS
 from whyserve.images.dicom import calls
@@ -35,7 +42,14 @@ def results_of(job: SpooledScan, name: str, given: dict[str, Any], url: str) -> 
             return declined(job, name, reason, result.model.version)
         basis = json.dumps([result.model.name, result.model.version, options], sort_keys=True)
         return Results(model.dicom_results(scan, **options), basis)
-    except (MalformedInputError, NotAnImageError, UnsuitableImageError, TooLargeError, TooCostlyError, BadOptionError) as error:
+    except (
+        MalformedInputError,
+        NotAnImageError,
+        UnsuitableImageError,
+        TooLargeError,
+        TooCostlyError,
+        BadOptionError,
+    ) as error:
         return declined(job, name, str(error))
 
 

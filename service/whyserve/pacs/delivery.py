@@ -1,12 +1,9 @@
 """Results to the archive, by C-STORE or STOW-RS."""
 
-import base64
-import http.client
-import urllib.request
 from collections.abc import Sequence
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
+import httpx
 from pydicom import dcmread, uid
 from pynetdicom import AE
 from pynetdicom.status import code_to_category

@@ -1,8 +1,20 @@
 """The frame that was explained, as a viewer shows it: what figures and DICOM results are drawn on."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
 from PIL import Image
 
+from whyserve.images.display import as_pillow, to_levels
+from whyserve.images.geometry import TURNS
+from whyserve.images.image import Grid
+from whyserve.images.preprocessing import Preprocessing
 from whyserve.images.preprocessing.pictures import Window
+from whyserve.images.readers.base import ReadOptions
+from whyserve.images.volumes.volume import Frame
+from whyserve.render.figures.pictures import png, to_upright
 
 
 @dataclass(frozen=True)

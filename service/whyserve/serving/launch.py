@@ -1,7 +1,6 @@
 """`whyserve serve`: the three services under one BentoML supervisor, which ends when this process does."""
 
 import contextlib
-import http.client
 import os
 import signal
 import socket
@@ -10,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable
 
+import httpx
 import psutil
 
 from whyserve.core.errors import ConfigurationError, UnavailableError

@@ -3,17 +3,18 @@
 import shutil
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from tenacity import Retrying
 
 from whyserve.core.errors import BusyError, TimedOutError, UnavailableError
+from whyserve.core.retrying import retrying
 from whyserve.core.storage.atomic import replacing
 from whyserve.core.types import Progress
-from concurrent.futures import CancelledError
 
 Arrays = dict[str, NDArray[Any]]
 

@@ -1,9 +1,9 @@
 """DeepLIFT (Shrikumar et al. 2017)."""
 
 from whyserve.core.plan import Plan
-from whyserve.explain.backends import Capability
 from whyserve.explain.explicand import Explicand, Maps
 from whyserve.explain.methods.spec import MethodSpec
+from whyserve.model.bundle.manifest import Capability
 
 
 def deeplift(explicand: Explicand, plan: Plan) -> Maps:

@@ -8,10 +8,9 @@ import numpy as np
 
 from whyserve.core.plan import Plan
 from whyserve.core.types import Indices
-from whyserve.explain.backends import Capability
-from whyserve.explain.explicand import Explicand, Maps, random_stream
-from whyserve.explain.gradients import GradientBatch, per_row, stratified_draws, summed
+from whyserve.explain.explicand import Explicand, GradientBatch, Maps, per_row, random_stream, stratified_draws, summed
 from whyserve.explain.methods.spec import MethodSpec
+from whyserve.model.bundle.manifest import Capability
 
 # The head costs next to nothing, and a decision plot's lines should end at the logits.
 LATENT_STEPS_PER_SAMPLE = 8
@@ -32,7 +31,9 @@ def expected_gradients(explicand: Explicand, plan: Plan) -> Maps:
             yield GradientBatch(points, x.new_full(draws.shape, 1 / len(picks)), x - starts)
 
     parameters = {"samples": plan.samples, "steps_per_sample": steps, "seed": plan.seed}
-    return Maps(summed(explicand, len(picks), batches()), parameters, network.at_references(explicand.outputs)[picks].mean(0))
+    return Maps(
+        summed(explicand, len(picks), batches()), parameters, network.at_references(explicand.outputs)[picks].mean(0)
+    )
 
 
 def _by_reference(picks: Indices, most: int) -> Iterator[Indices]:

@@ -1,10 +1,9 @@
 """Grad-CAM (Selvaraju et al. 2017)."""
 
 from whyserve.core.plan import Plan
-from whyserve.explain.backends import Capability
 from whyserve.explain.explicand import Explicand, Maps
 from whyserve.explain.methods.spec import MethodSpec
-
+from whyserve.model.bundle.manifest import Capability
 
 _LINEAR = {2: "bilinear", 3: "trilinear"}
 

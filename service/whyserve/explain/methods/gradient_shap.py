@@ -1,10 +1,18 @@
 """Gradient SHAP (Lundberg and Lee 2017)."""
 
 from whyserve.core.plan import Plan
-from whyserve.explain.backends import Capability
-from whyserve.explain.explicand import Explicand, Maps, random_stream
-from whyserve.explain.gradients import GradientBatch, chunked, noisy, per_row, stratified_draws, ungrouped
+from whyserve.explain.explicand import (
+    Explicand,
+    GradientBatch,
+    Maps,
+    chunked,
+    per_row,
+    random_stream,
+    stratified_draws,
+    ungrouped,
+)
 from whyserve.explain.methods.spec import MethodSpec
+from whyserve.model.bundle.manifest import Capability
 
 SAMPLES = 32
 NOISE = 0.1  # of the model's range

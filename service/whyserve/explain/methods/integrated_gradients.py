@@ -1,14 +1,11 @@
 """Integrated gradients (Sundararajan et al. 2017; Klein et al., Eq. 3)."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from whyserve.core.plan import Plan
-from whyserve.explain.backends import Capability
-from whyserve.explain.explicand import Explicand, Maps
-from whyserve.explain.gradients import GradientBatch, chunked, per_row
+from whyserve.explain.explicand import Explicand, GradientBatch, Maps, chunked, per_row
 from whyserve.explain.methods.spec import MethodSpec
+from whyserve.model.bundle.manifest import Capability
 
 STEPS = 50
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from whyserve.core.plan import Plan
 from whyserve.core.types import Floats
-from whyserve.explain.explicand import Explicand, Maps, arrays_on, random_stream
+from whyserve.explain.explicand import Explicand, Maps, random_stream
 from whyserve.explain.methods.spec import MethodSpec, Setting
 from whyserve.explain.superpixels import seed_count, superpixels
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from whyserve.core.plan import Plan
 from whyserve.core.types import Floats
-from whyserve.explain.explicand import Explicand, Maps, arrays_on
+from whyserve.explain.explicand import Explicand, Maps
 from whyserve.explain.methods.spec import MethodSpec
 
 
@@ -29,8 +29,6 @@ def occlusion(explicand: Explicand, plan: Plan) -> Maps:
     return Maps(values, {"window": window, "stride": stride, "baseline": value})
 
 
-
-
 def _positions(side: int, window: int, stride: int) -> int:
     """As in Captum, the last window may overhang the edge."""
     return math.ceil(max(0, side - window) / stride) + 1
@@ -45,6 +43,8 @@ def window_cover(side: int, window: int, stride: int) -> Floats:
 SPEC = MethodSpec(
     "occlusion",
     occlusion,
-    passes=lambda work: math.prod(_positions(side, work.plan.occlusion_window, work.plan.occlusion_stride) for side in work.size),
+    passes=lambda work: math.prod(
+        _positions(side, work.plan.occlusion_window, work.plan.occlusion_stride) for side in work.size
+    ),
     remedy="raise 'occlusion_stride'",
 )

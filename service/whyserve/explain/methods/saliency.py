@@ -1,10 +1,9 @@
 """Saliency (Simonyan et al. 2014)."""
 
 from whyserve.core.plan import Plan
-from whyserve.explain.backends import Capability
-from whyserve.explain.explicand import Explicand, Maps
-from whyserve.explain.gradients import summed, ungrouped
+from whyserve.explain.explicand import Explicand, Maps, summed, ungrouped
 from whyserve.explain.methods.spec import MethodSpec
+from whyserve.model.bundle.manifest import Capability
 
 
 def saliency(explicand: Explicand, plan: Plan) -> Maps:

@@ -1,10 +1,9 @@
 """SmoothGrad (Smilkov et al. 2017)."""
 
 from whyserve.core.plan import Plan
-from whyserve.explain.backends import Capability
-from whyserve.explain.explicand import Explicand, Maps, random_stream
-from whyserve.explain.gradients import GradientBatch, chunked, noisy, ungrouped
+from whyserve.explain.explicand import Explicand, GradientBatch, Maps, chunked, random_stream, ungrouped
 from whyserve.explain.methods.spec import MethodSpec
+from whyserve.model.bundle.manifest import Capability
 
 SAMPLES = 32
 NOISE = 0.15  # of the model's range

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from whyserve.core.plan import Plan
-from whyserve.explain.backends import Capability
 from whyserve.explain.explicand import Maps
+from whyserve.model.bundle.manifest import Capability
 
 
 class Workload(NamedTuple):

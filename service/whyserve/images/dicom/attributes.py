@@ -3,10 +3,13 @@
 import math
 from typing import Any
 
+import numpy as np
 from pydicom import Dataset
 from pydicom.multival import MultiValue
 
-from whyserve.images.picture import corrupt
+from whyserve.core.types import Floats
+from whyserve.images.geometry import LPS_TO_RAS
+from whyserve.images.readers.base import corrupt
 
 
 def for_frame(dataset: Dataset, frame: int, macro: str) -> Dataset:

@@ -1,25 +1,15 @@
 """Calls on a helper process, and DICOM results by way of them."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 from PIL import Image
 
 from whyserve.core.errors import NeedsMemoryError, UnfitOptionError
 from whyserve.core.problem import error_with_code
-from whyserve.core.results import ResultWarning
 from whyserve.images.dicom import helpers
-from whyserve.images.dicom.messages import FileLayout, Findings, Message
-from whyserve.images.picture import Picture, Pictures, ReadOptions
-
-
-
-
-
-
-
+from whyserve.images.dicom.messages import Findings, Message
+from whyserve.images.readers import kind_of
 
 
 def results(

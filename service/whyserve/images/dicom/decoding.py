@@ -1,21 +1,20 @@
 """A frame's stored values to an `Image`: its real values, its place in the patient, and how it asks to be shown."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
-from whyserve.images.dicom import attributes
 from pydicom import Dataset, uid
 from pydicom.pixels.processing import apply_color_lut
 
 from whyserve.core.errors import NotAnImageError
-from whyserve.core.options import Window
-from whyserve.core.types import Floats
+from whyserve.core.types import Values
+from whyserve.images.dicom import attributes
 from whyserve.images.dicom.attributes import for_frame
 from whyserve.images.dicom.frames import stored_values
-from whyserve.images.dicom.parsing import frame_count
-from whyserve.images.levels import Values, between, eight_bit, extremes, grey_for_window, windowed
-from whyserve.images.picture import Picture, ReadOptions, corrupt
+from whyserve.images.dicom.mosaic import mosaic_of
+from whyserve.images.display import channels_first
+from whyserve.images.image import DisplayHints, Image, LookupTable
+from whyserve.images.readers.base import corrupt
 
 _GREY = ("MONOCHROME1", "MONOCHROME2")
 _COLOUR = ("RGB", "YBR_FULL", "YBR_FULL_422", "YBR_ICT", "YBR_RCT")  # The decoder gives all of these as RGB.
@@ -66,8 +65,6 @@ def _palette(indices: Values, dataset: Dataset) -> tuple[Values, int]:
     return whole_table[indices], 0xFFFF if whole_table.max() > 0xFF else 0xFF
 
 
-
-
 def _grey_hints(hints: DisplayHints, values: Values, modality: Dataset, voi: Dataset, dataset: Dataset) -> DisplayHints:
     # A MONOCHROME1 image may also say INVERSE: the two name one inversion.
     is_inverted = dataset.PhotometricInterpretation == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE"
@@ -110,15 +107,16 @@ def _real_values(stored: Values, modality: Dataset, dataset: Dataset) -> Values:
     """In the narrowest type that holds them."""
     if table := _table(modality, "ModalityLUTSequence", dataset, stored):
         return table(stored)
-    slope, intercept = attributes.number(modality, "RescaleSlope") or 1.0, attributes.number(modality, "RescaleIntercept") or 0.0
+    slope, intercept = (
+        attributes.number(modality, "RescaleSlope") or 1.0,
+        attributes.number(modality, "RescaleIntercept") or 0.0,
+    )
     if (slope, intercept) == (1, 0):
         return stored
     values = np.multiply(stored, slope, dtype=np.float32 if stored.itemsize <= 2 else np.float64)
     values += intercept
     is_whole = stored.dtype.kind != "f" and slope.is_integer() and intercept.is_integer()
     return values.astype(np.int16) if is_whole and max(-values.min(), values.max()) < 2**15 else values
-
-
 
 
 def _table(group: Dataset, keyword: str, dataset: Dataset, values: Values) -> LookupTable | None:
@@ -134,5 +132,3 @@ def _table(group: Dataset, keyword: str, dataset: Dataset, values: Values) -> Lo
             first -= 2**16
         return LookupTable(first, np.atleast_1d(entries).astype(np.uint16)[:count])
     return None
-
-

@@ -12,6 +12,7 @@ from pydicom.dataset import FileMetaDataset
 from whyserve._version import __version__
 from whyserve.images.dicom import attributes
 from whyserve.images.dicom.messages import MANUFACTURER, Findings
+from whyserve.images.dicom.mosaic import is_mosaic
 from whyserve.images.dicom.parsing import frame_count
 
 _FIRST_SERIES_NUMBER = 9000  # far behind a study's acquired series

@@ -11,9 +11,9 @@ from pydicom.encaps import get_frame
 from pydicom.pixels.decoders.base import get_decoder
 
 from whyserve.core.errors import MalformedInputError, NotAnImageError
+from whyserve.core.types import Values
 from whyserve.images.dicom.parsing import frame_count
-from whyserve.images.levels import Values
-from whyserve.images.picture import corrupt
+from whyserve.images.readers.base import corrupt
 
 # GDCM is last, because it is the one that aborts the process on bad data.
 _PLUGINS = ("pydicom", "pyjpegls", "pylibjpeg", "pillow", "gdcm")

@@ -4,12 +4,21 @@ from pydicom import Dataset, uid
 
 from whyserve.images.dicom import attributes
 from whyserve.images.dicom.messages import FileLayout
+from whyserve.images.dicom.mosaic import image_count, mosaic_of
 from whyserve.images.dicom.parsing import frame_count
-from whyserve.images.picture import ReadOptions, corrupt
-
+from whyserve.images.geometry import LPS_TO_RAS
+from whyserve.images.readers.base import ReadOptions, corrupt
 
 # What tells apart the files that a series has at one place: echoes, time points, phases and diffusion weightings.
-_ACQUISITION = ("EchoNumbers", "EchoTime", "TemporalPositionIdentifier", "AcquisitionNumber", "TriggerTime", "DiffusionBValue", "InstanceNumber")
+_ACQUISITION = (
+    "EchoNumbers",
+    "EchoTime",
+    "TemporalPositionIdentifier",
+    "AcquisitionNumber",
+    "TriggerTime",
+    "DiffusionBValue",
+    "InstanceNumber",
+)
 
 
 def layout_of(header: Dataset, options: ReadOptions) -> FileLayout | None:

@@ -3,9 +3,11 @@
 import json
 from typing import IO, Any, NamedTuple
 
+import numpy as np
 from pydantic import BaseModel
 
 from whyserve.core.verdict import Status
+from whyserve.images.image import DisplayHints, Image, LookupTable
 
 MANUFACTURER = "whyserve"  # of every result, which is how the node knows its own
 

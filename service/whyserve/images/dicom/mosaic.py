@@ -9,6 +9,7 @@ from pydicom import Dataset
 from whyserve.core.errors import NotAnImageError
 from whyserve.core.types import Floats, Values
 from whyserve.images.dicom import attributes
+from whyserve.images.dicom.parsing import frame_count
 from whyserve.images.geometry import LPS_TO_RAS, scaling
 
 

@@ -12,7 +12,7 @@ from pydicom.filereader import read_dataset, read_preamble
 from pydicom.hooks import hooks, raw_element_value
 
 from whyserve.core.errors import MalformedInputError, NotAnImageError, TooLargeError
-from whyserve.images.picture import ReadOptions
+from whyserve.images.readers.base import ReadOptions
 
 _PIXEL_KEYWORDS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _FIRST_PIXEL_TAG = 0x7FE00008

@@ -13,8 +13,9 @@ from whyserve.core.errors import WhyserveError
 from whyserve.images.dicom import parsing
 from whyserve.images.dicom.decoding import decode
 from whyserve.images.dicom.layout import layout_of
-from whyserve.images.dicom.messages import Findings, Message, receive, send
-from whyserve.images.picture import ReadOptions, corrupt
+from whyserve.images.dicom.messages import Findings, Message, pack_image, receive, send
+from whyserve.images.dicom.mosaic import image_count
+from whyserve.images.readers.base import ReadOptions, corrupt
 
 # The file whose frames are being read, so that it crosses the pipe once.
 _open: list[Dataset] = []

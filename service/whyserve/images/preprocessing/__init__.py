@@ -5,6 +5,7 @@ Serving, training, evaluation and the audit all apply it, so a model is always f
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, Self
 
@@ -13,13 +14,15 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
 from whyserve.core.errors import UnfitOptionError, UnsuitableImageError
 from whyserve.core.results import ResultWarning
-from whyserve.core.types import Floats, as_floats
+from whyserve.core.types import Floats, Pixels, Values, as_floats
+from whyserve.images.display import eight_bit
 from whyserve.images.geometry import geometry_of
 from whyserve.images.image import Image
 from whyserve.images.preprocessing import intensity, pictures, spatial
 from whyserve.images.preprocessing.step import Loader, Range, Stage, Step
 from whyserve.images.readers.base import ReadOptions
 from whyserve.images.sample import Sample
+from whyserve.images.volumes.order import mixed_sizes
 from whyserve.images.volumes.volume import Frame
 
 MonaiStep = (
@@ -80,7 +83,9 @@ class Preprocessing(BaseModel):
     ) -> Self:
         """For a model that takes upright pictures in [0, 1]: as a viewer shows them, or in a fixed window."""
         sides = (size, size) if isinstance(size, int) else tuple(size)
-        first = pictures.Window(center=window[0], width=window[1]) if window else pictures.Display(background=background)
+        first = (
+            pictures.Window(center=window[0], width=window[1]) if window else pictures.Display(background=background)
+        )
         steps = (first, pictures.ResizePicture(size=sides, filter=resize, crop=crop))
         return cls(steps=steps, size=sides, channels=channels, neighbours=neighbours)
 
@@ -92,6 +97,11 @@ class Preprocessing(BaseModel):
     def is_displayed(self) -> bool:
         """Whether the model takes what a viewer shows. Otherwise it takes real values."""
         return isinstance(self.steps[0], pictures.Display)
+
+    @property
+    def gives_levels(self) -> bool:
+        """Whether every value of the input is one of 256 levels, so that a byte holds it."""
+        return all(isinstance(step, pictures.Display | pictures.ResizePicture) for step in self.steps)
 
     @property
     def read_options(self) -> ReadOptions:
@@ -148,7 +158,9 @@ class Preprocessing(BaseModel):
             )
         values = np.ascontiguousarray(np.broadcast_to(as_floats(stage.values), self.shape))
         if not np.isfinite(values).all():
-            raise UnsuitableImageError("The image's values are too large for the model's preprocessing. Check its units.")
+            raise UnsuitableImageError(
+                "The image's values are too large for the model's preprocessing. Check its units."
+            )
         is_blank = not np.ptp(stage.values.reshape(len(stage.values), -1), axis=1).any()
         geometry = geometry_of(stored, self.size, stage.to_stored, orientation, self._crops)
         return Sample(values, geometry, (*frame.warnings, *stage.warnings, *[_BLANK] * is_blank), frame.count)

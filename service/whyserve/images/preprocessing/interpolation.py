@@ -21,7 +21,10 @@ def taps(old: int, new: int, mode: str, align_corners: bool) -> tuple[Indices, F
     reach = 2 if mode == "bicubic" else 1
     picks = np.floor(centres).astype(int)[:, None] + np.arange(1 - reach, 1 + reach)
     far = np.abs(picks - centres[:, None])
-    near_weights, far_weights = ((_CUBIC + 2) * far - _CUBIC - 3) * far**2 + 1, _CUBIC * (((far - 5) * far + 8) * far - 4)
+    near_weights, far_weights = (
+        ((_CUBIC + 2) * far - _CUBIC - 3) * far**2 + 1,
+        _CUBIC * (((far - 5) * far + 8) * far - 4),
+    )
     return picks.clip(0, old - 1), np.where(far <= 1, near_weights, far_weights) if mode == "bicubic" else 1 - far
 
 

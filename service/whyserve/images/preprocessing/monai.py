@@ -58,7 +58,9 @@ def read_steps(given: Any) -> list[MonaiStep]:
         listed = next((given[key] for key in ("preprocessing", "pre_transforms", "transforms") if key in given), None)
     transforms = list(_flattened(listed, given, _DEEPEST))
     if not transforms:
-        raise ConfigurationError("The preprocessing lists no step. Give MONAI's transforms, or a bundle's inference.json.")
+        raise ConfigurationError(
+            "The preprocessing lists no step. Give MONAI's transforms, or a bundle's inference.json."
+        )
     image = next((_listed(arguments["keys"])[0] for _, arguments in transforms if arguments.get("keys")), None)
     return [step for name, arguments in transforms if (step := _step(name, arguments, image))]
 
@@ -140,7 +142,9 @@ def _step(name: str, arguments: dict[str, Any], image: str | None) -> MonaiStep 
             f"{', '.join([*_LOADING, *_STEPS])}, and their d forms."
         )
     if arguments.get("source_key", image) != image:
-        raise ConfigurationError(f"{name} crops by another image than the model's input, which a request does not bring.")
+        raise ConfigurationError(
+            f"{name} crops by another image than the model's input, which a request does not bring."
+        )
     kept = {}
     for key, value in arguments.items():
         if key in _BY_KEY and base != name and isinstance(value, list) and len(value) == len(keys):

@@ -99,7 +99,9 @@ class ResizePicture(Step):
     def apply(self, stage: Stage, options: ReadOptions) -> Stage:
         values, shape = stage.values, stage.values.shape[1:]
         shares = self.crop.box(shape, self.size) if self.crop else [(0, 1), (0, 1)]
-        (top, bottom), (left, right) = ((start * side, end * side) for (start, end), side in zip(shares, shape, strict=True))
+        (top, bottom), (left, right) = (
+            (start * side, end * side) for (start, end), side in zip(shares, shape, strict=True)
+        )
         is_rgb, how = values.dtype == np.uint8 and len(values) == 3, PIL.Image.Resampling[self.filter.upper()]
         pictures = [as_pillow(values)] if is_rgb else map(PIL.Image.fromarray, values)
         resized = [channels_first(each.resize(self.size[::-1], how, (left, top, right, bottom))) for each in pictures]

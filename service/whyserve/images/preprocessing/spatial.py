@@ -1,12 +1,14 @@
 """MONAI's loading and its spatial transforms, in NumPy. The arguments have MONAI's names and defaults."""
 
 import math
+from collections.abc import Sequence
 from itertools import product
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, model_validator
 
+from whyserve.core.errors import TooLargeError
 from whyserve.core.types import Floats, Indices
 from whyserve.images.geometry import reoriented, scaling
 from whyserve.images.image import Image
@@ -103,7 +105,11 @@ class Spacing(Step):
         back[:-1, -1] = corners[:, is_first.argmax()] if is_first.any() else shape / 2 - step @ (size / 2)
         if (size == shape).all() and np.allclose(back, np.eye(len(back)), atol=_SAME):
             return stage
-        edges = {"border": "nearest", "zeros": "grid-constant", "reflection": "mirror" if self.align_corners else "reflect"}
+        edges = {
+            "border": "nearest",
+            "zeros": "grid-constant",
+            "reflection": "mirror" if self.align_corners else "reflect",
+        }
         how = {"output_shape": size.astype(int), "order": int(self.mode != "nearest"), "mode": edges[self.padding_mode]}
         return stage.moved(np.stack([affine_transform(channel, back, **how) for channel in stage.values]), back)
 
@@ -163,7 +169,11 @@ class _Padding(Step):
         values = stage.values[:, *(slice(max(0, first), first + side) for first, side in zip(start, size, strict=True))]
         before = (-start).clip(0)
         widths = [(0, 0), *zip(before, size - before - values.shape[1:], strict=True)]
-        how: dict[str, Any] = {"constant_values": self.value} if self.mode == "constant" else {"mode": _PYTORCH_PADDING.get(self.mode, self.mode)}
+        how: dict[str, Any] = (
+            {"constant_values": self.value}
+            if self.mode == "constant"
+            else {"mode": _PYTORCH_PADDING.get(self.mode, self.mode)}
+        )
         return stage.moved(np.pad(values, widths, **how), scaling([1] * len(size), start.tolist()))
 
 
@@ -181,7 +191,10 @@ class CropForeground(_Padding):
         chosen = values if self.channel_indices is None else values.take(np.ravel(self.channel_indices), 0, mode="clip")
         if not (is_foreground := (chosen > 0).any(0)).any():
             return stage
-        found = [np.flatnonzero(np.moveaxis(is_foreground, axis, 0).reshape(side, -1).any(1)) for axis, side in enumerate(shape)]
+        found = [
+            np.flatnonzero(np.moveaxis(is_foreground, axis, 0).reshape(side, -1).any(1))
+            for axis, side in enumerate(shape)
+        ]
         margin, multiple = (np.take(each, range(len(shape)), mode="clip") for each in (self.margin, self.k_divisible))
         start, end = np.array([each[0] for each in found]) - margin, np.array([each[-1] + 1 for each in found]) + margin
         if self.allow_smaller:
@@ -219,7 +232,9 @@ class CenterSpatialCrop(Step):
         return ResizeWithPadOrCrop(spatial_size=size.tolist()).apply(stage, options)
 
     def size_after(self, size: Sides) -> Sides:
-        return tuple(min(new, old) if new and old else new for new, old in zip(_sides(self.roi_size, size), size, strict=True))
+        return tuple(
+            min(new, old) if new and old else new for new, old in zip(_sides(self.roi_size, size), size, strict=True)
+        )
 
 
 def _sides(lengths: Lengths, own: Sides) -> Sides:
@@ -236,5 +251,7 @@ def _lengths(lengths: Lengths, shape: tuple[int, ...]) -> list[int]:
 def _check_size(shape: Sequence[float], channels: int, options: ReadOptions) -> None:
     """A file's spacing can ask for any size."""
     if not (count := math.prod(shape)) <= (options.max_pixels if len(shape) == 2 else options.max_volume_bytes):
-        raise TooLargeError(f"The model's preprocessing would make {count:,.0f} voxels of this image. Check its spacing.")
+        raise TooLargeError(
+            f"The model's preprocessing would make {count:,.0f} voxels of this image. Check its spacing."
+        )
     options.check_memory(int(count) * channels, _BYTES_PER_VALUE)

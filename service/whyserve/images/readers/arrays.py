@@ -4,6 +4,7 @@ import io
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import IO
 
 import numpy as np
 
@@ -31,6 +32,8 @@ class ArrayReader(Reader):
             return
         if array.ndim == 3 and array.shape[2] > 4 and array.shape[0] in (1, 3, options.neighbours):
             image = image_of(array, False)
+        elif array.ndim == 3 and array.shape[2] == options.neighbours > 1:
+            image = image_of(channels_first(array), False)
         elif array.size and (array.ndim == 2 or (array.ndim == 3 and array.shape[2] <= 4)):
             image = image_of(channels_first(array))
         else:
@@ -55,10 +58,12 @@ def image_of(samples: Values, may_have_alpha: bool = True) -> Image:
         samples, alpha = samples[:-1], samples[-1]
         top = np.iinfo(alpha.dtype).max if alpha.dtype.kind in "ui" else 1
         alpha = alpha if alpha.dtype == np.uint8 else eight_bit(between(alpha, 0, top))
-    return Image(samples, display=DisplayHints(value_range=(0, 255) if samples.dtype == np.uint8 else None), alpha=alpha)
+    return Image(
+        samples, display=DisplayHints(value_range=(0, 255) if samples.dtype == np.uint8 else None), alpha=alpha
+    )
 
 
-def npy_header(stream: io.IOBase) -> tuple[tuple[int, ...], bool, np.dtype[np.generic]]:
+def npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[np.generic]]:
     """The shape, whether it is stored by columns, and the type."""
     is_first = np.lib.format.read_magic(stream) == (1, 0)
     return (np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0)(stream)

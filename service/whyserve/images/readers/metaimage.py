@@ -5,7 +5,8 @@ import re
 import numpy as np
 
 from whyserve.core.errors import NotAnImageError
-from whyserve.images.readers.voxels import LPS_TO_RAS, Header, VoxelReader, detached, usable
+from whyserve.images.geometry import LPS_TO_RAS
+from whyserve.images.readers.voxels import Header, VoxelReader, detached, usable
 
 _LARGEST_HEADER = 2**20
 _TYPES = {"CHAR": "i1", "SHORT": "i2", "INT": "i4", "LONG": "i4", "LONG_LONG": "i8", "FLOAT": "f4", "DOUBLE": "f8"}

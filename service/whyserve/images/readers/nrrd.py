@@ -6,7 +6,8 @@ import math
 import numpy as np
 
 from whyserve.core.errors import NotAnImageError
-from whyserve.images.readers.voxels import LPS_TO_RAS, Header, VoxelReader, detached, usable
+from whyserve.images.geometry import LPS_TO_RAS
+from whyserve.images.readers.voxels import Header, VoxelReader, detached, usable
 
 _LARGEST_HEADER = 2**20
 _SPATIAL = {"domain", "space"}

@@ -2,7 +2,8 @@
 
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -19,10 +20,12 @@ from PIL import (
 )
 
 from whyserve.core.errors import NotAnImageError, TooLargeError, UnfitOptionError, WhyserveError
-from whyserve.core.options import Window
-from whyserve.images.levels import Values
-from whyserve.images.picture import Picture, Pictures, ReadOptions, corrupt, to_stored
-from whyserve.images.readers.arrays import from_samples
+from whyserve.core.types import Values
+from whyserve.images.display import channels_first
+from whyserve.images.geometry import as_stored
+from whyserve.images.image import Image
+from whyserve.images.readers.arrays import image_of
+from whyserve.images.readers.base import Reader, ReadOptions, corrupt
 
 # The plugins are named, not found by Image.open, so that a caller's bytes reach no other.
 _PLUGINS: dict[bytes, type[ImageFile.ImageFile]] = {
@@ -76,14 +79,6 @@ class RasterReader(Reader):
     @staticmethod
     def _open(data: bytes) -> ImageFile.ImageFile:
         return _PLUGINS[data[:2]](io.BytesIO(data))
-
-
-
-
-
-
-
-
 
 
 @contextmanager

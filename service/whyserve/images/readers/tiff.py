@@ -6,17 +6,20 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from PIL import TiffImagePlugin
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
 
 from whyserve.core.errors import NotAnImageError
-from whyserve.core.options import Window
-from whyserve.images.levels import Values, between, eight_bit
-from whyserve.images.picture import Picture, Pictures, ReadOptions, corrupt
+from whyserve.core.types import Values
+from whyserve.images.display import between, channels_first, eight_bit
+from whyserve.images.geometry import TURNS
+from whyserve.images.image import Image
 from whyserve.images.readers import raster
-from whyserve.images.readers.arrays import from_samples
+from whyserve.images.readers.arrays import image_of
+from whyserve.images.readers.base import Reader, ReadOptions, Stacks, corrupt
 
 # These inflate to no more than the size in the header.
 _LOSSLESS = {COMPRESSION[name] for name in ("NONE", "LZW", "ADOBE_DEFLATE", "DEFLATE", "PACKBITS", "LZMA", "ZSTD")}
@@ -57,7 +60,11 @@ class TiffReader(Reader):
     def images(self, numbers: Sequence[int]) -> Images:
         with self._open() as file:
             for number in numbers:
-                yield self._colour_frame(file, number) if self._colours else _page(file, self._data, number, self._options)
+                yield (
+                    self._colour_frame(file, number)
+                    if self._colours
+                    else _page(file, self._data, number, self._options)
+                )
 
     def _colour_frame(self, file: TiffFile, number: int) -> Image:
         pages = np.arange(self._pages).reshape(list(self._axes.values()))
@@ -98,12 +105,6 @@ def _colour_order(file: TiffFile) -> list[int] | None:
         return [0, 1, 2] if (file.imagej_metadata or {}).get("mode") == "composite" and not colours else None
     is_unnamed = all(re.fullmatch(r"(channel|ch|c)?[ :_-]*[\d:]*", name) for name in names)
     return [0, 1, 2] if is_unnamed and set(colours) <= {0xFFFFFF} and file.pages.first.dtype == np.uint8 else None
-
-
-
-
-
-
 
 
 def _frame_count(file: TiffFile) -> int:

@@ -17,7 +17,6 @@ from whyserve.images.image import Grid, Image
 from whyserve.images.readers.arrays import image_of
 from whyserve.images.readers.base import Images, Reader, ReadOptions, Stacks, corrupt
 
-
 # By the patient's axis that the slices lie across (right, anterior, superior): the axis and the direction in which an
 # image's rows, its columns and the slices advance. These are DICOM's sagittal, coronal and axial images.
 _VIEWS = {0: ((2, -1), (1, -1), (0, 1)), 1: ((2, -1), (0, -1), (1, -1)), 2: ((1, -1), (0, -1), (2, 1))}
@@ -91,7 +90,10 @@ class VoxelReader(Reader):
 
     def _slices(self, numbers: Sequence[int]) -> Iterator[Values]:
         """[C, H, W] of each. Slices that lie one after another in a compressed file are inflated one at a time."""
-        header, axes = self._header, {axis: side for axis, side in self._header.axes.items() if side > 1 or axis in "xyz"}
+        header, axes = (
+            self._header,
+            {axis: side for axis, side in self._header.axes.items() if side > 1 or axis in "xyz"},
+        )
         stream = _Inflated(header.voxels) if header.is_compressed else None
         if stream and self._across == 2 and "".join(axes) in "cxyzt":
             size = self._bytes // self.count
@@ -110,7 +112,9 @@ class VoxelReader(Reader):
     def _image(self, samples: Values, position: int) -> Image:
         header, (slope, intercept) = self._header, self._header.rescale
         is_colour = len(samples) > 1
-        image = image_of(samples if is_colour or (slope, intercept) == (1, 0) else samples * np.float64(slope) + intercept)
+        image = image_of(
+            samples if is_colour or (slope, intercept) == (1, 0) else samples * np.float64(slope) + intercept
+        )
         affine, aspect = None, 1.0
         if header.affine is not None:
             affine = header.affine[:, [*self._in_plane, self._across, 3]]
@@ -119,7 +123,10 @@ class VoxelReader(Reader):
         window = None if is_colour else header.window
         hints = {"window": window, "is_window_doubtful": bool(window), "orientation": self._orientation}
         return replace(
-            image, affine=affine, is_measured=not is_colour, display=replace(image.display, pixel_aspect=aspect, **hints)  # type: ignore[arg-type]
+            image,
+            affine=affine,
+            is_measured=not is_colour,
+            display=replace(image.display, pixel_aspect=aspect, **hints),  # type: ignore[arg-type]
         )
 
     @contextmanager
@@ -136,7 +143,9 @@ def usable(affine: Floats) -> Floats | None:
 
 
 def detached(kind: str, suffix: str) -> NotAnImageError:
-    return NotAnImageError(f"This {kind} header keeps its voxels in another file. Save the volume as one {suffix} file.")
+    return NotAnImageError(
+        f"This {kind} header keeps its voxels in another file. Save the volume as one {suffix} file."
+    )
 
 
 def _slice_axis(sides: list[int], affine: Floats | None) -> int:

@@ -51,7 +51,9 @@ def list_frames(files: Files, options: ReadOptions) -> tuple[list[list[StoredFra
         order = spatial_stacks([layout for _, layout in kept])
         stacks = [[StoredFrame(kept[file][0], number, kept[file][1]) for file, number in each] for each in order]
     elif len(found) == 1:
-        stacks = [[StoredFrame(member, number, None) for number in each] for member in others for each in others[member]]
+        stacks = [
+            [StoredFrame(member, number, None) for number in each] for member in others for each in others[member]
+        ]
     elif layouts or not are_pictures:
         raise MalformedInputError(
             "The files are not one series: they mix DICOM with other formats, or hold several volumes. Send one alone."

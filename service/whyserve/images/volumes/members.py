@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from whyserve.core.errors import MalformedInputError, NotAnImageError, TooLargeError, require_memory
-from whyserve.images.picture import ReadOptions, corrupt
+from whyserve.images.readers.base import ReadOptions, corrupt
 
 # One file, a folder, or several files in the order in which they were sent.
 Files = bytes | Path | Sequence[bytes]

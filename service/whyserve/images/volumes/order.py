@@ -1,8 +1,8 @@
 """The spatial order of DICOM frames."""
 
 from collections.abc import Sequence
-
 from itertools import combinations
+
 import numpy as np
 
 from whyserve.core.errors import MalformedInputError
@@ -97,4 +97,6 @@ def _stated_order(files: Sequence[FileLayout]) -> Floats:
 def _places(depths: Floats) -> list[list[int]]:
     """The indices at each place, by rising depth."""
     order = np.argsort(depths, kind="stable")
-    return [sorted(each.tolist()) for each in np.split(order, np.flatnonzero(np.diff(depths[order]) >= _SAME_PLACE_MM) + 1)]
+    return [
+        sorted(each.tolist()) for each in np.split(order, np.flatnonzero(np.diff(depths[order]) >= _SAME_PLACE_MM) + 1)
+    ]

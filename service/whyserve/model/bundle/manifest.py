@@ -1,11 +1,13 @@
 """The contents of manifest.json."""
 
+from enum import Enum
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from whyserve.core.results import Size, optional
 from whyserve.core.types import TaskName
-from whyserve.images.input_spec import Preprocessing
+from whyserve.images.preprocessing import Preprocessing
 from whyserve.model.bundle.architecture import Architecture
 
 FORMAT_VERSION = 3

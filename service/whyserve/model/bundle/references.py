@@ -6,7 +6,7 @@ Any caller can read a bundle's references: expected gradients of a black image, 
 import numpy as np
 from PIL import Image
 
-from whyserve.core.types import Pixels
+from whyserve.core.types import Floats, Values, compact
 
 PATIENTS_PER_MEAN = 10
 _CELLS_ACROSS, _NARROWEST_CELL = 4, 8  # So coarse that no text or marker survives, even one that every scan has.

@@ -5,24 +5,18 @@ ordinary convolution, batch norm costs nothing, and points whose gradients are s
 Gradients are [N, H, W, C] here, the order in which they lie in memory.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cached_property
+from itertools import pairwise, product
+
 import torch
 from torch import Tensor, nn
-from torch.nn.utils import fuse_conv_bn_eval
-from whyserve.model.nets.encoder import Encoder
-from whyserve.model.nets.layers import Normalise
-from collections.abc import Callable
-from itertools import product
-import torch
-from torch import Tensor
 from torch.nn.functional import conv2d, pad
+from torch.nn.utils import fuse_conv_bn_eval
+
 from whyserve.model.engines.autograd import Autograd, gradient_of
-from whyserve.model.engines.cnn.chain import Chain, Link
-
-
-
-
+from whyserve.model.nets.built_in import Encoder, Normalise
 
 
 @dataclass(frozen=True)
@@ -52,7 +46,10 @@ class Chain:
     def transposed_kernels(self) -> list[Tensor]:
         """For each link, the ordinary convolution that takes a gradient back through it."""
         first, *others = self.links
-        return [_transposed(first, first.weight / self.normalise.std), *(_transposed(each, each.weight) for each in others)]
+        return [
+            _transposed(first, first.weight / self.normalise.std),
+            *(_transposed(each, each.weight) for each in others),
+        ]
 
     def tail(self, top: Tensor) -> Tensor:
         return self.dense(self.pool(top))
@@ -89,14 +86,8 @@ def _link(layers: list[nn.Module]) -> Link:
     return Link(nn.Sequential(*layers).eval(), weight, folded.bias.detach(), convolution.stride[0])
 
 
-
-
-
-
 # Maps grow on the way down. On a CPU the batch is split as they do, so that they stay near the cache.
 _CPU_BYTES = 6 * 2**20
-
-
 
 
 def _transposed(link: Link, weight: Tensor) -> Tensor:

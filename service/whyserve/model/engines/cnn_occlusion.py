@@ -4,19 +4,13 @@ A window changes a patch of each layer, which grows with the receptive field. Th
 computed once. The result is exact.
 """
 
-import math
-from contextlib import closing
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn.functional import conv2d, pad
 
-from whyserve.core.types import Floats, Indices
-from whyserve.explain.explicand import Explicand, slices
-from whyserve.model.engines.cnn.chain import Chain, Link
-from whyserve.model.engines.worker_pool import in_order
-
+from whyserve.model.engines.cnn import Chain, Link
 
 
 @dataclass(frozen=True)
@@ -85,5 +79,3 @@ class Occluder:
         for link, layer in zip(self._chain.links, self._layers, strict=True):
             patches = conv2d(layer.regions(patches, rows, columns), link.weight, link.bias, link.stride).relu_()
         return self._chain.tail(self._top.regions(patches, rows, columns))
-
-

@@ -1,29 +1,15 @@
 """whyserve's own networks: the encoder q(z | x), the decoder p(x | z) and the head."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
-from torch import Tensor, nn
-from whyserve.images.input_spec import Preprocessing
+
+from whyserve.images.preprocessing import Preprocessing
 from whyserve.model.bundle.architecture import Architecture
-from whyserve.model.nets.layers import Normalise, dense
 from whyserve.model.nets.resnet import resnet
-import math
-from itertools import pairwise
-from torch import Tensor, nn
-from whyserve.images.input_spec import Preprocessing
-from whyserve.model.bundle.architecture import Architecture
-import torch
-from torch import Tensor, nn
-from whyserve.images.input_spec import Preprocessing
-from whyserve.model.bundle.architecture import Architecture
-from whyserve.model.nets.decoder import Decoder
-from whyserve.model.nets.encoder import Encoder
-from whyserve.model.nets.layers import dense
-
-
-
 
 
 class Normalise(nn.Module):
@@ -50,18 +36,14 @@ def dense(sizes: Sequence[int]) -> list[nn.Module]:
     return [layer for a, b in pairwise(sizes) for layer in (nn.Linear(a, b), nn.ReLU())]
 
 
-
-
-
-
 class Encoder(nn.Module):
     """[N, C, H, W] to the latent means [N, L], or to features where there are no latents."""
 
-    def __init__(self, architecture: Architecture, spec: Preprocessing) -> None:
+    def __init__(self, architecture: Architecture, preprocessing: Preprocessing) -> None:
         super().__init__()
         is_cnn = architecture.encoder == "cnn"
-        self.normalise = Normalise(spec.channels if is_cnn else 3)
-        self.backbone, features = _cnn(architecture, spec) if is_cnn else resnet(architecture.encoder)
+        self.normalise = Normalise(preprocessing.channels if is_cnn else 3)
+        self.backbone, features = _cnn(architecture, preprocessing) if is_cnn else resnet(architecture.encoder)
         sizes = (features, *architecture.hidden)
         self.hidden = nn.Sequential(*dense(sizes))
         latents = architecture.latents
@@ -82,7 +64,7 @@ class Encoder(nn.Module):
         return self.hidden(self.backbone(self.normalise(images)))
 
 
-def _cnn(architecture: Architecture, spec: Preprocessing) -> tuple[nn.Sequential, int]:
+def _cnn(architecture: Architecture, preprocessing: Preprocessing) -> tuple[nn.Sequential, int]:
     layers: list[nn.Module] = []
 
     def convolve(inputs: int, outputs: int, kernel: int, stride: int) -> None:
@@ -91,7 +73,7 @@ def _cnn(architecture: Architecture, spec: Preprocessing) -> tuple[nn.Sequential
             layers.append(nn.BatchNorm2d(outputs))
         layers.append(nn.ReLU())
 
-    channels, sides = spec.channels, list(spec.size)
+    channels, sides = preprocessing.channels, list(preprocessing.size)
     for stage, width in enumerate(architecture.widths):
         convolve(channels, width, 4, 2)
         if stage >= len(architecture.widths) - architecture.refined_stages:
@@ -105,18 +87,13 @@ def _cnn(architecture: Architecture, spec: Preprocessing) -> tuple[nn.Sequential
     return nn.Sequential(*layers, nn.Flatten()), channels * math.prod(sides)
 
 
-
-
-
-
-
 class Decoder(nn.Module):
     """[N, L] to [N, C, H, W] in the model's range."""
 
-    def __init__(self, architecture: Architecture, spec: Preprocessing) -> None:
+    def __init__(self, architecture: Architecture, preprocessing: Preprocessing) -> None:
         super().__init__()
         widths = architecture.decoder_widths
-        sides = [math.ceil(side / 2 ** len(widths)) for side in spec.size]
+        sides = [math.ceil(side / 2 ** len(widths)) for side in preprocessing.size]
         layers: list[nn.Module] = []
         for a, b in pairwise((architecture.latents, *architecture.decoder_hidden, widths[0] * math.prod(sides))):
             layers += [nn.Linear(a, b), nn.LeakyReLU(architecture.decoder_leak)]
@@ -126,28 +103,25 @@ class Decoder(nn.Module):
             if architecture.decoder_batch_norm:
                 layers.append(nn.BatchNorm2d(b))
             layers.append(nn.LeakyReLU(architecture.decoder_leak))
-        self.layers = nn.Sequential(*layers, nn.ConvTranspose2d(widths[-1], spec.channels, 4, 2, 1))
-        self.spec = spec
+        self.layers = nn.Sequential(*layers, nn.ConvTranspose2d(widths[-1], preprocessing.channels, 4, 2, 1))
+        self.preprocessing = preprocessing
 
     def forward(self, latents: Tensor) -> Tensor:
-        return self.spec.from_unit(self.logits(latents).sigmoid())
+        return self.preprocessing.from_unit(self.logits(latents).sigmoid())
 
     def logits(self, latents: Tensor) -> Tensor:
         """The pixels before the sigmoid, cropped where doubling overshoots the size."""
-        return self.layers(latents)[..., *map(slice, self.spec.size)]
-
-
-
-
+        return self.layers(latents)[..., *map(slice, self.preprocessing.size)]
 
 
 class BuiltInNetwork(nn.Module):
     """Images [N, C, H, W] to logits [N, classes]. Its state is a bundle's weights."""
 
-    def __init__(self, architecture: Architecture, spec: Preprocessing, classes: int) -> None:
+    def __init__(self, architecture: Architecture, preprocessing: Preprocessing, classes: int) -> None:
         super().__init__()
-        self.encoder = Encoder(architecture, spec)
-        self.decoder = Decoder(architecture, spec) if architecture.latents else None
+        self.preprocessing = preprocessing
+        self.encoder = Encoder(architecture, preprocessing)
+        self.decoder = Decoder(architecture, preprocessing) if architecture.latents else None
         self.head = new_head(architecture, self.encoder.outputs, classes)
 
     def forward(self, images: Tensor) -> Tensor:

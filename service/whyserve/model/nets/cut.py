@@ -1,6 +1,8 @@
 """A network, cut at the spatial feature map that Grad-CAM and concepts read."""
 
+import math
 from collections.abc import Callable
+from functools import cache, partial
 from typing import NamedTuple
 
 import torch
@@ -31,18 +33,18 @@ def as_grid(values: Tensor, layer: FeatureLayer) -> Tensor:
 
 
 @torch.no_grad()
-def stages(encoder: Encoder, spec: Preprocessing) -> list[FeatureLayer]:
+def stages(encoder: Encoder, preprocessing: Preprocessing) -> list[FeatureLayer]:
     """The feature maps of a built-in encoder in evaluation mode, in order."""
-    found, x = [], encoder.normalise(encoder.normalise.mean.new_zeros(1, *spec.shape))
+    found, x = [], encoder.normalise(encoder.normalise.mean.new_zeros(1, *preprocessing.shape))
     for name, stage in encoder.backbone.named_children():
         if (x := stage(x)).ndim == 4 and not isinstance(stage, nn.AdaptiveAvgPool2d):
             found.append(FeatureLayer(name=name, layout="channels_first", height=x.shape[2], width=x.shape[3]))
     return found
 
 
-def last_stage(encoder: Encoder, spec: Preprocessing) -> FeatureLayer:
+def last_stage(encoder: Encoder, preprocessing: Preprocessing) -> FeatureLayer:
     """The last one with more than one position, since a map of one says nothing of where."""
-    found = stages(encoder, spec)
+    found = stages(encoder, preprocessing)
     return [found[0], *(layer for layer in found if math.prod(layer.grid) > 1)][-1]
 
 

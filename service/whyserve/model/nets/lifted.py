@@ -10,6 +10,8 @@ import torch
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 from torch import Tensor, fx, nn
 
+from whyserve.core.types import Floats
+
 
 class LiftError(Exception):
     """The graph has no faithful form in PyTorch. The message ends a sentence, and names the operator."""

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from whyserve.core.results import NOTICE
-from whyserve.core.types import Floats, Pixels, as_floats
-from whyserve.explain.concepts.maps import patch_at, peak_of
+from whyserve.core.types import Floats, Values, as_floats
 from whyserve.model.bundle.reading import Bundle
 from whyserve.render.figures.outlines import outlined
 from whyserve.render.figures.pages import address, page
+from whyserve.render.figures.patches import patch_at, peak_of
 from whyserve.render.figures.pictures import concept_title, picture
 
 _CLASSES_SHOWN = 4
@@ -19,7 +19,7 @@ _SMALLEST_SIDE = 128
 class ConceptExample(NamedTuple):
     """An image that shows a concept."""
 
-    image: Pixels  # [C, H, W]
+    image: Values  # [C, H, W]: levels, or floats in [0, 1]
     values: Floats  # [H, W]: where
     label: str
     effect: Floats  # [classes]: the logits, less those without the concept

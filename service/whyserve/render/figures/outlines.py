@@ -5,9 +5,9 @@ from PIL import Image, ImageDraw
 
 from whyserve.core.results import ConceptContribution, ExplainResult
 from whyserve.core.types import Floats
-from whyserve.explain.concepts.maps import OUTLINE_LEVEL, strength
 from whyserve.render.figures.canvas import Colour, font_of
 from whyserve.render.figures.overlays import darken_unseen
+from whyserve.render.figures.patches import OUTLINE_LEVEL, strength
 
 # Okabe and Ito's, which colour-blind readers tell apart. The numbers serve on a grey monitor.
 COLOURS: tuple[Colour, ...] = ((255, 194, 10), (86, 180, 233), (0, 200, 140), (230, 121, 190), (240, 110, 20))

@@ -7,8 +7,9 @@ from PIL import Image
 
 from whyserve.core.results import Attribution
 from whyserve.core.types import IMAGE, Floats
-from whyserve.images.picture import QUARTER_TURNS, to_stored
+from whyserve.images.geometry import TURNS
 from whyserve.render.figures.canvas import FAINT, Canvas
+from whyserve.render.figures.pictures import to_stored
 
 RED, BLUE, PURPLE = (255, 32, 32), (32, 110, 255), (176, 48, 255)
 OPACITY = 0.8

@@ -1,17 +1,13 @@
 """Where a concept's map peaks, and the patch of the image around that."""
 
-from functools import cache
+from collections.abc import Sequence
 
 import numpy as np
 
-from whyserve.core.types import Floats, Pixels
+from whyserve.core.types import Floats, Values
 
 OUTLINE_LEVEL = 0.6  # of the peak
 _PATCH_SHARE = 3 / 8  # of the image's side
-
-
-
-
 
 
 def strength(values: Floats) -> Floats:

@@ -7,9 +7,7 @@ import numpy as np
 from PIL import Image
 
 from whyserve.core.types import Floats
-from whyserve.images.levels import eight_bit
-from whyserve.images.picture import Picture, to_upright
-from whyserve.images.prepare import flatten
+from whyserve.images.display import as_pillow, eight_bit
 
 # By EXIF code: the turn from the stored grid to the upright one. Pillow numbers its own from 0.
 _TURNS = dict(enumerate(map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), 2))
@@ -24,8 +22,8 @@ def concept_title(index: int, name: str | None, model_labelled: bool = False) ->
 
 
 def picture(image: Floats) -> Image.Image:
-    """[C, H, W] in [0, 1]."""
-    return as_pillow(eight_bit(image.clip(0, 1)))
+    """[C, H, W] in [0, 1]. Of more channels than a colour has, the middle one."""
+    return as_pillow(eight_bit((image if len(image) <= 3 else image[len(image) // 2, None]).clip(0, 1)))
 
 
 def strip(images: Floats) -> Image.Image:

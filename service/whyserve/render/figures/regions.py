@@ -7,12 +7,12 @@ from PIL import Image
 
 from whyserve.core.results import ExplainResult
 from whyserve.core.types import Floats
-from whyserve.explain.concepts.maps import OUTLINE_LEVEL, strength
 from whyserve.render.figures.annotated import main_map
 from whyserve.render.figures.canvas import Colour
 from whyserve.render.figures.captions import concept_name
 from whyserve.render.figures.outlines import COLOURS, drawn_concepts
 from whyserve.render.figures.overlays import PURPLE
+from whyserve.render.figures.patches import OUTLINE_LEVEL, strength
 
 _SMOOTHING = 1 / 32  # σ, as a share of the map's side
 

@@ -8,7 +8,7 @@ from whyserve.core.errors import BadOptionError, TooLargeError
 from whyserve.core.plan import Plan
 from whyserve.core.results import Size, pixel_maps
 from whyserve.core.types import NO_FINDING
-from whyserve.images.dicom.calls import is_dicom, results
+from whyserve.images.dicom.calls import results
 from whyserve.images.dicom.messages import Findings, Segment
 from whyserve.render.figures import captions
 from whyserve.render.figures.annotated import annotated, describe_map, main_map, most_pixels

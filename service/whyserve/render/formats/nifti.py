@@ -1,8 +1,17 @@
 """The main map as NIfTI, on the voxel grid of its source, so that a viewer lays it over the scan."""
 
 import gzip
+import io
 
+import numpy as np
+
+from whyserve.core.errors import BadOptionError
+from whyserve.core.plan import Plan
+from whyserve.core.results import NOTICE, Size, pixel_maps
+from whyserve.images.geometry import on_original
 from whyserve.images.readers import kind_of
+from whyserve.render.figures.annotated import main_map
+from whyserve.render.formats.spec import Explained, FormatSpec
 
 
 def check(plan: Plan, original: Size) -> None:

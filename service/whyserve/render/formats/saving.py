@@ -6,12 +6,11 @@ from pathlib import Path
 from PIL import ExifTags, Image
 
 from whyserve.core.results import pixel_maps
-from whyserve.images.picture import to_stored, to_upright
 from whyserve.render.figures.canvas import stamped
 from whyserve.render.figures.captions import caution, frames_line
 from whyserve.render.figures.outlines import with_concepts
 from whyserve.render.figures.overlays import overlay, scale_of
-from whyserve.render.figures.pictures import png
+from whyserve.render.figures.pictures import png, to_stored, to_upright
 from whyserve.render.formats import FORMATS
 from whyserve.render.formats.spec import Explained, name_parts
 
@@ -41,5 +40,7 @@ def overlays(explained: Explained) -> Iterator[tuple[str, bytes]]:
     if explained.result.concepts:
         yield "concepts", file(to_stored(with_concepts(explained.drawn, explained.upright), orientation))
     for found in pixel_maps(explained.drawn):
-        image = overlay(explained.original.stored, found.values, scale_of(found), explained.result.geometry.crop, orientation)
+        image = overlay(
+            explained.original.stored, found.values, scale_of(found), explained.result.geometry.crop, orientation
+        )
         yield "-".join(name_parts(found)).replace(":", "_"), file(image)

@@ -1,5 +1,6 @@
 """What an output format says of itself, and what it is written from."""
 
+import copy
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,12 +10,13 @@ from PIL import Image
 
 from whyserve.core.options import ExplainOptions
 from whyserve.core.plan import Plan
-from whyserve.core.results import Attribution, ExplainResult, Size
+from whyserve.core.results import Attribution, ExplainResult, Size, pixel_maps
 from whyserve.core.types import Extra
 from whyserve.explain.planning import Offers
-from whyserve.images.picture import Picture, to_upright
-from whyserve.images.prepare import flatten
-from whyserve.images.volumes.choice import Chosen
+from whyserve.images.geometry import on_seen_box
+from whyserve.images.preprocessing import Preprocessing
+from whyserve.render.figures.pictures import to_upright
+from whyserve.render.original import Original
 
 
 @dataclass(frozen=True)

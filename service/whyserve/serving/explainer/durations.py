@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from whyserve.explain.backends.base import Backend
+from whyserve.model.network import Network, Outputs
 
 _FIXED_SECONDS = 0.01
 _MEMORY = 0.8  # the weight that earlier explanations keep when another ends

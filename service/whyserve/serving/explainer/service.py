@@ -10,14 +10,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import bentoml
 
-from whyserve.core.options import ServedExplainOptions
+from whyserve.core.errors import MalformedInputError
 from whyserve.core.plan import Plan
 from whyserve.core.stream import part_line
 from whyserve.core.types import Progress, split_setting
-from whyserve.explain.backends import load_backend
 from whyserve.explain.cost import check_cost
-from whyserve.explain.planning import resolve
-from whyserve.images.prepare import Sample
+from whyserve.images.sample import Sample
 from whyserve.model.bundle.reading import Bundle
 from whyserve.model.bundle.registry import Registry
 from whyserve.serving.explainer.job_queue import JobQueue

@@ -1,15 +1,18 @@
 """A small explanation at start-up, so that the first caller does not pay for imports and the choice of kernels."""
 
+import math
+
 import numpy as np
 
 from whyserve.core.options import ExplainOptions
-from whyserve.explain.backends.base import Backend
 from whyserve.explain.engine import explain
 from whyserve.explain.planning import offers, resolve
 from whyserve.explain.superpixels import superpixels
-from whyserve.images.decode import decode
-from whyserve.images.prepare import prepare
-from whyserve.model.engines.gradient_graph import FEWEST_POINTS
+from whyserve.images.image import Image
+from whyserve.images.readers.base import ReadOptions
+from whyserve.images.volumes.volume import Frame
+from whyserve.model.bundle.manifest import Manifest
+from whyserve.model.network import Network
 
 
 def warm_up(network: Network, manifest: Manifest) -> None:
@@ -25,4 +28,6 @@ def warm_up(network: Network, manifest: Manifest) -> None:
     sample = steps(Frame([Image(ramp)]), ReadOptions(prepared_range=steps.range))
     for each in (options, {"preset": "quick"})[: 1 + ("grad_cam" in offers(manifest).methods)]:
         explain(network, sample, resolve(ExplainOptions.parse(each), manifest))
-    superpixels(np.linspace(0, 1, 64).reshape(1, 8, 8), 4)  # LIME and the scores, which use them, would take hundreds of passes.
+    superpixels(
+        np.linspace(0, 1, 64).reshape(1, 8, 8), 4
+    )  # LIME and the scores, which use them, would take hundreds of passes.

@@ -9,14 +9,16 @@ from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
+from tenacity import AsyncRetrying
+
 from whyserve.core.errors import BadOptionError, TooLargeError, VersionMissingError, WhyserveError
 from whyserve.core.options import ExplainOptions, PredictOptions, ServedExplainOptions
 from whyserve.core.results import ExplainResult, PredictResult
+from whyserve.core.retrying import retrying
 from whyserve.core.settings import Settings
 from whyserve.core.stream import checked, is_interim, is_partial, part_line, partial_in
 from whyserve.explain.cost import check_cost, prediction_bytes, result_bytes
-from whyserve.explain.planning import for_key_frame, normal_label, offers, reading_for, resolve
-from whyserve.images.prepare import Sample, with_input
+from whyserve.explain.planning import for_key_frame, normal_label, offers, read_options, resolve
 from whyserve.images.volumes.members import Files
 from whyserve.model.bundle.reading import Bundle
 from whyserve.render.formats.json import SPEC as JSON
@@ -25,7 +27,7 @@ from whyserve.serving.gateway import previews
 from whyserve.serving.gateway.admission import Admission, Budget
 from whyserve.serving.gateway.coalescing import Coalescer
 from whyserve.serving.gateway.memory import Reservation
-from whyserve.serving.gateway.request import COPIES, Content, Options, Request, Upload, UploadedImage
+from whyserve.serving.gateway.request import COPIES, Content, Decoded, Options, Request, Upload, UploadedImage
 from whyserve.serving.gateway.rollout import Rollout
 from whyserve.serving.gateway.volumes import assessed
 from whyserve.serving.observability import metrics
@@ -130,7 +132,9 @@ class DataPlane:
         normal_label(options, bundle.manifest)
         is_pinned = "@" in (options.model or registry.default or "")
         sender = Sender(upload.request_id, upload.reservation.caller)
-        return Request(sender, image, options, bundle, is_pinned, read_options(options, bundle.manifest.input, self.settings))
+        return Request(
+            sender, image, options, bundle, is_pinned, read_options(options, bundle.manifest.input, self.settings)
+        )
 
     def _coalescer(self, bundle: Bundle) -> Coalescer:
         """One for each model in use: a shared call is answered as a whole, so a slow model would hold a fast one up."""
@@ -151,7 +155,9 @@ class DataPlane:
         async with turn or nullcontext():
             assessment, key = await assessed(request, reservation, self._predictions, predictor)
         result = assessment.result.model_copy(update={"input": key.sample.values if options.include else None})
-        return await self._predictions.compute("render", reservation.caller, lambda _: result.model_dump_json().encode(), 0)
+        return await self._predictions.compute(
+            "render", reservation.caller, lambda _: result.model_dump_json().encode(), 0
+        )
 
     async def _start_explaining(
         self, upload: Upload[Files], body: list[bytes], output: FormatSpec, is_streamed: bool
@@ -167,7 +173,9 @@ class DataPlane:
             raise BadOptionError("Bad option 'stream': maps needs the header 'Accept: application/x-ndjson'.")
 
         async def attempt() -> tuple[Lines, Callable[[bytes], Awaitable[bytes]]]:
-            request: Request[ExplainOptions] = replace(self._request(upload, files, asked), is_drawn_on=output is not JSON)
+            request: Request[ExplainOptions] = replace(
+                self._request(upload, files, asked), is_drawn_on=output is not JSON
+            )
             manifest, assessment = request.bundle.manifest, None
             plan = resolve(with_needs(asked, [output], offers(manifest)), manifest)
             check_cost(plan, manifest.input.size, self.settings.max_passes)
@@ -196,7 +204,9 @@ class DataPlane:
             async def render(line: bytes) -> bytes:
                 if not is_rendered:
                     return line
-                return await admission.compute("render", reservation.caller, partial(write, line), base_memory, sizes.working)
+                return await admission.compute(
+                    "render", reservation.caller, partial(write, line), base_memory, sizes.working
+                )
 
             await anext(lines := self._explainer(request.job(sample, plan, asked.stream == "maps")))
             return lines, render
@@ -219,5 +229,3 @@ async def _single_frame(request: Request[Options], admission: Admission, reserva
 
 async def _retrying(attempt: Callable[[], Awaitable[T]]) -> T:
     return await retrying(AsyncRetrying, VersionMissingError, _PAUSES_SECONDS)(attempt)
-
-

@@ -1,11 +1,13 @@
 """Scans as the service decodes them, for the viewer."""
 
 import math
+from dataclasses import replace
 
 from whyserve.core.errors import require_memory
 from whyserve.core.options import PredictOptions
 from whyserve.images.dicom import multipart
-from whyserve.render.figures.pictures import PREVIEW_SIDE, preview
+from whyserve.images.volumes.volume import read_frame
+from whyserve.render.original import Original
 from whyserve.serving.gateway.request import Request
 
 _LONGEST_SIDE = 2048

@@ -9,15 +9,14 @@ import numpy as np
 
 from whyserve.core.errors import NeedsMemoryError, UnfitOptionError
 from whyserve.core.options import ExplainOptions, PredictOptions
-from whyserve.explain.planning import is_whole_volume
-from whyserve.images.levels import Values
-from whyserve.images.picture import ReadOptions
-from whyserve.images.prepare import Sample, prepare
-from whyserve.images.volumes.choice import Chosen, choose_frame
+from whyserve.core.plan import Plan
+from whyserve.core.types import Values
+from whyserve.images.readers.base import ReadOptions
+from whyserve.images.sample import Sample
 from whyserve.images.volumes.members import Files, is_series
-from whyserve.images.volumes.volume import Volume, open_volume
+from whyserve.images.volumes.volume import Frame, Volume, read_frame
 from whyserve.model.bundle.reading import Bundle
-from whyserve.model.volumes import Assessment
+from whyserve.render.original import Original
 from whyserve.serving.gateway.memory import Reservation
 from whyserve.serving.transport import wire
 from whyserve.serving.transport.body import Body

@@ -10,12 +10,13 @@ from whyserve.core.options import PredictOptions
 from whyserve.core.results import PredictResult
 from whyserve.explain.cost import prediction_bytes
 from whyserve.explain.planning import normal_label
-from whyserve.images.prepare import Sample
+from whyserve.images.sample import Sample
+from whyserve.images.volumes.members import is_series
 from whyserve.model.volumes import Assessment, assess
 from whyserve.serving.gateway.admission import Admission
 from whyserve.serving.gateway.coalescing import Coalescer
 from whyserve.serving.gateway.memory import Reservation
-from whyserve.serving.gateway.request import COPIES, Options, Request
+from whyserve.serving.gateway.request import COPIES, Decoded, Options, Request
 
 _AS_OBJECTS = 3  # A result takes this many times the memory of its JSON.
 
@@ -34,7 +35,9 @@ async def assessed(
     def submit(samples: list[Sample]) -> Future[list[PredictResult]]:
         if abandoned.is_set():
             raise CancelledError
-        return asyncio.run_coroutine_threadsafe(classify([request.job(each, PredictOptions()) for each in samples]), loop)
+        return asyncio.run_coroutine_threadsafe(
+            classify([request.job(each, PredictOptions()) for each in samples]), loop
+        )
 
     def work(memory: int) -> tuple[Assessment, Decoded]:
         with request.volume(memory) as volume:
@@ -43,7 +46,9 @@ async def assessed(
             return assessment, request.prepare(assessment.key_frame(volume), volume.options)
 
     try:
-        assessment, key = await admission.compute("volume", reservation.caller, work, COPIES * request.size, is_long=True)
+        assessment, key = await admission.compute(
+            "volume", reservation.caller, work, COPIES * request.size, is_long=True
+        )
     finally:
         abandoned.set()
     member = len(key.original.file) if key.original and is_series(request.image) else 0

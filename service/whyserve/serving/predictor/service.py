@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING
 
 import bentoml
 
-from whyserve.core.options import PredictOptions
 from whyserve.core.results import PredictResult
-from whyserve.images.prepare import Sample, with_input
+from whyserve.images.sample import Sample
 from whyserve.model.bundle.reading import Bundle
 from whyserve.model.bundle.registry import Registry
 from whyserve.serving.lifecycle import preflight, service_options, start_worker

@@ -7,9 +7,11 @@ from contextlib import asynccontextmanager
 from urllib.parse import unquote, urlsplit
 
 import aiohttp
+from tenacity import AsyncRetrying
 
 from whyserve.core.errors import TimedOutError, UnavailableError
 from whyserve.core.problem import error_from
+from whyserve.core.retrying import retrying
 from whyserve.core.stream import is_interim
 from whyserve.serving.observability import metrics
 from whyserve.serving.transport.lines import ACCEPTED, Lines

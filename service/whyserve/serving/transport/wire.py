@@ -2,16 +2,20 @@
 
 import contextlib
 import math
+import zlib
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, PositiveInt
 
 from whyserve.core.errors import MalformedInputError, VersionMissingError
+from whyserve.core.options import PredictOptions
+from whyserve.core.plan import Plan
 from whyserve.core.results import Geometry, ResultWarning
-from whyserve.images.input_spec import InputSpec
-from whyserve.images.prepare import Sample
+from whyserve.core.types import as_floats, compact
+from whyserve.images.sample import Sample
+from whyserve.model.bundle.manifest import Manifest
 from whyserve.model.bundle.reading import Bundle
 from whyserve.model.bundle.registry import Loaded, Registry, Version
 from whyserve.serving.observability.context import ID_PATTERN
@@ -51,6 +55,7 @@ class _Header(BaseModel):
 class Job(NamedTuple):
     header: _Header
     sample: Sample
+
     def model_in(self, registry: Registry[Loaded]) -> Version[Loaded]:
         """The gateway's version. While a runner lacks that, its own newest may give the whole of an answer.
 
@@ -69,12 +74,22 @@ class Job(NamedTuple):
 def _interface(manifest: Manifest, plan: Plan | None) -> int:
     """What two versions must share for one to take the other's job: their preprocessing, and what a plan names."""
     concepts = manifest.concepts and len(manifest.concepts.items)
-    named = plan and (manifest.labels, len(manifest.latents), concepts, sorted(each.name for each in manifest.capabilities))
+    named = plan and (
+        manifest.labels,
+        len(manifest.latents),
+        concepts,
+        sorted(each.name for each in manifest.capabilities),
+    )
     return zlib.crc32(repr((manifest.input.fingerprint, named)).encode())
 
 
 def pack(
-    sender: Sender, bundle: Bundle, is_pinned: bool, sample: Sample, work: PredictOptions | Plan, sends_maps: bool = False
+    sender: Sender,
+    bundle: Bundle,
+    is_pinned: bool,
+    sample: Sample,
+    work: PredictOptions | Plan,
+    sends_maps: bool = False,
 ) -> bytes:
     values, plan = compact(sample.values), work if isinstance(work, Plan) else None
     header = _Header(

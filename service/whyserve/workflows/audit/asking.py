@@ -5,12 +5,13 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from whyserve.core.errors import ConfigurationError
-from whyserve.core.results import ExplainResult
+from whyserve.core.results import ExplainResult, pixel_maps
 from whyserve.core.storage.jobs import Arrays
-from whyserve.core.types import Floats, as_floats
+from whyserve.core.types import Floats, Values, as_floats
 from whyserve.explain.description import ModelDescription
-from whyserve.images.levels import eight_bit
-from whyserve.render.figures.pictures import picture, png
+from whyserve.images.display import eight_bit
+from whyserve.images.preprocessing import Preprocessing
+from whyserve.images.readers.arrays import as_npy
 
 
 class Explains(Protocol):
@@ -20,18 +21,29 @@ class Explains(Protocol):
 class Audited(NamedTuple):
     model: Explains
     description: ModelDescription
+    preprocessing: Preprocessing
+
+    def as_pictures(self, inputs: Values) -> Values:
+        """The audit works on pictures: rows before columns, and on the scale on which the model's range is [0, 1]."""
+        return self.preprocessing.by_rows(self.preprocessing.to_unit(inputs))
 
     def ask(self, image: Floats, **options: Any) -> ExplainResult:
-        """The image is already the model's input, so it arrives unchanged."""
-        described = self.description
-        whole = as_floats(described.input.uncropped(eight_bit(image.clip(0, 1))))
-        nothing = {"fusion": "none", "include": "none", "concepts": 0}
-        result = self.model.explain(png(picture(whole)), **{**nothing, **options})
+        """The image is such a picture, and so are the result's maps and traversals."""
+        described, steps = self.description, self.preprocessing
+        values = as_floats(eight_bit(image.clip(0, 1))) if steps.gives_levels else steps.by_rows(steps.from_unit(image))
+        nothing = {"fusion": "none", "include": "none", "concepts": 0, "preprocess": "none"}
+        result = self.model.explain(as_npy(as_floats(values)), **{**nothing, **options})
         if result.model.version != described.version:
             raise ConfigurationError(
                 f"A replica answered with version {result.model.version} of the model, not "
                 f"{described.version}. Run the audit again once they all hold the same one."
             )
+        for found in pixel_maps(result):
+            found.values = steps.by_rows(found.values)
+        for item in result.concepts.items if result.concepts else ():
+            item.values = steps.by_rows(item.values)
+        for traversal in result.traversals or ():
+            traversal.images = self.as_pictures(traversal.images)
         return result
 
 

@@ -17,7 +17,7 @@ def background_mask(image: Floats) -> NDArray[np.bool_]:
     """
     from skimage.filters import threshold_otsu
 
-    grey, size = image.mean(0), image.shape[-1]
+    grey, size = image.mean(0), min(image.shape[1:])
     white = ndimage.binary_dilation(_from_edge(ndimage.binary_opening(grey >= _WHITE)), iterations=2)
     smooth = ndimage.gaussian_filter(np.where(white, 0, grey), size / 64)
     empty = _from_edge(white | (smooth <= min(0.75 * threshold_otsu(smooth), 0.25)))

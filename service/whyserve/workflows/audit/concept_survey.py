@@ -10,8 +10,8 @@ from whyserve.core.results import ConceptContribution
 from whyserve.core.storage.jobs import Arrays, ResumableJobs
 from whyserve.core.types import Floats, Indices, as_floats
 from whyserve.datasets.dataset import Dataset
-from whyserve.explain.concepts.maps import peak_of, strength
 from whyserve.render.figures.atlas import ConceptExample
+from whyserve.render.figures.patches import peak_of, strength
 from whyserve.workflows.audit.asking import Audited, stacked
 from whyserve.workflows.audit.background import background_mask, swap_background
 from whyserve.workflows.audit.stamps import THRESHOLD, Stamp, erase, find_stamp

@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image, ImageDraw
 
-from whyserve.core.types import Floats, Pixels, as_floats
+from whyserve.core.types import Floats, Values, as_floats
 from whyserve.datasets.dataset import Dataset
 from whyserve.render.figures.overlays import Scale, overlay, peak
 from whyserve.render.figures.pages import address, page
@@ -48,16 +48,18 @@ def render(report: AuditReport, seen: Observations, read: ConceptObservations | 
 
 
 def _with_hotspot(mean_map: MeanMap, backdrop: Floats) -> Image.Image:
-    scan = picture(backdrop).resize((_MAP_PIXELS,) * 2, Image.Resampling.BICUBIC)
+    scan = picture(backdrop).resize(
+        fitted((backdrop.shape[2], backdrop.shape[1]), _MAP_PIXELS, _MAP_PIXELS), Image.Resampling.BICUBIC
+    )
     image = overlay(scan, mean_map.values, Scale(0, peak(mean_map.values), signed=False))
     left, top, side = (
-        np.array([mean_map.hotspot[key] for key in ("left", "top", "side")]) * _MAP_PIXELS / backdrop.shape[1]
+        np.array([mean_map.hotspot[key] for key in ("left", "top", "side")]) * _MAP_PIXELS / max(backdrop.shape[1:])
     )
     ImageDraw.Draw(image).rectangle((left, top, left + side - 1, top + side - 1), outline=_HOTSPOT_COLOUR, width=2)
     return image
 
 
-def _around(image: Pixels, box: list[int]) -> Image.Image:
+def _around(image: Values, box: list[int]) -> Image.Image:
     left, top, right, bottom = box
     x, y, reach = (left + right) // 2, (top + bottom) // 2, max(right - left, bottom - top) // 2 + 4
     close = picture(as_floats(image)).crop((x - reach, y - reach, x + reach + 1, y + reach + 1))

@@ -4,12 +4,12 @@ If the model's answer moves towards the other image's class, it reads the class 
 Each takes two [C, H, W] images in [0, 1].
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from whyserve.core.types import Floats
+from whyserve.core.types import Floats, Mask
 
 BORDER_SHARE = 1 / 8
 # Red, green and blue as directions in the plane of colours that have no grey in them.
@@ -17,15 +17,15 @@ _PRIMARIES = np.exp(2j * np.pi * np.arange(3) / 3)[:, None, None]
 _LARGEST_GAIN = 4
 
 
-def border_mask(size: int) -> np.ndarray:
-    """[size, size]: True in the band along the four edges."""
-    width = round(size * BORDER_SHARE)
-    return np.pad(np.zeros((size - 2 * width,) * 2, bool), width, constant_values=True)
+def border_mask(shape: Sequence[int]) -> Mask:
+    """True in the band along the edges."""
+    widths = [(round(side * BORDER_SHARE),) * 2 for side in shape]
+    return np.pad(np.zeros(np.subtract(shape, np.sum(widths, 1)), bool), widths, constant_values=True)
 
 
 def swap_border(image: Floats, donor: Floats) -> Floats:
     """The donor's outer band: where markers, burned-in text, rulers and trimcuts sit."""
-    return np.where(border_mask(image.shape[1]), donor, image)
+    return np.where(border_mask(image.shape[1:]), donor, image)
 
 
 def swap_colour(image: Floats, donor: Floats) -> Floats:
@@ -33,13 +33,18 @@ def swap_colour(image: Floats, donor: Floats) -> Floats:
     own, wanted = ((each * _PRIMARIES).sum(0) for each in (image, donor))
     turn = np.exp(1j * (np.angle(wanted.mean()) - np.angle(own.mean())))
     chroma = own * turn * _gain(np.abs(wanted).mean(), np.abs(own).mean())
-    return (image.mean(0) + 2 / 3 * (chroma * _PRIMARIES.conj()).real).clip(0, 1)
+    return _clipped(image.mean(0) + 2 / 3 * (chroma * _PRIMARIES.conj()).real, image)
 
 
 def swap_exposure(image: Floats, donor: Floats) -> Floats:
     """The donor's brightness and contrast."""
     own, wanted = image.mean(0), donor.mean(0)
-    return (image - own + (own - own.mean()) * _gain(wanted.std(), own.std()) + wanted.mean()).clip(0, 1)
+    return _clipped(image - own + (own - own.mean()) * _gain(wanted.std(), own.std()) + wanted.mean(), image)
+
+
+def _clipped(changed: Floats, image: Floats) -> Floats:
+    """To [0, 1], or further where the model's preprocessing has left the image outside that."""
+    return changed.clip(min(0, image.min()), max(1, image.max()))
 
 
 def _gain(wanted: float, own: float) -> float:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -52,7 +53,8 @@ def audit(
         data.images.tobytes() + data.labels.tobytes() + (b"" if data.groups is None else data.groups.tobytes())
     )
     jobs = ResumableJobs(out / f".unfinished-{digest.hexdigest()[:16]}", parallel, progress)
-    audited, concepts = Audited(model, description), description.concepts
+    audited, concepts = Audited(model, description, description.input.preprocessing()), description.concepts
+    data = replace(data, images=audited.as_pictures(data.images))
     seen = Survey(audited, data, seed).observe(jobs)
     read = ConceptSurvey(audited, len(concepts.items), data, seen.donors).observe(jobs) if concepts else None
     if jobs.reused:

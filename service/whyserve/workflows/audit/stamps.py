@@ -11,8 +11,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from whyserve.core.types import Floats, Indices, Pixels
-from whyserve.explain.concepts.maps import window_at
+from whyserve.core.types import Floats, Indices, Values, as_floats
+from whyserve.render.figures.patches import window_at
 
 THRESHOLD = 0.35  # for a pattern's score; set on the tuning markers of the marker study
 FEWEST_IMAGES = 5
@@ -35,17 +35,19 @@ class Stamp(NamedTuple):
         return self.likeness * self.sharpness
 
 
-def find_stamp(images: Pixels, peaks: Indices | None = None) -> Stamp | None:
+def find_stamp(images: Values, peaks: Indices | None = None) -> Stamp | None:
     """The most repeated pattern in [N, C, H, W] images of N patients: anywhere, or around [N, 2] peaks."""
-    size = images.shape[-1]
+    height, width = images.shape[2:]
+    size = max(height, width)  # An oblong image is searched as a square, whose added part is featureless.
+    images = np.pad(as_floats(images) * 255, ((0, 0), (0, 0), (0, size - height), (0, size - width)), "edge")
     factor = -(-size // _LARGEST_SEARCHED)
     if len(images) < FEWEST_IMAGES or size < 2 * _SIDE:
         return None
     details, side = _detail(images, factor), size // factor
     if peaks is None:
-        regions = [np.s_[0:side, 0:side]] * len(images)
+        regions: list[tuple[slice, ...]] = [np.s_[0:side, 0:side]] * len(images)
     else:
-        regions = [window_at((row, column), side) for row, column in (peaks // factor).tolist()]
+        regions = [window_at((row, column), (side, side)) for row, column in (peaks // factor).tolist()]
     templates = np.concatenate([_corners(*each) for each in zip(details[:_ANCHORS], regions, strict=False)])
     found = [_best(templates, *each) for each in zip(details, regions, strict=True)]
     matches, falls, places = (np.stack(each) for each in zip(*found, strict=True))
@@ -57,7 +59,7 @@ def find_stamp(images: Pixels, peaks: Indices | None = None) -> Stamp | None:
     if len(bearers) < FEWEST_IMAGES:
         return None
     masks = _masks(details[bearers], places[bearers, best]).repeat(factor, 1).repeat(factor, 2)
-    masks = np.pad(masks, ((0, 0), *[(0, size - masks.shape[1])] * 2))
+    masks = np.pad(masks, ((0, 0), *[(0, size - masks.shape[1])] * 2))[:, :height, :width]
     if not masks.any((1, 2)).all():
         return None
     return Stamp(float(likeness[best]), float(sharpness[best]), bearers, masks)
@@ -70,7 +72,7 @@ def erase(image: Floats, mask: NDArray[np.bool_]) -> Floats:
     return inpaint_biharmonic(image, mask, channel_axis=0) if mask.any() and not mask.all() else image
 
 
-def _detail(images: Pixels, factor: int) -> Floats:
+def _detail(images: Floats, factor: int) -> Floats:
     """[N, h, w]: the grey images' fine detail, as a difference of Gaussians."""
     side = images.shape[-1] // factor
     grey = images[..., : side * factor, : side * factor].reshape(len(images), -1, side, factor, side, factor)
@@ -86,11 +88,11 @@ def _windows(detail: Floats, centres: Indices) -> Floats:
     return windows / np.maximum(np.linalg.norm(windows, axis=-1, keepdims=True), _FLAT * _SIDE)
 
 
-def _centres(region: tuple[slice, slice]) -> Indices:
+def _centres(region: tuple[slice, ...]) -> Indices:
     return np.mgrid[region].reshape(2, -1).T
 
 
-def _corners(detail: Floats, region: tuple[slice, slice]) -> Floats:
+def _corners(detail: Floats, region: tuple[slice, ...]) -> Floats:
     """The region's windows that change most in their weakest direction (Shi and Tomasi 1994)."""
     down, across = np.gradient(detail)
     a, b, c = (ndimage.gaussian_filter(each, _SIDE / 5) for each in (down * down, down * across, across * across))
@@ -99,7 +101,7 @@ def _corners(detail: Floats, region: tuple[slice, slice]) -> Floats:
     return _windows(detail, _centres(region)[np.argsort(-ranked, kind="stable")[:_TEMPLATES]])
 
 
-def _best(templates: Floats, detail: Floats, region: tuple[slice, slice]) -> tuple[Floats, Floats, Indices]:
+def _best(templates: Floats, detail: Floats, region: tuple[slice, ...]) -> tuple[Floats, Floats, Indices]:
     """Each template's highest correlation in a region, how far it falls on the ring around there, and where."""
     correlations = _windows(detail, centres := _centres(region)) @ templates.T
     best, places = correlations.max(0), centres[correlations.argmax(0)]

@@ -45,7 +45,9 @@ class Survey:
         self._seed = seed
         self._has_latents = bool(description.latents)
         self._probes = [
-            name for name, probe in PROBES.items() if description.input.channels == 3 or not probe.needs_colour
+            name
+            for name, probe in PROBES.items()
+            if (description.input.channels, description.input.neighbours) == (3, 1) or not probe.needs_colour
         ]
         labels, rng = data.strata[:DETAILED_IMAGES], np.random.default_rng(seed)
         self.donors = np.array([rng.choice(np.flatnonzero(labels != label)) for label in labels])

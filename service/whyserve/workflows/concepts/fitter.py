@@ -1,9 +1,9 @@
 """Giving a bundle a dictionary of concepts, from a data set."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,17 +14,17 @@ from whyserve.core.settings import Device
 from whyserve.core.types import Indices, Progress, as_floats, silent
 from whyserve.datasets.dataset import Dataset
 from whyserve.datasets.split import assign_parts
-from whyserve.explain.concepts.dictionary import Dictionary, Readout, maps_per_pass
-from whyserve.explain.concepts.fitting import fit_dictionary, fit_linear_readout
-from whyserve.explain.concepts.maps import patch_at, peak_of, spread
-from whyserve.explain.concepts.storing import StoredConcepts, load_concepts, serialise
+from whyserve.explain.concepts import spread
 from whyserve.model.bundle.card import with_concepts_section
 from whyserve.model.bundle.manifest import CARD, CONCEPTS, Concept, ConceptDictionary, Manifest
-from whyserve.model.bundle.reading import Bundle, HeldBundle
+from whyserve.model.bundle.reading import Bundle
 from whyserve.model.classifier import Classifier
+from whyserve.model.concepts import Dictionary, Readout, StoredConcepts, load_concepts, maps_per_pass, serialise
+from whyserve.model.loading import load_modules
 from whyserve.model.nets.device import torch_device
-from whyserve.model.nets.loading import halves_of, load_lifted, load_network
 from whyserve.render.figures.atlas import ConceptExample
+from whyserve.render.figures.patches import patch_at, peak_of
+from whyserve.workflows.concepts.fitting import fit_dictionary, fit_linear_readout
 
 Contents = tuple[Manifest, dict[str, bytes]]
 
@@ -35,21 +35,6 @@ _HELD_OUT_SHARE = 0.2
 _PIXELS_PER_PASS = 2**18
 _CANDIDATES, _SHOWN, _STORED = 48, 8, 6
 _TOLERANCE = 1e-3  # of the largest logit
-
-
-def add_concepts(
-    contents: Contents, data: Dataset, count: int, device: Device, progress: Progress, say: Callable[[str], None]
-) -> Contents:
-    """A new model's manifest and files, with concepts. Where there can be none it says why, and the model is kept."""
-    if not count:
-        return contents
-    try:
-        fitter = ConceptFitter(HeldBundle(Path(), contents[0], "", contents[1]), data, device, progress)
-        fitter.fit(count)
-        return fitter.contents()
-    except (BundleError, DataError) as error:
-        say(f"No concepts were fitted. {error}")
-        return contents
 
 
 def check_feature_map(manifest: Manifest) -> None:
@@ -71,12 +56,13 @@ class ConceptFitter:
         check_feature_map(manifest)
         self._bundle, self._data, self._progress, self._device = bundle, data, progress, torch_device(device)
         rows, self._held_out = _divide(data, manifest)
-        network = (load_lifted if manifest.lifted else load_network)(bundle, self._device)
-        self._halves = halves_of(network, manifest, self._device)
-        first = self._halves.features(self._images(rows[:1]))
+        cut = load_modules(bundle, self._device).cut
+        assert cut
+        self._cut = cut
+        first = self._cut.features(self._images(rows[:1]))
         self._rows = rows[: max(FEWEST_FITTED, _FEATURE_BYTES // first.nbytes)]
         self._classifier = Classifier(bundle, device)
-        self._is_cut = self._rests_on_features(rows[:3])
+        self._is_readout_exact = self._rests_on_features(rows[:3])
         # Channels last, which is how the dictionary reads them.
         self._features = first.new_empty(len(self._rows), *first.shape[2:], first.shape[1]).movedim(-1, 1)
         logits, done = [], 0
@@ -89,9 +75,9 @@ class ConceptFitter:
     def fit(self, count: int, seed: int = 0) -> None:
         if not self._logits.var(0).any():
             raise DataError("The model gives every image the same scores, so there is nothing for concepts to explain.")
-        linear = None if self._is_cut else fit_linear_readout(self._features, self._logits)
+        linear = None if self._is_readout_exact else fit_linear_readout(self._features, self._logits)
         report = partial(self._progress, "Fitting concepts")
-        dictionary = fit_dictionary(self._features, self._logits, linear or self._halves.logits, count, seed, report)
+        dictionary = fit_dictionary(self._features, self._logits, linear or self._cut.logits, count, seed, report)
         if not len(dictionary.bias):
             raise DataError("No concept was found: the model's feature map hardly varies over these images.")
         self._stored, self._items = StoredConcepts(dictionary, linear, None), (Concept(),) * len(dictionary.bias)
@@ -107,17 +93,20 @@ class ConceptFitter:
     @torch.no_grad()
     def examples(self) -> list[list[ConceptExample]]:
         """Per concept, the images where it moves the logits most, one for each patient."""
-        dictionary, data, size = self._stored.dictionary, self._data, self._bundle.manifest.input.size
+        dictionary, data, steps = self._stored.dictionary, self._data, self._bundle.manifest.input
         batches = self._features.split(maps_per_pass(self._features[0].numel()))
-        peaks = torch.cat([dictionary.encode(batch).amax((2, 3)) for batch in batches]).cpu().numpy()
+        peaks = torch.cat([dictionary.encode(batch).flatten(2).amax(2) for batch in batches]).cpu().numpy()
         position = {row: at for at, row in enumerate(self._rows.tolist())}
 
         def example(row: int, concept: int) -> ConceptExample:
             features = self._features[position[row], None]
             codes = dictionary.encode(features)
             effect = self._readout(features) - self._readout(dictionary.without(features, codes, concept))
-            values = spread(codes[0, concept].cpu().numpy(), size)
-            return ConceptExample(np.array(data.images[row]), values, data.label_text(row), effect[0].cpu().numpy())
+            image, values = (
+                steps.as_picture(as_floats(data.images[row])),
+                spread(codes[0, concept].cpu().numpy(), steps.size),
+            )
+            return ConceptExample(image, steps.by_rows(values), data.label_text(row), effect[0].cpu().numpy())
 
         found = []
         for concept, column in enumerate(peaks.T):
@@ -132,7 +121,7 @@ class ConceptFitter:
         bundle, held_out, groups = self._bundle, self._held_out, self._data.groups
         described = ConceptDictionary(
             items=self._items,
-            layer=self._halves.layer,
+            layer=self._cut.layer,
             readout="network" if self._stored.linear is None else "linear",
             fitted_images=self._fitted_images,
             r_squared=self._r_squared(self._stored.dictionary),
@@ -140,7 +129,7 @@ class ConceptFitter:
             held_out_groups=None if groups is None else len(set(groups[held_out].tolist())),
             has_examples=examples is not None,
         )
-        empty = patch_at(self._data.images[0], (0, 0))[None][:0]
+        empty = patch_at(bundle.manifest.input.as_picture(as_floats(self._data.images[0])), (0, 0))[None][:0]
         patches = [
             np.concatenate([empty, *(patch_at(each.image, peak_of(each.values))[None] for each in some[:_STORED])])
             for some in examples or ()
@@ -162,17 +151,17 @@ class ConceptFitter:
 
     @property
     def _readout(self) -> Readout:
-        return self._stored.linear or self._halves.logits
+        return self._stored.linear or self._cut.logits
 
     def _images(self, rows: Indices) -> Tensor:
-        return torch.from_numpy(as_floats(np.asarray(self._data.images[rows]))).to(self._device)
+        return torch.from_numpy(as_floats(self._data.images[rows])).to(self._device)
 
     def _passes(self, rows: Indices, stage: str) -> Iterator[tuple[Tensor, Tensor]]:
         """Features and logits, a batch at a time."""
-        step = max(1, _PIXELS_PER_PASS // self._bundle.manifest.input.size**2)
+        step = max(1, _PIXELS_PER_PASS // math.prod(self._bundle.manifest.input.size))
         for start in range(0, len(rows), step):
-            features = self._halves.features(images := self._images(rows[start : start + step]))
-            yield features, self._halves.logits(features) if self._is_cut else self._served_logits(images)
+            features = self._cut.features(images := self._images(rows[start : start + step]))
+            yield features, self._cut.logits(features) if self._is_readout_exact else self._served_logits(images)
             self._progress(stage, min(start + step, len(rows)), len(rows))
 
     def _served_logits(self, images: Tensor) -> Tensor:
@@ -183,7 +172,7 @@ class ConceptFitter:
         images = self._images(rows)
         expected = self._served_logits(images)
         try:
-            error = (self._halves.logits(self._halves.features(images)) - expected).abs().max()
+            error = (self._cut.logits(self._cut.features(images)) - expected).abs().max()
         except (RuntimeError, IndexError, ValueError):  # The shapes of a map that lacks its other tokens do not fit.
             return False
         return bool(error <= _TOLERANCE * expected.abs().max())

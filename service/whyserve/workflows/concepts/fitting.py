@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from whyserve.explain.concepts.dictionary import Dictionary, LinearReadout, Readout, maps_per_pass
+from whyserve.model.concepts import Dictionary, LinearReadout, Readout, maps_per_pass
 
 _STEPS = 600
 _LEARNING_RATE = 0.02

@@ -5,7 +5,7 @@ import numpy as np
 from whyserve.api.model import Model
 from whyserve.core.plan import Plan
 from whyserve.core.storage.jobs import Arrays
-from whyserve.core.types import Floats, Pixels, as_floats
+from whyserve.core.types import Floats, Values, as_floats
 from whyserve.explain import faithfulness
 from whyserve.explain.fusion.fuse import fuse
 from whyserve.explain.fusion.spec import FusionContext, gather
@@ -21,12 +21,13 @@ class ImageMaps:
     """The plan's sources and fusions, for the predicted class."""
 
     def __init__(
-        self, model: Model, classifier: Classifier, pixels: Pixels, plan: Plan, noise: int, rng: np.random.Generator
+        self, model: Model, classifier: Classifier, stored: Values, plan: Plan, noise: int, rng: np.random.Generator
     ) -> None:
         seed = int(rng.integers(2**32))
-        self._image, whole = as_floats(pixels), as_floats(classifier.bundle.manifest.input.uncropped(pixels))
+        self._image = as_floats(stored)
         result = model.explain(
-            whole,
+            self._image,
+            preprocess="none",
             methods="none",
             fuse=plan.sources,
             fusion="mean",
@@ -37,8 +38,8 @@ class ImageMaps:
         self._classifier, self._target, self._concepts = classifier, result.prediction.index, result.concepts
         self._scorer = faithfulness.Scorer(self._probability, self._image, _BATCH)
         singles = {found.method: found.values for found in result.attributions if found.weights is None}
-        self._maps = {RANDOM: rng.random(pixels.shape[1:]), **singles}
-        noisy = {f"noise {at}": values for at, values in enumerate(rng.standard_normal((noise, *pixels.shape[1:])))}
+        self._maps = {RANDOM: rng.random(stored.shape[1:]), **singles}
+        noisy = {f"noise {at}": values for at, values in enumerate(rng.standard_normal((noise, *stored.shape[1:])))}
         context = FusionContext(self._scorer.merit, seed=seed)
         for suffix, added in {"": {}, **({NOISY: noisy} if noise else {})}.items():
             for name in plan.fusion:
@@ -60,7 +61,7 @@ class ImageMaps:
 
     def localisation(self, mask: np.ndarray) -> Arrays:
         """Each map's hit, and its share inside."""
-        maps = {CENTRE: localisation.centre_map(len(mask)), **self._maps}
+        maps = {CENTRE: localisation.centre_map(mask.shape), **self._maps}
         if self._concepts:  # The one that speaks most for the class.
             maps[TOP_CONCEPT] = max(self._concepts.items, key=lambda each: each.contribution).values
         return {

@@ -1,5 +1,8 @@
 """Does a map lie on the lesion? Maps are [H, W], and masks are True inside the outline."""
 
+from collections.abc import Sequence
+from functools import reduce
+
 import numpy as np
 import scipy
 from numpy.typing import NDArray
@@ -23,7 +26,8 @@ def hits(values: Floats, mask: NDArray[np.bool_]) -> bool:
     return bool(values.max() > 0 and np.ptp(values) > 0 and distance <= TOLERANCE)
 
 
-def centre_map(size: int) -> Floats:
-    """The guess that needs no model: a Gaussian at the image's centre, with σ an eighth of the side."""
-    bell = np.exp(-0.5 * ((np.arange(size) - size // 2) / (size / 8)) ** 2)
-    return np.outer(bell, bell)
+def centre_map(shape: Sequence[int]) -> Floats:
+    """The guess that needs no model: a Gaussian at the image's centre, with σ an eighth of each side."""
+    return reduce(
+        np.multiply.outer, (np.exp(-0.5 * ((np.arange(side) - side // 2) / (side / 8)) ** 2) for side in shape)
+    )

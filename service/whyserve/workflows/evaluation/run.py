@@ -15,7 +15,7 @@ from whyserve.core.results import NOTICE, ModelId
 from whyserve.core.settings import Settings
 from whyserve.core.storage.atomic import replacing
 from whyserve.core.storage.jobs import Arrays, ResumableJobs
-from whyserve.core.types import Floats, Progress, silent
+from whyserve.core.types import Floats, Progress, as_floats, silent
 from whyserve.datasets.dataset import Dataset
 from whyserve.explain.faithfulness import IROF_SEGMENTS, STEPS
 from whyserve.explain.fusion.fuse import FUSIONS
@@ -119,7 +119,7 @@ def _classify(classifier: Classifier, data: Dataset, progress: Progress) -> tupl
     """The logits, and the distances from the training images."""
     logits, distances = [], []
     for start in range(0, len(data), BATCH):
-        latents, found = classifier.encode(data.images[start : start + BATCH])
+        latents, found = classifier.encode(as_floats(data.images[start : start + BATCH]))
         logits.append(classifier.head(latents))
         distances.append(found)
         progress("Classifying", min(start + BATCH, len(data)), len(data))

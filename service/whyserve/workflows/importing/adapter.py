@@ -1,4 +1,4 @@
-"""ONNX nodes that turn a bundle's input, [N, C, S, S] in [0, 1], into what a foreign graph takes.
+"""ONNX nodes that turn a bundle's input, [N, C, H, W], into what a foreign graph takes.
 
 They use only operators whose form has not changed since opset 7, so they fit any graph's opset.
 """
@@ -10,7 +10,6 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
-from PIL import Image
 
 from whyserve.workflows.importing.rewriting import upstream
 from whyserve.workflows.importing.scaling import Scaling
@@ -31,8 +30,8 @@ class GraphInput:
     channels_last: bool
 
     @property
-    def size(self) -> int:
-        return max(self.height, self.width)
+    def size(self) -> tuple[int, int]:
+        return self.height, self.width
 
 
 def adapt(model: onnx.ModelProto, layout: GraphInput, output: str, scaling: Scaling, flatten: bool = True) -> bytes:
@@ -49,10 +48,6 @@ def adapt(model: onnx.ModelProto, layout: GraphInput, output: str, scaling: Scal
         return add("Constant", value=numpy_helper.from_array(values.astype(np.float32)))
 
     x = f"{prefix}image"
-    if layout.height != layout.size:
-        x = add("MatMul", constant(_resampling(layout.size, layout.height)), x)
-    if layout.width != layout.size:
-        x = add("MatMul", x, constant(_resampling(layout.size, layout.width).T))
     x = add("Div", add("Sub", x, constant(np.reshape(mean, (-1, 1, 1)))), constant(np.reshape(std, (-1, 1, 1))))
     if bgr:
         x = add("Gather", x, add("Cast", constant(np.arange(layout.channels)[::-1]), to=TensorProto.INT64), axis=1)
@@ -73,15 +68,9 @@ def adapt(model: onnx.ModelProto, layout: GraphInput, output: str, scaling: Scal
     for field in ("node", "input", "output", "value_info"):
         graph.ClearField(field)
     graph.node.extend(nodes)
-    shape = [batch, layout.channels, layout.size, layout.size]
+    shape = [batch, layout.channels, *layout.size]
     graph.input.extend([helper.make_tensor_value_info(f"{prefix}image", TensorProto.FLOAT, shape), *weights])
     graph.output.append(
         helper.make_tensor_value_info(scores, TensorProto.FLOAT, [batch, "scores"] if flatten else None)
     )
     return adapted.SerializeToString()
-
-
-def _resampling(source: int, target: int) -> NDArray[Any]:
-    """[target, source]: the matrix of a bilinear resize along one axis."""
-    identity = Image.fromarray(np.eye(source, dtype=np.float32))
-    return np.asarray(identity.resize((source, target), Image.Resampling.BILINEAR))

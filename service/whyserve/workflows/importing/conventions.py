@@ -1,4 +1,4 @@
-"""A reading of a model is a scaling of its pixels and an order of its labels. Labelled images show the right one."""
+"""A model's input convention is a scaling of its pixels and an order of its labels. Labelled images show the right one."""
 
 import shlex
 from collections.abc import Callable, Sequence
@@ -10,6 +10,7 @@ import numpy as np
 from whyserve.core.errors import ConfigurationError
 from whyserve.core.types import Floats, Indices, Progress, as_floats
 from whyserve.datasets.dataset import Dataset
+from whyserve.images.preprocessing.spatial import LoadImage
 from whyserve.model.classifier import in_batches
 from whyserve.workflows.importing.agreement import Agreement, labelled_as
 from whyserve.workflows.importing.scaling import Scaling, unknown_scaling, usual_scalings
@@ -40,8 +41,8 @@ class _Trial:
 def checked_convention(
     imported: Imported, logits: Callable[[Floats], Floats], data: Dataset | None, unchecked: bool, progress: Progress
 ) -> InputConvention:
-    """The reading that was stated, with what it leaves open filled in from the data. A wrong one is refused."""
-    channels, stated = imported.spec.channels, InputConvention(imported.scaling, imported.labels)
+    """The convention that was stated, with what it leaves open filled in from the data. A wrong one is refused."""
+    channels, stated = imported.preprocessing.channels, InputConvention(imported.scaling, imported.labels)
     orders = _possible_orders(imported, data)
     if imported.knows_scaling and imported.labels and unchecked:
         return stated
@@ -113,12 +114,15 @@ def _score_scalings(
     if np.ptp(pixels, axis=1).any() and not imported.architecture:  # Only colour shows the order of the channels.
         others += [each._replace(bgr=not each.bgr) for each in allowed[:3]]
 
+    if isinstance(imported.preprocessing.steps[0], LoadImage):  # The user's steps end in the network's own scale.
+        others = []
+
     def run(scaling: Scaling, rows: slice) -> Floats:
         def rescaled(images: Floats) -> Floats:
             """The encoder applies its own scaling, so it gets the images that this turns into the other's."""
             # A colour ResNet that is served grey has one input channel, so for it this is only close.
             images = np.broadcast_to(images, (len(images), channels, *images.shape[2:]))
-            return logits(own.undo(scaling.apply(images))[:, : imported.spec.channels])
+            return logits(own.undo(scaling.apply(images))[:, : imported.preprocessing.channels])
 
         return np.nan_to_num(in_batches(rescaled, data.images[rows], progress, "Trying scalings"), posinf=0, neginf=0)
 

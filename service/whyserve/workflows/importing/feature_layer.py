@@ -9,7 +9,7 @@ from onnx import NodeProto
 from torch import Tensor
 
 from whyserve.model.bundle.manifest import FeatureLayer
-from whyserve.model.nets.features import as_grid
+from whyserve.model.nets.cut import as_grid
 from whyserve.workflows.importing.adapter import PREFIX
 from whyserve.workflows.importing.rewriting import VIEWS, WEIGHTED, inputs_of
 from whyserve.workflows.importing.settings import unknown_layer

@@ -12,6 +12,7 @@ from scipy.special import expit, softmax
 
 from whyserve.core.errors import ConfigurationError
 from whyserve.core.types import Floats
+from whyserve.images.preprocessing import spelt
 from whyserve.model.bundle.manifest import ENCODER, HEAD
 from whyserve.model.session import Graph
 from whyserve.workflows.importing.adapter import GraphInput, adapt
@@ -47,7 +48,7 @@ def import_graph(model: onnx.ModelProto, settings: ImportSettings) -> Imported:
         )
     known = _known_scaling(model, layout, settings)
     scaling = (known or UNIT)._replace(bgr=settings.bgr).per_channel(layout.channels)
-    probes = probe_images(spec := settings.input_spec(layout.size, layout.channels))
+    probes = probe_images(preprocessing := settings.preprocessing(layout.size, layout.channels))
     fixed = replace(layout, batch=layout.batch or 1)
     if _pools_its_batch(adapt(model, layout, output, scaling, flatten=False), probes, layout.batch):
         raise bag_of_tiles()
@@ -66,13 +67,16 @@ def import_graph(model: onnx.ModelProto, settings: ImportSettings) -> Imported:
     files = {ENCODER: encoder, HEAD: to_onnx(head, torch.from_numpy(scores), "scores", "logits")}
     classes = scores.shape[1] + head.is_binary
     imported = Imported(
-        spec, meaning.task, classes, files, details, settings.labels, scaling, bool(known), head.is_binary
+        preprocessing, meaning.task, classes, files, details, settings.labels, scaling, bool(known), head.is_binary
     )
     return with_gradients(imported, layout, probes, scores, not meaning.probabilities, settings.layer)
 
 
 def _known_scaling(model: onnx.ModelProto, layout: GraphInput, settings: ImportSettings) -> Scaling | None:
-    stated, inside = settings.scaling(layout.channels), scaling_inside(model, layout)
+    stated, inside = (
+        settings.scaling(layout.channels),
+        scaling_inside(model, layout) if settings.preprocess is None else None,
+    )
     if stated and inside == EIGHT_BIT and min(stated.std) > _STD_OF_SMALL_VALUES and not settings.unchecked:
         raise ConfigurationError(
             f"The graph takes pixels of 0 to 255, and {stated.flags} gives it far less. Leave out --mean and --std."
@@ -101,7 +105,7 @@ def _scores(encoder: bytes, probes: Floats, batch: int) -> Floats:
         outputs = [graph.run(np.stack([probe] * batch)) for probe in probes]
     except Exception as error:  # ONNX Runtime's errors share no base class.
         raise ConfigurationError(
-            f"ONNX Runtime cannot run the graph on a {probes.shape[2]} px image: {error}"
+            f"ONNX Runtime cannot run the graph on an image of {spelt(probes.shape[2:])}: {error}"
         ) from None
     check_scores(outputs[0].shape[outputs[0].shape[:1] == (batch,) :])
     if not np.isfinite(outputs).all():

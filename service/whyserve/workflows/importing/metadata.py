@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from whyserve.images.input_spec import Crop
+from whyserve.images.preprocessing.pictures import Crop
 from whyserve.model.session import Graph
 from whyserve.workflows.importing.adapter import GraphInput, adapt
 from whyserve.workflows.importing.rewriting import VIEWS, inputs_of, upstream
@@ -30,7 +30,7 @@ def published_settings(model: onnx.ModelProto) -> dict[str, Any]:
     if metadata.get("author", "").lower() == "ultralytics":
         found |= {"mean": UNIT.mean, "std": UNIT.std, "crop": Crop(fraction=1), "resize": "bilinear"}
         with suppress(KeyError, ValueError, TypeError):
-            found["size"] = max(json.loads(metadata["imgsz"]))
+            found["size"] = json.loads(metadata["imgsz"])
     with suppress(KeyError, ValueError, SyntaxError, TypeError, RecursionError):
         names = ast.literal_eval(metadata["names"])  # It reads literals, and runs nothing.
         found["labels"] = [str(names[at]) for at in range(len(names))] if isinstance(names, dict | list) else None
@@ -45,7 +45,7 @@ def scaling_inside(model: onnx.ModelProto, layout: GraphInput) -> Scaling | None
         return None
     try:
         graph = Graph(adapt(model, replace(layout, batch=layout.batch or 1), normalised, UNIT, flatten=False))
-        shape = (layout.batch or 1, layout.channels, layout.size, layout.size)
+        shape = (layout.batch or 1, layout.channels, *layout.size)
         black, white = (graph.run(np.full(shape, level)).astype(float) for level in (0, 1))
     except Exception:  # The run of the whole graph will say what is wrong.
         return None

@@ -42,11 +42,11 @@ class _Scores(nn.Module):
 
 def import_module(module: nn.Module, settings: ImportSettings) -> Imported:
     """`settings` gives the size and the channels. The module is left as it was."""
-    if not isinstance(module, nn.Module) or not settings.size or not settings.channels:
+    if not isinstance(module, nn.Module) or not (size := settings.wanted_size) or not settings.channels:
         raise ConfigurationError("Pass a torch.nn.Module, with its input's size and channels.")
     module = getattr(module, "_orig_mod", module)  # What torch.compile made cannot be traced.
     module = module.module if isinstance(module, nn.DataParallel) else module
-    images = torch.from_numpy(probe_images(settings.input_spec(settings.size, settings.channels)))
+    images = torch.from_numpy(probe_images(settings.preprocessing(size, settings.channels)))
     with _for_export(module) as network:
         expected = _run(network, images)
         try:

@@ -1,14 +1,19 @@
 """An import from start to end, for `whyserve import` and `whyserve.from_torch` alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from whyserve.core.errors import ConfigurationError, DataError
 from whyserve.core.types import Floats, Progress, as_floats, silent
 from whyserve.datasets.dataset import Dataset
-from whyserve.model.bundle.manifest import Manifest
+from whyserve.datasets.reading import DatasetLocation, read_dataset, summary
+from whyserve.datasets.stack import ImageStack
+from whyserve.model.bundle.reading import Bundle
+from whyserve.model.bundle.writing import bundle_name, check_destination, write_bundle
 from whyserve.workflows.importing import bundling
 from whyserve.workflows.importing.conventions import checked_convention
 from whyserve.workflows.importing.probes import probe_images
@@ -22,17 +27,24 @@ _SAMPLED_IMAGES = 8
 
 def import_classifier(
     read: Callable[[ImportSettings], Imported],
-    read_data: Callable[[Imported], Dataset] | None,
-    settings: ImportSettings,
     origin: str,
-    name: str,
+    arguments: Mapping[str, Any],
     say: Callable[[str], None],
     progress: Progress = silent,
-) -> tuple[Manifest, dict[str, bytes]]:
-    """A bundle's manifest and files. `read` reads the source, and does so again if the data shows its scaling."""
-    imported = read(settings)
+) -> Bundle:
+    """`arguments` are the flags, by name. `read` reads the source, and does so again if the data shows its scaling."""
+    settings, out, overwrite = ImportSettings.parse(**arguments), Path(arguments["out"]), arguments["overwrite"]
+    name = bundle_name(out, arguments["name"])
+    check_destination(out, overwrite)
+    imported, data = read(settings), None
     bundling.labels_of(imported)
-    data = _without_test_part(read_data(imported), say) if read_data else None
+    if settings.window:  # Unless the source or the user says more, the network takes the window's values as they are.
+        imported = replace(imported, knows_scaling=True)
+    if arguments["data"] is not None:
+        data = _without_test_part(_read_data(imported, arguments, say, progress), say)
+        steps = imported.preprocessing
+        if settings.preprocess is not None:  # Steps that keep the file's units leave the range to the data.
+            imported = replace(imported, preprocessing=settings.preprocessing(steps.size, steps.channels, data.images))
     logits = bundling.logits_of(imported)
     scaling, labels, note = checked_convention(imported, logits, data, settings.unchecked, progress)
     if scaling != imported.scaling:
@@ -42,7 +54,19 @@ def import_classifier(
     if not settings.unchecked:
         _check_variation(imported, logits, data)
     say("\n".join([*filter(None, [note]), *bundling.summary(imported)]))
-    return bundling.package(imported, origin, name, settings, data, say, progress)
+    return write_bundle(out, *bundling.package(imported, origin, name, settings, data, say, progress), overwrite)
+
+
+def _read_data(
+    imported: Imported, arguments: Mapping[str, Any], say: Callable[[str], None], progress: Progress
+) -> Dataset:
+    columns = {name: arguments[name] for name in ("skip_unreadable", "label_column", "group_column")}
+    csv = arguments["csv"] and Path(arguments["csv"])
+    source = DatasetLocation(Path(arguments["data"]), csv=csv, task=imported.task, **columns)
+    data = read_dataset(source, ImageStack(imported.preprocessing), progress=progress)
+    for line in summary(data):
+        say(line)
+    return data
 
 
 def _without_test_part(data: Dataset, say: Callable[[str], None]) -> Dataset:
@@ -56,8 +80,8 @@ def _without_test_part(data: Dataset, say: Callable[[str], None]) -> Dataset:
 
 
 def _check_variation(imported: Imported, logits: Callable[[Floats], Floats], data: Dataset | None) -> None:
-    probes = probe_images(imported.spec)
-    images = [probes, np.zeros_like(probes[:1]), np.ones_like(probes[:1])]
+    probes = probe_images(imported.preprocessing)
+    images = [probes, *(np.full_like(probes[:1], end) for end in imported.preprocessing.range)]
     images += [] if data is None else [as_floats(data.images[data.balanced_rows(_SAMPLED_IMAGES, 0)])]
     found = logits(np.concatenate(images))
     if imported.task == "single_label":  # What all classes share changes no probability.

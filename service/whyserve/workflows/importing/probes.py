@@ -4,20 +4,22 @@ import numpy as np
 from scipy.ndimage import zoom
 
 from whyserve.core.types import Floats
-from whyserve.images.input_spec import InputSpec
+from whyserve.images.preprocessing import Preprocessing
 
 TOLERANCE = 1e-3  # of an image's largest score
 _COUNT, _BLOBS_ACROSS = 5, 7
 _WORST = 30  # times the tolerance
 
 
-def probe_images(spec: InputSpec) -> Floats:
+def probe_images(preprocessing: Preprocessing) -> Floats:
     """Smooth blobs with a little noise. Pure noise drives some networks so far that rounding swamps their scores."""
     rng = np.random.default_rng(0)
-    blobs = rng.random((_COUNT, spec.channels, _BLOBS_ACROSS, _BLOBS_ACROSS))
-    blobs = zoom(blobs, (1, 1, spec.size / _BLOBS_ACROSS, spec.size / _BLOBS_ACROSS), order=1)
-    tints = rng.random((_COUNT, spec.channels, 1, 1))
-    return (0.05 + 0.5 * blobs + 0.35 * tints + 0.05 * rng.random(blobs.shape)).astype(np.float32)
+    blobs = rng.random((_COUNT, preprocessing.channels, *[_BLOBS_ACROSS] * len(preprocessing.size)))
+    blobs = zoom(blobs, (1, 1, *(side / _BLOBS_ACROSS for side in preprocessing.size)), order=1)
+    tints = rng.random((*blobs.shape[:2], *[1] * len(preprocessing.size)))
+    return preprocessing.from_unit(0.05 + 0.5 * blobs + 0.35 * tints + 0.05 * rng.random(blobs.shape)).astype(
+        np.float32
+    )
 
 
 def agree(found: Floats, expected: Floats, tolerance: float = TOLERANCE) -> bool:

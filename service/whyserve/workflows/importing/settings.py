@@ -1,28 +1,29 @@
 """What the user says about a classifier, and what its importer makes of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError, field_validator
+from pydantic import Field, PositiveFloat, ValidationError, field_validator
 
 from whyserve.core.errors import ConfigurationError, describe, quoted
-from whyserve.core.types import TaskName
-from whyserve.images.input_spec import Crop, Filter, InputSpec
+from whyserve.core.types import TaskName, Values
+from whyserve.images.preprocessing import Preprocessing
+from whyserve.images.preprocessing.pictures import Crop, Filter
 from whyserve.model.bundle.architecture import Architecture
 from whyserve.model.bundle.manifest import DEFAULT_CONCEPTS, MOST_CONCEPTS, FeatureLayer, Lifting, Threshold
 from whyserve.workflows.importing.scaling import UNIT, Scaling, check_units, usual_choices
+from whyserve.workflows.input_choices import InputChoices
+
+_OF_PICTURES = ("mean", "std", "crop", "resize")
 
 
-class ImportSettings(BaseModel):
+class ImportSettings(InputChoices):
     """None leaves the choice to the source. The network gets (pixel in [0, 1] - mean) / std."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     labels: tuple[str, ...] | None = None
     task: TaskName | None = None
     thresholds: tuple[Threshold, ...] | None = None
-    size: int | None = Field(default=None, ge=8, le=1024)
-    channels: Literal[1, 3] | None = None
     crop: Crop | Literal["none"] | None = None
     resize: Filter | None = None
     mean: tuple[float, ...] | None = None
@@ -53,9 +54,13 @@ class ImportSettings(BaseModel):
         return {"fraction": value} if isinstance(value, str | int | float) and value != "none" else value
 
     @classmethod
-    def parse(cls, **values: Any) -> Self:
-        """The user's own."""
-        settings = cls._validated(values)
+    def parse(cls, **arguments: Any) -> Self:
+        """The user's own, from among a command's or a function's arguments."""
+        settings = cls._validated({name: value for name, value in arguments.items() if name in cls.model_fields})
+        if settings.preprocess is not None and (given := [name for name in _OF_PICTURES if getattr(settings, name)]):
+            raise ConfigurationError(
+                f"What --preprocess gives is the network's input, so --{given[0]} cannot follow it. Make that one of its steps."
+            )
         if settings.thresholds and settings.task == "single_label":
             raise ConfigurationError("Thresholds are for a multi-label task. Leave out one of the two.")
         check_units(settings.mean or UNIT.mean, settings.std or UNIT.std)
@@ -70,6 +75,9 @@ class ImportSettings(BaseModel):
 
     def with_published(self, **published: Any) -> Self:
         """What the user left open, filled in from what the model's authors say."""
+        if self.preprocess is not None:  # The steps replace the authors' preprocessing.
+            published = {key: value for key, value in published.items() if key not in _OF_PICTURES}
+            published["size"] = self.wanted_size or published.get("size")
         return self._validated({**published, **{key: value for key, value in self if _is_given(key, value)}})
 
     @property
@@ -83,20 +91,20 @@ class ImportSettings(BaseModel):
 
     def scaling(self, channels: int) -> Scaling | None:
         if not (self.mean or self.std):
-            return None
+            return None if self.preprocess is None else UNIT.per_channel(channels)
         scaling = Scaling(self.mean or UNIT.mean, self.std or UNIT.std, self.bgr).per_channel(channels)
         if not (self.mean and self.std):
             raise ConfigurationError(f"Give both --mean and --std. {usual_choices(channels)}")
         return scaling
 
-    def input_spec(self, size: int, channels: int) -> InputSpec:
+    def preprocessing(self, size: Sequence[int], channels: int, images: Values | None = None) -> Preprocessing:
         crop = None if self.crop == "none" else self.crop
-        return InputSpec(size=size, channels=channels, resize=self.resize or "lanczos", crop=crop)
+        return self.preprocessing_for(size, channels, images, resize=self.resize or "lanczos", crop=crop)
 
 
 @dataclass(frozen=True)
 class Imported:
-    spec: InputSpec
+    preprocessing: Preprocessing
     task: TaskName
     classes: int
     files: dict[str, bytes]

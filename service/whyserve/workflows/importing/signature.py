@@ -4,6 +4,7 @@ import onnx
 from onnx import TensorProto
 
 from whyserve.core.errors import ConfigurationError
+from whyserve.images.preprocessing import spelt
 from whyserve.workflows.importing.adapter import GraphInput
 from whyserve.workflows.importing.settings import ImportSettings
 
@@ -60,21 +61,28 @@ def image_input(model: onnx.ModelProto, settings: ImportSettings) -> GraphInput:
             "The graph's input is not an image: [N, C, H, W] or [N, H, W, C], float or uint8. A model that takes "
             "features, such as those of a bag of tiles, cannot be served."
         )
-    channels_last = sizes[3] in (1, 3) and sizes[1] not in (1, 3)
-    channels, height, width = (sizes[3], sizes[1], sizes[2]) if channels_last else sizes[1:]
-    for flag, given, own in (
-        ("--channels", settings.channels, channels),
-        ("--size", settings.size, max(height or 0, width or 0)),
-    ):
-        if given and own and given != own:
-            raise ConfigurationError(f"{flag} is {given}, but the graph fixes it at {own}. Leave it out.")
-    channels, height, width = channels or settings.channels, height or settings.size, width or settings.size
+    kinds = (1, 3, settings.neighbours)
+    channels_last = sizes[3] in kinds and sizes[1] not in kinds
+    own = (sizes[3], sizes[1], sizes[2]) if channels_last else sizes[1:]
+    given = (settings.channels, *(settings.size or (None, None)))
+    for flag, at in (("--channels", slice(1)), ("--size", slice(1, 3))):
+        if any(mine and theirs and mine != theirs for mine, theirs in zip(own[at], given[at], strict=True)):
+            raise ConfigurationError(
+                f"{flag} is {spelt(given[at])}, but the graph fixes it at {spelt(own[at])}. Leave it out."
+            )
+    wanted = (
+        settings.channels or (settings.neighbours > 1 and settings.neighbours),
+        *(settings.wanted_size or (None, None)),
+    )
+    channels, height, width = (mine or theirs for mine, theirs in zip(own, wanted, strict=True))
     if not height or not width or not channels:
         raise ConfigurationError(
             f"The graph does not fix its input's shape. Pass {'--size' if channels else '--channels'}."
         )
-    if channels not in (1, 3):
-        raise ConfigurationError(f"The graph takes {channels} channels. Only grey and RGB images are served.")
+    if channels not in kinds:
+        raise ConfigurationError(
+            f"The graph takes {channels} channels. Those can be grey, RGB, or adjacent slices with --neighbours."
+        )
     return GraphInput(inputs[0].name, tensor.elem_type, sizes[0], channels, height, width, channels_last)
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from whyserve.core.errors import ConfigurationError
-from whyserve.images.input_spec import Crop
+from whyserve.images.preprocessing.pictures import Crop
 from whyserve.workflows.importing.module import import_module
 from whyserve.workflows.importing.settings import Imported, ImportSettings
 from whyserve.workflows.importing.weights import PLAIN_RESNETS, import_weights
@@ -19,13 +19,13 @@ def is_plain_resnet(config: dict[str, Any]) -> bool:
 def import_timm(source: str, config: dict[str, Any], settings: ImportSettings) -> Imported:
     """`source` is a hub name, a saved folder, or a weights file in one."""
     published = config.get("pretrained_cfg", config)  # Before timm 0.8, the settings stood at the top level.
-    channels, *_, size = published.get("input_size", [None, None])
+    channels, *size = published.get("input_size", [None])
     fraction, mode = min(published.get("crop_pct", 1), 1), published.get("crop_mode", "center")
     if mode == "border" and settings.crop is None:
         raise ConfigurationError(f"{source} pads its images, which whyserve does not. Pass --crop to import it anyway.")
     labels = config.get("label_names") or published.get("label_names") or published.get("labels")
     settings = settings.with_published(
-        size=size,
+        size=size or None,
         mean=published.get("mean"),
         std=published.get("std"),
         resize=published.get("interpolation"),

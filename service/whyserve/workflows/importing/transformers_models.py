@@ -7,10 +7,10 @@ import numpy as np
 from PIL import Image
 
 from whyserve.core.errors import ConfigurationError
-from whyserve.core.types import Floats, as_floats
-from whyserve.images.input_spec import Crop
-from whyserve.images.picture import Picture
-from whyserve.images.prepare import prepare
+from whyserve.core.types import Floats
+from whyserve.images.preprocessing.pictures import Crop
+from whyserve.images.readers import open_file
+from whyserve.images.volumes.volume import Frame
 from whyserve.workflows.importing.module import import_module
 from whyserve.workflows.importing.settings import Imported, ImportSettings
 from whyserve.workflows.importing.signature import regression
@@ -82,12 +82,13 @@ def _preprocessing(processor: Any, channels: int, settings: ImportSettings) -> d
         "resize": Image.Resampling(int(processor.resample)).name.lower(),
         "crop": _crop(processor, size),
     }
-    if settings.crop is None and settings.size is None:
+    if settings.crop is None and settings.size is None and settings.preprocess is None:
         pattern = Image.fromarray(np.random.default_rng(0).integers(0, 256, (9, 13, 3), np.uint8))
         pattern = pattern.resize((3 * size, 2 * size), Image.Resampling.BICUBIC)
-        ours = prepare(Picture(pattern), ImportSettings().with_published(**published).input_spec(size, channels)).pixels
+        steps = ImportSettings().with_published(**published).preprocessing((size, size), channels)
+        ours = steps(Frame(list(open_file(pattern, steps.read_options).images([0]))), steps.read_options).values
         theirs = ((process(pattern) - zero[:, None, None]) / gain[:, None, None])[order]
-        if theirs.shape != ours.shape or np.abs(as_floats(ours) - theirs).mean() > _LARGEST_ERROR:
+        if theirs.shape != ours.shape or np.abs(ours - theirs).mean() > _LARGEST_ERROR:
             raise ConfigurationError(
                 f"{type(processor).__name__} does more than a resize and a central crop to a square, which is all "
                 "that whyserve can repeat. To import the model all the same, pass --crop with a fraction, or none."

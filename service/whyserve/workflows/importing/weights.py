@@ -5,8 +5,8 @@ from torch import Tensor
 
 from whyserve.core.errors import ConfigurationError
 from whyserve.model.bundle.architecture import Architecture
-from whyserve.model.nets.features import last_stage, stages
-from whyserve.model.nets.network import BuiltInNetwork
+from whyserve.model.nets.built_in import BuiltInNetwork
+from whyserve.model.nets.cut import last_stage, stages
 from whyserve.model.nets.pretrained import load_backbone, read_saved, resnet_state
 from whyserve.workflows.importing.feature_layer import describe_layer
 from whyserve.workflows.importing.probes import probe_images
@@ -21,7 +21,7 @@ PLAIN_RESNETS = {
     *(f"{prefix}resnet{depth}" for prefix in ("", "tv_", "ssl_", "swsl_") for depth in (18, 50)),
     *("gluon_resnet18_v1b", "gluon_resnet50_v1b"),
 }
-_USUAL_SIZE = 224
+_USUAL_SIZE = (224, 224)
 _UNSURE = (
     "Warning: weights do not say how a network is wired, and these are read as torchvision's plain {}. An "
     "anti-aliased, dilated or Caffe-style one has the same weights, and would give wrong answers. For such a "
@@ -40,16 +40,20 @@ def import_weights(source: str, settings: ImportSettings, is_known_plain: bool =
         )
     is_grey = "conv1.weight" in weights and weights["conv1.weight"].shape[1] == 1
     channels, task = 1 if is_grey else 3, settings.implied_task or "single_label"
+    if settings.neighbours > channels:
+        raise ConfigurationError(f"--neighbours needs a channel for each slice, and this ResNet takes {channels}.")
     known = settings.scaling(channels)
     mean, std, _ = scaling = (known or UNIT).per_channel(channels)
-    spec = settings.input_spec(settings.size or _USUAL_SIZE, 1 if is_grey else settings.channels or 3)
+    preprocessing = settings.preprocessing(
+        settings.wanted_size or _USUAL_SIZE, 1 if is_grey else settings.channels or 3
+    )
     depth = "resnet50" if "layer1.0.conv3.weight" in weights else "resnet18"
     architecture = Architecture(encoder=depth, latents=0, hidden=(), head=())
     head = _classifier(weights, source)
     scores = len(head["0.bias"])
     if single_score := scores == 1 and task == "single_label":
         head = {name: torch.cat([-values, values]) for name, values in head.items()}
-    network = BuiltInNetwork(architecture, spec, len(head["0.bias"])).eval()
+    network = BuiltInNetwork(architecture, preprocessing, len(head["0.bias"])).eval()
     load_backbone(network.encoder.backbone, weights, source)
     if head["0.weight"].shape[1] != network.encoder.outputs:
         raise ConfigurationError(
@@ -58,16 +62,19 @@ def import_weights(source: str, settings: ImportSettings, is_known_plain: bool =
     network.head.load_state_dict(head)
     network.encoder.normalise.set(mean, std)
     with torch.no_grad():
-        check_not_regression(network(torch.from_numpy(probe_images(spec)))[:, -scores:].numpy(), settings)
-    layers = {each.name: each for each in stages(network.encoder, spec)}
+        check_not_regression(network(torch.from_numpy(probe_images(preprocessing)))[:, -scores:].numpy(), settings)
+    layers = {each.name: each for each in stages(network.encoder, preprocessing)}
     if settings.layer is not None and settings.layer not in layers:
         raise unknown_layer(settings.layer, list(layers))
-    layer = layers[settings.layer] if settings.layer else last_stage(network.encoder, spec)
+    layer = layers[settings.layer] if settings.layer else last_stage(network.encoder, preprocessing)
     return Imported(
-        spec=spec,
+        preprocessing=preprocessing,
         task=task,
         classes=len(head["0.bias"]),
-        files=export(network, torch.rand(17, *spec.shape, generator=torch.Generator().manual_seed(0))),
+        files=export(
+            network,
+            preprocessing.from_unit(torch.rand(17, *preprocessing.shape, generator=torch.Generator().manual_seed(0))),
+        ),
         details={"network": depth, "mean": mean, "std": std},
         labels=settings.labels,
         scaling=scaling,

@@ -6,6 +6,7 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
+from whyserve.images.preprocessing import Preprocessing
 from whyserve.workflows.training.recipe import Recipe
 
 
@@ -17,8 +18,10 @@ def _moves(recipe: Recipe) -> bool:
     return recipe.flip != "none" or any((recipe.rotate, recipe.shift, recipe.zoom, recipe.shear))
 
 
-def augment(images: Tensor, recipe: Recipe, generator: Generator, masks: int = 0) -> Tensor:
-    """Flip, warp and re-expose each of [B, C, H, W] in [0, 1], up to the recipe's limits.
+def augment(
+    images: Tensor, preprocessing: Preprocessing, recipe: Recipe, generator: Generator, masks: int = 0
+) -> Tensor:
+    """Flip, warp and re-expose each of [B, C, H, W], up to the recipe's limits.
 
     The last `masks` channels are masks, which move with the image and are not re-exposed.
     """
@@ -33,14 +36,19 @@ def augment(images: Tensor, recipe: Recipe, generator: Generator, masks: int = 0
             across = across.copysign(draw(1))
         if recipe.flip == "both":
             down = down.copysign(draw(1))
+        aspect = images.shape[2] / images.shape[3]  # A turn must stay a turn in an oblong image.
         # Sampling coordinates run from -1 to 1, so a shift by a share of the side is doubled.
-        top = [across * angle.cos(), -down * angle.sin(), draw(2 * recipe.shift)]
-        bottom = [across * (angle.sin() + shear), down * angle.cos(), draw(2 * recipe.shift)]
+        top = [across * angle.cos(), -down * angle.sin() * aspect, draw(2 * recipe.shift)]
+        bottom = [across * (angle.sin() + shear) / aspect, down * angle.cos(), draw(2 * recipe.shift)]
         matrices = torch.stack(top + bottom, 1).view(-1, 2, 3).to(images)
         grid = functional.affine_grid(matrices, list(images.shape), align_corners=False)
         images = functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
     if recipe.contrast:
         gain, exponent = (draw(recipe.contrast).exp().view(-1, 1, 1, 1).to(images) for _ in range(2))
         pixels, outlines = images.tensor_split([images.shape[1] - masks], 1)
-        images = torch.cat([gain * pixels.clamp(min=0) ** exponent, outlines], 1)
-    return images.clamp(0, 1)
+        shades = preprocessing.to_unit(pixels)
+        exposed = (
+            (gain * shades.clamp(0, 1) ** exponent).clamp(max=1) + shades - shades.clamp(0, 1)
+        )  # What lies outside the range stays so.
+        images = torch.cat([preprocessing.from_unit(exposed), outlines], 1)
+    return images

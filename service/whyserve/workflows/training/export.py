@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from whyserve.core.errors import BundleError
 from whyserve.model.bundle.manifest import ENCODER, HEAD, WEIGHTS
-from whyserve.model.nets.network import BuiltInNetwork
+from whyserve.model.nets.built_in import BuiltInNetwork
 from whyserve.model.session import Graph
 
 OPSET = 17

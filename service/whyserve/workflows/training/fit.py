@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
-from whyserve.core.types import Indices, Pixels, Progress, as_floats
+from whyserve.core.types import Indices, Progress, Values, as_floats
 from whyserve.datasets.dataset import Dataset
-from whyserve.images.input_spec import InputSpec
-from whyserve.model.nets.features import last_stage
-from whyserve.model.nets.network import BuiltInNetwork, new_head
+from whyserve.images.preprocessing import Preprocessing
+from whyserve.model.nets.built_in import BuiltInNetwork, new_head
+from whyserve.model.nets.cut import last_stage
 from whyserve.model.nets.pretrained import IMAGENET_MEAN, IMAGENET_STD, load_backbone, read_weights
 from whyserve.workflows.training import loss
 from whyserve.workflows.training.augment import augment, augments
@@ -34,20 +34,23 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def as_input(pixels: Pixels, module: nn.Module) -> Tensor:
-    return torch.from_numpy(as_floats(pixels)).to(next(module.parameters()).device)
+def as_input(stored: Values, module: nn.Module) -> Tensor:
+    return torch.from_numpy(as_floats(stored)).to(next(module.parameters()).device)
 
 
-def new_network(recipe: Recipe, spec: InputSpec, data: Dataset, device: torch.device) -> BuiltInNetwork:
+def new_network(recipe: Recipe, preprocessing: Preprocessing, data: Dataset, device: torch.device) -> BuiltInNetwork:
     """The untrained networks, normalising by ImageNet's statistics if pretrained, else by the data's."""
     with seeded(recipe.seed):
-        network = BuiltInNetwork(recipe.architecture, spec, len(data.classes))
+        network = BuiltInNetwork(recipe.architecture, preprocessing, len(data.classes))
+    span = preprocessing.range[1] - preprocessing.range[0]
     if recipe.pretrained:
         load_backbone(network.encoder.backbone, read_weights(recipe.pretrained), recipe.pretrained)
-        network.encoder.normalise.set(IMAGENET_MEAN, IMAGENET_STD)
+        network.encoder.normalise.set(
+            [*map(preprocessing.from_unit, IMAGENET_MEAN)], [span * each for each in IMAGENET_STD]
+        )
     else:
         sample = as_floats(data.images[data.balanced_rows(256, recipe.seed)]).astype(np.float64)
-        network.encoder.normalise.set(sample.mean((0, 2, 3)).tolist(), sample.std((0, 2, 3)).clip(0.01).tolist())
+        network.encoder.normalise.set(sample.mean((0, 2, 3)).tolist(), sample.std((0, 2, 3)).clip(0.01 * span).tolist())
     network.place(device)
     return network
 
@@ -66,13 +69,15 @@ def fit_encoder(
         probe = nn.Linear(encoder.outputs, len(data.classes)).to(device)
     classify, weight = (network.head, 1.0) if network.decoder is None else (probe, recipe.supervision)
     masks = data.masks if recipe.localisation and weight else None
-    layer = last_stage(encoder.eval(), InputSpec(size=recipe.size, channels=data.images.shape[1]))
+    layer = last_stage(encoder.eval(), preprocessing := network.preprocessing)
 
     def objective(rows: Indices, step: int, generator: Generator) -> Tensor:
         images = as_input(data.images[rows], network)
         if masks is None:
-            return fit_loss(augment(images, recipe, generator), rows, step, generator)
-        both = augment(torch.cat([images, images.new_tensor(masks[rows, None])], 1), recipe, generator, masks=1)
+            return fit_loss(augment(images, preprocessing, recipe, generator), rows, step, generator)
+        both = augment(
+            torch.cat([images, images.new_tensor(masks[rows, None])], 1), preprocessing, recipe, generator, masks=1
+        )
         with _outputs_of(encoder.backbone.get_submodule(layer.name)) as features:
             total = fit_loss(both[:, :-1], rows, step, generator)
         return total + weight * recipe.localisation * loss.localisation(features[0], both[:, -1:])
@@ -84,7 +89,7 @@ def fit_encoder(
         mean, log_variance = encoder.posterior(images)
         z = mean + (log_variance / 2).exp() * torch.randn(mean.shape, generator=generator).to(device)
         gamma = loss.warmed_up(recipe.gamma, step, recipe.gamma_warmup_steps)
-        total = loss.reconstruction(network.decoder.logits(z), images)
+        total = loss.reconstruction(network.decoder.logits(z), preprocessing.to_unit(images).clamp(0, 1))
         total += loss.penalty(loss.kl_terms(z, mean, log_variance, len(data)), recipe.alpha, recipe.beta, gamma)
         return total + weight * task.loss(probe(z), labels) if weight else total
 
@@ -133,7 +138,9 @@ def fit_head(network: BuiltInNetwork, data: Dataset, recipe: Recipe, progress: P
     with torch.no_grad():
         for done, (view, start) in enumerate(batches, 1):
             images = as_input(data.images[start : start + recipe.batch_size], network)
-            encoded.append(network.encoder(augment(images, recipe, generator) if view else images))
+            encoded.append(
+                network.encoder(augment(images, network.preprocessing, recipe, generator) if view else images)
+            )
             progress("Encoding", done, len(batches))
     means, strata = torch.cat(encoded), np.tile(data.strata, views)
     targets = torch.from_numpy(np.concatenate([data.labels] * views)).to(means.device)

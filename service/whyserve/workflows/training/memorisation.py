@@ -11,7 +11,7 @@ from scipy.ndimage import gaussian_filter
 from whyserve.core.types import Floats, as_floats
 from whyserve.datasets.dataset import Dataset
 from whyserve.datasets.split import Split
-from whyserve.model.nets.network import BuiltInNetwork
+from whyserve.model.nets.built_in import BuiltInNetwork
 from whyserve.workflows.training.summary import posterior
 
 # The shipped decoders have gaps of 0.05 or less. Text burned into OCT scans becomes legible at about 0.6.
@@ -39,7 +39,7 @@ def _correlations(network: BuiltInNetwork, data: Dataset) -> Floats:
     assert network.decoder
     images = data.images[data.balanced_rows(_IMAGES, 0)]
     redrawn = torch.cat([network.decoder(codes) for codes in posterior(network, images)[0].split(32)])
-    real, drawn = _detail(as_floats(images)), _detail(redrawn.cpu().numpy())
+    real, drawn = (_detail(network.preprocessing.to_unit(each)) for each in (as_floats(images), redrawn.cpu().numpy()))
     return (real * drawn).mean(2) / np.sqrt(((real**2).mean(2) + _FLAT**2) * ((drawn**2).mean(2) + _FLAT**2))
 
 
@@ -47,7 +47,7 @@ def _detail(images: Floats) -> Floats:
     """[N, C, H, W] to [N, tiles, pixels], without the broad shapes and without what all the images share."""
     grey = images.mean(1)
     detail = grey - gaussian_filter(grey, _DETAIL * grey.shape[-1], axes=(1, 2))
-    side = grey.shape[-1] // _TILES_ACROSS
-    tiles = (detail - detail.mean(0))[:, : side * _TILES_ACROSS, : side * _TILES_ACROSS]
-    tiles = tiles.reshape(len(grey), _TILES_ACROSS, side, _TILES_ACROSS, side).swapaxes(2, 3)
-    return tiles.reshape(len(grey), -1, side * side)
+    height, width = (side // _TILES_ACROSS for side in grey.shape[1:])
+    tiles = (detail - detail.mean(0))[:, : height * _TILES_ACROSS, : width * _TILES_ACROSS]
+    tiles = tiles.reshape(len(grey), _TILES_ACROSS, height, _TILES_ACROSS, width).swapaxes(2, 3)
+    return tiles.reshape(len(grey), -1, height * width)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import safetensors.numpy
 
 from whyserve._version import __version__
 from whyserve.core.errors import DataError, quoted
@@ -13,34 +12,25 @@ from whyserve.core.settings import Device
 from whyserve.core.types import Progress, silent
 from whyserve.datasets.dataset import Dataset
 from whyserve.datasets.split import Split, split
-from whyserve.images.input_spec import InputSpec
-from whyserve.model.bundle.card import model_card
 from whyserve.model.bundle.manifest import (
-    CARD,
     CURVES,
-    ENCODER,
-    REFERENCES,
     Manifest,
     MethodDefaults,
-    References,
     occlusion_defaults,
 )
 from whyserve.model.bundle.membership import bloom_filter
 from whyserve.model.bundle.reading import Bundle
 from whyserve.model.bundle.writing import check_destination, write_bundle
-from whyserve.model.metrics.calibration import FEWEST_IMAGES
+from whyserve.model.nets.built_in import BuiltInNetwork
 from whyserve.model.nets.device import torch_device
-from whyserve.model.nets.network import BuiltInNetwork
 from whyserve.render.figures.curves import curves_figure
+from whyserve.workflows.builder import BundleBuilder
 from whyserve.workflows.training.checkpoint import Checkpoint
-from whyserve.workflows.training.concepts import add_concepts
 from whyserve.workflows.training.export import CHECKED_BATCH_SIZES, export
 from whyserve.workflows.training.fit import as_input, fit_encoder, fit_head, new_network
 from whyserve.workflows.training.memorisation import LARGEST_GAP, memorisation_gap
-from whyserve.workflows.training.novelty import fit_novelty
 from whyserve.workflows.training.recipe import Recipe
-from whyserve.workflows.training.references import reference_codes, reference_images
-from whyserve.workflows.training.summary import held_out_scores, latent_statistics, posterior
+from whyserve.workflows.training.summary import latent_statistics, posterior
 
 _NOVELTY_SAMPLE, _LATENT_SAMPLE = 5000, 500
 # Recipe keys that play no part in the checkpointed stage, so that changing them does not void it.
@@ -79,27 +69,16 @@ def train(
         say("The masks steer the feature map towards the lesions. --set localisation=0 trains without them.")
     if state := checkpoint.load():
         say(f"Resuming from step {state['step']}.")
-    network = new_network(recipe, input_spec(recipe, data), parts.train, place)
+    network = new_network(recipe, recipe.preprocessing(parts.train.images), parts.train, place)
     curves = fit_encoder(network, parts.train, recipe, progress, checkpoint, parts.validation)
     head_curves = fit_head(network, parts.train, recipe, progress) if recipe.latents else []
-    progress("Measuring and exporting", 0, 1)
-    contents = package(network, parts, recipe, name, keep_patient_pixels)
-    if contents[0].decoder_withheld:
-        say(
-            "The decoder can redraw the training scans, and would show them to callers. So it is left out, and there "
-            "are no traversals. Train on more patients, for fewer epochs, or with more augmentation."
-        )
-    contents[1][CURVES] = curves_figure(curves, head_curves)
-    progress("Measuring and exporting", 1, 1)
-    if recipe.calibrate and not contents[0].calibration:
-        say(f"The probabilities are not calibrated: that needs {FEWEST_IMAGES} validation images.")
-    bundle = write_bundle(out, *add_concepts(contents, data, recipe.concepts, device, progress, say), overwrite)
+    progress("Exporting", 0, 1)
+    builder = package(network, parts, recipe, name, keep_patient_pixels, device, progress, say)
+    progress("Exporting", 1, 1)
+    builder.files[CURVES] = curves_figure(curves, head_curves)
+    bundle = write_bundle(out, *builder.finish(recipe.credit, history(recipe, parts), data, recipe.concepts), overwrite)
     checkpoint.remove()
     return bundle
-
-
-def input_spec(recipe: Recipe, data: Dataset) -> InputSpec:
-    return InputSpec(size=recipe.size, channels=data.images.shape[1], background=recipe.background)
 
 
 def checkpoint_for(out: Path, data: Dataset, recipe: Recipe) -> Checkpoint:
@@ -111,53 +90,61 @@ def checkpoint_for(out: Path, data: Dataset, recipe: Recipe) -> Checkpoint:
     return Checkpoint(out.with_name(f"{out.name}.checkpoint"), digest.hexdigest())
 
 
+def history(recipe: Recipe, parts: Split) -> str:
+    kind = f"A β-TCVAE (β = {recipe.beta:g}, supervision {recipe.supervision:g}) and a head on its frozen latent means"
+    return f"{kind if recipe.latents else 'A plain classifier'}, trained on {len(parts.train)} images."
+
+
 def package(
-    network: BuiltInNetwork, parts: Split, recipe: Recipe, name: str, keep_patient_pixels: bool = False
-) -> tuple[Manifest, dict[str, bytes]]:
-    """The manifest and files of a fitted network."""
-    data = parts.train
+    network: BuiltInNetwork,
+    parts: Split,
+    recipe: Recipe,
+    name: str,
+    keep_patient_pixels: bool = False,
+    device: Device = "cpu",
+    progress: Progress = silent,
+    say: Callable[[str], None] = lambda _: None,
+) -> BundleBuilder:
+    """A fitted network's bundle, but for its card and its concepts."""
+    data, steps = parts.train, network.preprocessing
     latents, disentanglement = latent_statistics(network, data)
     sample = data.images[data.balanced_rows(_LATENT_SAMPLE, recipe.seed)]
-    is_withheld = bool(latents) and not keep_patient_pixels and memorisation_gap(network, parts) > LARGEST_GAP
-    if is_withheld:
+    if is_withheld := bool(latents) and not keep_patient_pixels and memorisation_gap(network, parts) > LARGEST_GAP:
         network.decoder = None
-    task, scores = held_out_scores(network, parts, recipe.calibrate)
+        say(
+            "The decoder can redraw the training scans, and would show them to callers. So it is left out, and there "
+            "are no traversals. Train on more patients, for fewer epochs, or with more augmentation."
+        )
     files = export(network, as_input(sample[: max(CHECKED_BATCH_SIZES)], network))
-    arrays, threshold, tensors = fit_novelty(files[ENCODER], data, _NOVELTY_SAMPLE)
-    references: References = "scans" if keep_patient_pixels else "means"
-    if references == "means" and network.decoder and recipe.references == "decoded":
-        references, means = "decoded", posterior(network, sample)[0].cpu().numpy()
-        arrays["codes"] = reference_codes(means, recipe.reference_count, recipe.seed)
-    else:
-        arrays["images"] = reference_images(data, recipe.reference_count, recipe.seed, keep_patient_pixels)
-    manifest = Manifest(
+    draft = Manifest(
         name=name,
         description=recipe.description,
         labels=data.classes,
-        task=task.name,
-        thresholds=task.thresholds,
-        calibration=task.calibration,
-        input=input_spec(recipe, data),
+        task=data.task.name,
+        thresholds=data.task.thresholds,
+        input=steps,
         architecture=recipe.architecture,
-        references=references,
+        references="means",
         defaults=MethodDefaults(
             samples=recipe.samples,
-            baseline=recipe.baseline,
-            occlusion_baseline=recipe.occlusion_baseline,
-            **occlusion_defaults(recipe.size, recipe.occlusion_window, recipe.occlusion_stride),
+            baseline=steps.range[0] if recipe.baseline is None else recipe.baseline,
+            occlusion_baseline=steps.from_unit(0.5)
+            if recipe.occlusion_baseline is None
+            else np.clip(recipe.occlusion_baseline, *steps.range),
+            **occlusion_defaults(min(steps.size), recipe.occlusion_window, recipe.occlusion_stride),
         ),
         latents=latents,
         decoder_withheld=is_withheld,
         training_images=bloom_filter(data.images, data.groups),
-        novelty_threshold=threshold,
-        novelty_tensors=tensors,
-        metrics={**scores, **disentanglement},
+        metrics={"training_images": len(data), "grouped": data.groups is not None, **disentanglement},
         origin={"whyserve": __version__, "recipe": recipe.model_dump(mode="json")},
     )
-    kind = f"A β-TCVAE (β = {recipe.beta:g}, supervision {recipe.supervision:g}) and a head on its frozen latent means"
-    history = f"{kind if latents else 'A plain classifier'}, trained on {len(data)} images."
-    return manifest, {
-        **files,
-        REFERENCES: safetensors.numpy.save(arrays),
-        CARD: model_card(manifest, recipe.credit, history),
-    }
+    builder = BundleBuilder(draft, files, device, progress, say)
+    builder.measure("validation", parts.validation, recipe.calibrate, choose_thresholds=True)
+    builder.measure("test", parts.test)
+    builder.fit_novelty(data, _NOVELTY_SAMPLE)
+    if network.decoder and recipe.references == "decoded" and not keep_patient_pixels:
+        builder.add_reference_codes(posterior(network, sample)[0].cpu().numpy(), recipe.reference_count, recipe.seed)
+    else:
+        builder.add_references(data, recipe.reference_count, recipe.seed, keep_patient_pixels)
+    return builder

@@ -11,19 +11,23 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 
 from whyserve.core.errors import ConfigurationError, describe, quoted
 from whyserve.core.storage.text import read_text
+from whyserve.core.types import Values
+from whyserve.datasets.stack import ImageStack
+from whyserve.images.preprocessing import Preprocessing
 from whyserve.model.bundle.architecture import Architecture
 from whyserve.model.bundle.catalogue import RECIPE_FILE, shipped
 from whyserve.model.bundle.manifest import DEFAULT_CONCEPTS, MOST_CONCEPTS
+from whyserve.workflows.input_choices import InputChoices
+
+_SIDE = 64
 
 
-class Recipe(Architecture):
+class Recipe(Architecture, InputChoices):
     """docs/training.md describes each key."""
 
     description: str = ""
     credit: str = ""
 
-    size: int = Field(default=64, ge=32, le=256)
-    channels: Literal[1, 3] | None = None
     background: float = Field(default=0.0, ge=0, le=1)
     group_pattern: str | None = None
     test_fraction: float = Field(default=0.2, ge=0, le=0.5)
@@ -61,10 +65,10 @@ class Recipe(Architecture):
     references: Literal["images", "decoded"] = "decoded"  # With no decoder, they are images in any case.
     reference_count: int = Field(default=100, gt=0, le=1000)
     samples: int = Field(default=200, gt=0, le=10_000)
-    baseline: float = Field(default=0.0, ge=0, le=1)
+    baseline: float | None = None  # None: the low end of the input's range
     occlusion_window: int | None = Field(default=None, gt=0)
     occlusion_stride: int | None = Field(default=None, gt=0)
-    occlusion_baseline: float = Field(default=0.5, ge=0, le=1)
+    occlusion_baseline: float | None = None  # None: its middle
 
     @field_validator("group_pattern")
     @classmethod
@@ -78,15 +82,30 @@ class Recipe(Architecture):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if self.encoder == "cnn" and 2 ** len(self.widths) > self.size:
-            raise ValueError(f"{len(self.widths)} widths halve a size of {self.size} to nothing; list fewer")
+        size, (low, high) = (steps := self.preprocessing()).size, steps.range
+        if min(size) < 32 or max(size) > 256:
+            raise ValueError("size is from 32 to 256")
+        if any(each is not None and not low <= each <= high for each in (self.baseline, self.occlusion_baseline)):
+            raise ValueError(f"baseline and occlusion_baseline lie in the input's range, from {low:g} to {high:g}")
+        if self.encoder != "cnn" and self.neighbours > 3:
+            raise ValueError("a ResNet takes 3 neighbours at most")
+        if self.encoder == "cnn" and 2 ** len(self.widths) > min(size):
+            raise ValueError(f"{len(self.widths)} widths halve a size of {min(size)} to nothing; list fewer")
         if self.encoder == "cnn" and self.pretrained:
             raise ValueError("pretrained weights need encoder = 'resnet18' or 'resnet50'")
-        if max(self.occlusion_window or 0, self.occlusion_stride or 0) > self.size:
+        if max(self.occlusion_window or 0, self.occlusion_stride or 0) > max(size):
             raise ValueError("occlusion_window and occlusion_stride must not exceed size")
         if self.occlusion_stride and self.occlusion_stride > (self.occlusion_window or 0):
             raise ValueError("occlusion_stride needs an occlusion_window at least as large")
         return self
+
+    def preprocessing(self, images: Values | None = None) -> Preprocessing:
+        """`images` are the training inputs, which settle what the recipe leaves open: the channels, and the range."""
+        channels = images.shape[1] if images is not None else self.channels or max(3, self.neighbours)
+        return self.preprocessing_for(self.wanted_size or (_SIDE, _SIDE), channels, images, background=self.background)
+
+    def stack(self) -> ImageStack:
+        return ImageStack(self.preprocessing(), may_be_grey=not self.channels and self.neighbours == 1)
 
     @property
     def architecture(self) -> Architecture:
@@ -105,6 +124,8 @@ def read_recipe(name_or_file: str | Path, overrides: Sequence[str] = ()) -> Reci
         values = tomllib.loads(read_text(path, ConfigurationError))
     except tomllib.TOMLDecodeError as error:
         raise ConfigurationError(f"The recipe {path} is not valid TOML: {error}.") from None
+    if isinstance(values.get("preprocess"), str):  # A recipe names the file from its own folder.
+        values["preprocess"] = path.parent / values["preprocess"]
     values.update(_override(text) for text in overrides)
     for key in sorted(values.keys() - Recipe.model_fields.keys()):
         close = get_close_matches(key.lower(), Recipe.model_fields, n=1)

@@ -1,11 +1,12 @@
 """The media type of /explain's answer, from the Accept header."""
 
-import re
+from contextlib import suppress
+
+import mimeparse
 
 from whyserve.core.errors import NotAcceptableError
 from whyserve.core.stream import MEDIA_TYPE as STREAM
 from whyserve.render.formats import BY_MEDIA_TYPE
-import mimeparse
 
 _MEDIA_TYPES = (*BY_MEDIA_TYPE, STREAM)
 

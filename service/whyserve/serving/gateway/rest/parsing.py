@@ -13,7 +13,7 @@ from fastapi import Request
 from python_multipart.multipart import Field, File, FormParser, parse_options_header
 
 from whyserve.core.errors import BadOptionError, MalformedInputError, quoted, require_memory
-from whyserve.images.decode import kind_of
+from whyserve.images.readers import kind_of
 from whyserve.images.volumes.members import Files, is_zip
 from whyserve.serving.gateway.request import Content, Upload
 from whyserve.serving.observability.context import current_request

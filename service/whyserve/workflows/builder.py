@@ -1,0 +1,130 @@
+"""`BundleBuilder`: what every new bundle gets after its graphs, whether it was trained or imported.
+
+One rule holds for all that it stores: nothing may show one patient, unless the user has asked for that.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from whyserve.core.errors import BundleError, DataError
+from whyserve.core.settings import Device
+from whyserve.core.types import Floats, Progress, Values, as_floats, silent
+from whyserve.datasets.dataset import Dataset
+from whyserve.model import novelty
+from whyserve.model.bundle.card import model_card
+from whyserve.model.bundle.manifest import CARD, ENCODER, HEAD, REFERENCES, Manifest
+from whyserve.model.bundle.reading import HeldBundle
+from whyserve.model.bundle.references import PATIENTS_PER_MEAN, coarse_means, flat_greys
+from whyserve.model.classifier import in_batches
+from whyserve.model.metrics.calibration import FEWEST_IMAGES
+from whyserve.model.metrics.findings import UNKNOWN
+from whyserve.model.session import Graph
+from whyserve.model.tasks import task_of
+from whyserve.workflows.concepts.fitter import ConceptFitter, Contents
+
+_FEWEST_FOR_FEATURES = 100  # Fewer images cannot give the covariance of hundreds of channels.
+
+
+class BundleBuilder:
+    """It starts from a draft of the manifest, and from the graphs and any weights. Each method adds one part."""
+
+    def __init__(
+        self,
+        draft: Manifest,
+        files: dict[str, bytes],
+        device: Device = "cpu",
+        progress: Progress = silent,
+        say: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        self.manifest, self.files = draft, dict(files)
+        self._device, self._progress, self._say = device, progress, say
+        self._encoder, self._head = Graph(files[ENCODER]), Graph(files[HEAD])
+        self._arrays: dict[str, Values] = {}
+
+    def measure(self, part: str, data: Dataset, calibrate: bool = False, choose_thresholds: bool = False) -> None:
+        """Record the accuracy on one part of the data, after fitting the probabilities and thresholds to it."""
+        if calibrate and (part != "validation" or len(data) < FEWEST_IMAGES):
+            self._say(f"The probabilities are not calibrated: that needs {FEWEST_IMAGES} validation images.")
+            calibrate = False
+        if not len(data):
+            return
+        task = task_of(self.manifest)
+        logits = in_batches(lambda images: self._head(self._encoder(images)), data.images, self._progress)
+        task = task.calibrated(logits, data.labels) if calibrate else task
+        task = task.tuned(logits, data.labels) if choose_thresholds else task
+        metrics = {**self.manifest.metrics, "grouped": data.groups is not None}
+        if (data.labels != UNKNOWN).any():
+            metrics[part] = task.measure(logits, data.labels, data.groups).model_dump(mode="json")
+        self._update(thresholds=task.thresholds, calibration=task.calibration, metrics=metrics)
+
+    def fit_novelty(self, data: Dataset, most: int) -> None:
+        """For the out_of_distribution warning, on up to `most` of the images. With too few, there is no warning."""
+        sample, encoder = data.select(np.random.default_rng(0).permutation(len(data))[:most]), self.files[ENCODER]
+        first = as_floats(sample.images[:1])
+        if tensors := novelty.choose_tensors(encoder, first) if len(sample) >= _FEWEST_FOR_FEATURES else {}:
+            graph = Graph(novelty.with_mean_outputs(encoder, tensors))
+            rows = in_batches(
+                lambda images: novelty.feature_rows(graph.outputs(images)[1:]),
+                sample.images,
+                self._progress,
+                "Profiling",
+            )
+        else:
+            rows = np.array(
+                [novelty.statistics(self.manifest.input.to_unit(as_floats(each))) for each in sample.images]
+            )
+        if fitted := novelty.calibrate(rows, sample.groups):
+            self._arrays |= fitted[0].arrays()
+            self._update(novelty_threshold=fitted[1], novelty_tensors=tensors)
+
+    def add_references(
+        self, data: Dataset | None, count: int, seed: int = 0, keep_patient_pixels: bool = False
+    ) -> None:
+        """Up to `count` coarse means over one scan of each patient, balanced by class. With no data, flat greys."""
+        steps = self.manifest.input
+        if data is None:
+            images = flat_greys(steps.shape, steps.range)
+        elif keep_patient_pixels:
+            images = data.images[data.balanced_rows(count, seed)]
+        else:
+            rows = data.one_per_group(data.balanced_rows(len(data), seed))[: count * PATIENTS_PER_MEAN]
+            images = coarse_means(data.images[rows[np.argsort(data.strata[rows], kind="stable")]], steps.range)
+        self._arrays["images"] = np.ascontiguousarray(images)
+        if (
+            self.manifest.lifted
+        ):  # Expected gradients needs them, and a large network would take seconds at every start.
+            self._arrays["scores"] = in_batches(self._encoder, images, silent)
+        self._update(references="scans" if data is not None and keep_patient_pixels else "means")
+
+    def add_reference_codes(self, latents: Floats, count: int, seed: int) -> None:
+        """Codes to decode, drawn from a Gaussian that is fitted to [N, L] images' latents. So none is a patient's own."""
+        covariance = np.atleast_2d(np.cov(latents, rowvar=False))
+        draws = np.random.default_rng(seed).multivariate_normal(
+            latents.mean(0), covariance, count, check_valid="ignore"
+        )
+        self._arrays["codes"] = draws.astype(np.float32)
+        self._update(references="decoded")
+
+    def finish(self, credit: str, history: str, data: Dataset | None = None, concepts: int = 0) -> Contents:
+        """The manifest and the files, with the card, and with concepts where the model and the data allow them."""
+        manifest = Manifest(**dict(self.manifest))  # The updates have not been validated.
+        files = self.files | {
+            REFERENCES: safetensors.numpy.save(self._arrays),
+            CARD: model_card(manifest, credit, history),
+        }
+        if data is None or not concepts:
+            return manifest, files
+        try:
+            fitter = ConceptFitter(HeldBundle(Path(), manifest, "", files), data, self._device, self._progress)
+            fitter.fit(concepts)
+            return fitter.contents()
+        except (BundleError, DataError) as error:
+            self._say(f"No concepts were fitted. {error}")
+            return manifest, files
+
+    def _update(self, **fields: Any) -> None:
+        self.manifest = self.manifest.model_copy(update=fields)

@@ -5,17 +5,19 @@ import socket
 import subprocess
 import sys
 import time
-import urllib.request
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import httpx
 import psutil
 
 ROOT = Path(__file__).parents[1]
 WHYSERVE = (sys.executable, "-m", "whyserve", "serve")
 _LONGEST_START_SECONDS = 300
+# By no proxy, and with a connection of its own for each request.
+DIRECT = httpx.Client(trust_env=False, timeout=None, limits=httpx.Limits(max_keepalive_connections=0))
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,6 @@ def serving(command: Sequence[str], log: Path, **variables: str) -> Iterator[Run
 
 
 def _is_ready(url: str) -> bool:
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with suppress(OSError), direct.open(f"{url}/readyz", timeout=5):
-        return True
+    with suppress(httpx.HTTPError):
+        return DIRECT.get(f"{url}/readyz", timeout=5).is_success
     return False

@@ -13,8 +13,8 @@ from whyserve.datasets.dataset import Dataset
 from whyserve.datasets.reading import DatasetLocation, read_dataset
 from whyserve.datasets.split import split
 from whyserve.datasets.stack import ImageStack
-from whyserve.explain.concepts.maps import OUTLINE_LEVEL, strength
 from whyserve.model.metrics.bootstrap import interval
+from whyserve.render.figures.patches import OUTLINE_LEVEL, strength
 
 DECOYS = 4
 _WHITE = 240
@@ -50,9 +50,7 @@ def falls(model: whyserve.Model, data: Dataset) -> Floats:
 def main(scans: Path, model: Annotated[str, typer.Option(help="A grey model of OCT scans.")] = "retina") -> None:
     """On the test patients of the default split."""
     loaded = whyserve.load(model)
-    data = split(
-        read_dataset(DatasetLocation(scans), ImageStack(loaded.description.input.size, 1, 0)), 0.2, 0.1, 0
-    ).test
+    data = split(read_dataset(DatasetLocation(scans), ImageStack(loaded.preprocessing)), 0.2, 0.1, 0).test
     own, other = falls(loaded, data).T
     groups = np.arange(len(data)) if data.groups is None else data.groups
     low, high = interval(lambda weights: (weights @ own) / (weights @ other), groups)

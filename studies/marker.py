@@ -12,7 +12,6 @@ from whyserve.api.model import load
 from whyserve.datasets.dataset import Dataset
 from whyserve.datasets.reading import DatasetLocation, read_dataset
 from whyserve.datasets.split import split
-from whyserve.datasets.stack import ImageStack
 from whyserve.model.bundle.reading import Bundle
 from whyserve.workflows.audit.report import AuditReport
 from whyserve.workflows.training.recipe import Recipe
@@ -94,7 +93,7 @@ def main(
     count: Annotated[int, typer.Option(min=1, max=10, help="Markers, and clean models.")] = 10,
 ) -> None:
     """Each marked model has a clean twin, with the same seed and split."""
-    clean, marked_rows, clean_rows = read_dataset(DatasetLocation(scans), ImageStack(RECIPE.size, 1, 0)), [], []
+    clean, marked_rows, clean_rows = read_dataset(DatasetLocation(scans), RECIPE.stack()), [], []
     for seed, marker in enumerate((TUNING if tuning else TEST)[:count], _FIRST_TUNING_SEED * tuning):
         recipe = RECIPE.model_copy(update={"seed": seed, "split_seed": seed})
         marked_rows.append(marked_row(marker, clean, recipe, out))

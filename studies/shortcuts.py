@@ -16,7 +16,7 @@ from whyserve.core.types import silent
 from whyserve.datasets.dataset import Dataset
 from whyserve.datasets.split import split
 from whyserve.model.bundle.reading import Bundle
-from whyserve.model.nets.loading import load_network
+from whyserve.model.loading import load_built_in
 from whyserve.workflows.audit import statistics
 from whyserve.workflows.audit.report import AuditReport
 from whyserve.workflows.training.fit import fit_head
@@ -29,7 +29,7 @@ HEAD_SEEDS = range(5)
 
 def head_accuracies(bundle: Bundle, recipe: Recipe, train: Dataset, tests: list[Dataset]) -> np.ndarray:
     """[tests, seeds]: the accuracy of fresh heads on the one frozen encoder."""
-    network = load_network(bundle, torch.device("cpu"))
+    network = load_built_in(bundle, torch.device("cpu"))
     latents = [posterior(network, test.images)[0] for test in tests]
     accuracies = []
     for seed in HEAD_SEEDS:
@@ -60,14 +60,15 @@ def main(
 ) -> None:
     """Train on each level, audit each model without the test set, then test under the shift."""
     chosen = read_recipe(recipe)
+    side = max(chosen.preprocessing().size)
     with np.load(mnist) as archive:
         seen, unseen = ((archive[f"{part}_images"], archive[f"{part}_labels"]) for part in ("train", "test"))
-    shifted = generate(*unseen, images // 3, 0, chosen.size, seed=1)
-    free = generate(*unseen, images // 3, 1 / 3, chosen.size, seed=2)
+    shifted = generate(*unseen, images // 3, 0, side, seed=1)
+    free = generate(*unseen, images // 3, 1 / 3, side, seed=2)
     rows, suspects, scores = [], [], []
     for level, agreement in LEVELS.items():
         name = level.lower().replace(" ", "-").removesuffix("%")
-        data = generate(*seen, images, agreement, chosen.size, seed=0)
+        data = generate(*seen, images, agreement, side, seed=0)
         parts = split(data, chosen.test_fraction, chosen.validation_fraction, chosen.split_seed)
         bundle = trained(data, chosen, out / name)
         # The factors are withheld too: the audit must find hue from the pixels.

@@ -48,7 +48,7 @@ def main(
 ) -> None:
     bundle = open_bundle("retina")
     report = audited(
-        bundle, with_trimcuts(read_dataset(DatasetLocation(scans), ImageStack.for_input(bundle.manifest.input))), out
+        bundle, with_trimcuts(read_dataset(DatasetLocation(scans), ImageStack(bundle.manifest.input))), out
     )
     text = table(
         ["Latent or concept", "Top", "Bottom", "Reliance", "Balanced accuracy without it"], trimcut_rows(report)

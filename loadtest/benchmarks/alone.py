@@ -5,7 +5,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import urllib.request
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import Any
 import whyserve
 from loadtest.benchmarks.measuring import in_turn, seconds, timed
 from loadtest.benchmarks.setup import Setup
-from loadtest.servers import WHYSERVE, serving
+from loadtest.servers import DIRECT, WHYSERVE, serving
 from whyserve.workflows.audit.run import audit
 
 Figure = tuple[str, str]
@@ -29,14 +28,12 @@ print(host + (torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() e
 
 
 def answering(setup: Setup) -> Iterator[Figure]:
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with serving((*WHYSERVE, "--model=digits", "--model=retina"), setup.out / "whyserve.log") as server:
         yield "From `whyserve serve` to ready, with digits and retina warm", seconds(server.seconds_to_ready)
 
         def ask(query: str, accept: str) -> bytes:
             url, image = f"{server.url}/explain?model=retina{query}", setup.originals[0].read_bytes()
-            with direct.open(urllib.request.Request(url, image, {"Accept": accept})) as response:
-                return response.read()
+            return DIRECT.post(url, content=image, headers={"Accept": accept}).raise_for_status().content
 
         runs = [timed(partial(ask, "", "application/json")) for _ in range(setup.rounds)]
         whole = statistics.median(taken for taken, _ in runs)

@@ -14,8 +14,7 @@ import whyserve
 from loadtest.benchmarks.measuring import Row, fastest, in_turn, require_same, seconds, timed
 from loadtest.benchmarks.setup import Setup
 from whyserve.core.types import Floats
-from whyserve.explain.explicand import random_stream
-from whyserve.explain.gradients import stratified_draws
+from whyserve.explain.explicand import random_stream, stratified_draws
 from whyserve.explain.methods.expected_gradients import LATENT_STEPS_PER_SAMPLE
 
 SAMPLES, WINDOW, STRIDE = 200, 20, 5

@@ -27,7 +27,9 @@ def rows(setup: Setup) -> Iterator[Row]:
     described, image = whyserve.load(folder).description, setup.originals[0].read_bytes()
 
     def by_captum() -> Floats:
-        resized = Image.open(io.BytesIO(image)).resize((SIZE, SIZE), Image.Resampling[described.input.resize.upper()])
+        resized = Image.open(io.BytesIO(image)).resize(
+            (SIZE, SIZE), Image.Resampling[str(described.input.resize).upper()]
+        )
         x = setup.tensor(np.array(resized.convert("RGB"))).permute(2, 0, 1)[None].contiguous() / 255
         cam = LayerGradCam(lambda images: module(images).max(1).values, module.get_submodule("1.layer4"))
         found = cam.attribute(x.requires_grad_(), relu_attributions=True)

@@ -1,5 +1,6 @@
 """The models and images that the benchmarks share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,8 @@ from studies.common import trained
 from whyserve.datasets.dataset import Dataset
 from whyserve.datasets.reading import DatasetLocation, read_dataset
 from whyserve.datasets.stack import ImageStack
-from whyserve.model.nets.layers import Normalise
+from whyserve.images.preprocessing import Preprocessing
+from whyserve.model.nets.built_in import Normalise
 from whyserve.workflows.training.recipe import read_recipe
 
 _BRIEFLY = ("max_steps=20", "head_steps=20", "samples=200", "validation_fraction=0", "test_fraction=0", "concepts=0")
@@ -56,8 +58,8 @@ class Setup:
         (normalise := Normalise(3)).set(networks.MEAN, networks.STD)
         return torch.nn.Sequential(normalise, module).eval().requires_grad_(False).to(self.device), folder.resolve()
 
-    def scans(self, size: int, channels: int, count: int) -> Dataset:
-        stack = ImageStack(size, 1 if channels == 1 else 3, 0)
+    def scans(self, size: int | Sequence[int], channels: int, count: int) -> Dataset:
+        stack = ImageStack(Preprocessing.for_pictures(size, channels))
         data = read_dataset(DatasetLocation(self.data / "oct/oct.npz"), stack)
         return replace(data.select(data.balanced_rows(count, 0)), groups=None)
 
@@ -68,5 +70,10 @@ class Setup:
         if not (folder := self.out / name).exists():
             chosen = read_recipe(recipe, [*_BRIEFLY, *changes])
             # As in the paper, the references are scans. They are public ones.
-            trained(self.scans(chosen.size, chosen.channels or 1, images), chosen, folder, keep_patient_pixels=True)
+            trained(
+                self.scans(chosen.preprocessing().size, chosen.channels or 1, images),
+                chosen,
+                folder,
+                keep_patient_pixels=True,
+            )
         return folder.resolve()

@@ -1,8 +1,6 @@
 """A volume in one request, against its frames in one request each."""
 
 import io
-import json
-import urllib.request
 from collections.abc import Iterator
 from itertools import cycle, islice
 from typing import Any
@@ -12,7 +10,7 @@ import tifffile
 from loadtest.benchmarks.measuring import Row, in_turn, require_same, seconds
 from loadtest.benchmarks.setup import Setup
 from loadtest.memory import peak_resident
-from loadtest.servers import WHYSERVE, serving
+from loadtest.servers import DIRECT, WHYSERVE, serving
 from loadtest.volumes import dicom_of, frames_of
 from whyserve.core.types import Pixels
 
@@ -24,9 +22,7 @@ def _frames(setup: Setup, count: int, width: int, height: int) -> list[Pixels]:
 
 
 def _predict(url: str, body: bytes, frame: str) -> Any:
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(f"{url}/predict?frame={frame}", body) as response:
-        return json.load(response)
+    return DIRECT.post(f"{url}/predict?frame={frame}", content=body).raise_for_status().json()
 
 
 def rows(setup: Setup) -> Iterator[Row]:

@@ -3,10 +3,13 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
+
+from numpy.typing import NDArray
+from PIL.Image import Image
 
 from whyserve.api.batches import file_name, is_batch, plain
 from whyserve.api.results import Batch, Explanation, Predicted, Result
@@ -35,6 +38,9 @@ if TYPE_CHECKING:
 def load(name_or_folder: str | os.PathLike[str]) -> "Model":
     """Open a shipped model by name, or a bundle by folder, on the device that WHYSERVE_DEVICE names."""
     return Model(open_bundle(name_or_folder), read_settings())
+
+
+ImageSource = str | os.PathLike[str] | bytes | bytearray | Image | NDArray[Any]
 
 
 class _Input(NamedTuple):
@@ -92,8 +98,9 @@ class Model:
             while batch := list(islice(inputs, BATCH)):
                 results = self._classifier.predict([each.sample for each in batch])
                 for (sample, _, volume), result in zip(batch, results, strict=True):
-                    fields = dict(volume.result if volume else result)
-                    yield Predicted.model_construct(**fields | {"input": sample.values if parsed.include else None})
+                    predicted = Predicted.model_construct(**dict(volume.result if volume else result))
+                    predicted.input = sample.values if parsed.include else None
+                    yield predicted
 
         return self._each(image, parsed, classify)
 
@@ -202,8 +209,9 @@ class Model:
         source = bytes(source) if isinstance(source, bytearray) else source
         if frame := read_frame(source, options):
             return frame, None
-        volume = Volume(source, options)
+        volume, predict = Volume(source, options), self._classifier.predict
         with ThreadPoolExecutor(1) as thread:
-            submit = partial(thread.submit, self._classifier.predict)
-            assessment = assess(volume, self.preprocessing, submit, normal, progress)
+            assessment = assess(
+                volume, self.preprocessing, lambda samples: thread.submit(predict, samples), normal, progress
+            )
         return assessment.key_frame(volume), assessment

@@ -119,8 +119,8 @@ def _single_frame(path: Path, options: ReadOptions) -> Frame:
     data = path.read_bytes()
     if is_series(data) or (frame := read_frame(data, options)) is None:
         raise DataError(
-            f"It is a volume of {len(Volume(data, options).frames)} frames, and a data set takes single images: save each frame as a "
-            "file, with its own label."
+            f"It is a volume of {len(Volume(data, options).frames)} frames, and a data set takes single images: "
+            "save each frame as a file, with its own label."
         )
     return frame
 

@@ -14,7 +14,7 @@ from whyserve.images.volumes.volume import Frame
 
 
 class ImageStack:
-    """Applies a model's preprocessing, as serving will. With `may_be_grey`, it has one channel if no image has colour."""
+    """Applies a model's preprocessing, as serving will. With `may_be_grey`, grey images keep one channel."""
 
     def __init__(self, preprocessing: Preprocessing, may_be_grey: bool = False) -> None:
         self._preprocessing, self._may_be_grey = preprocessing, may_be_grey

@@ -90,9 +90,9 @@ def load_modules(bundle: Bundle, device: torch.device, crossing: Sequence[str] =
     if manifest.lifted:
         encoder, head = lifted = [LiftedGraph(bundle.read(filename)).to(device) for filename in (ENCODER, HEAD)]
         image = torch.zeros(1, *manifest.input.shape, device=device)
-        cut = layer and cut_lifted(lifted[0], lifted[1], layer, image, list(crossing))
+        cut = cut_lifted(lifted[0], lifted[1], layer, image, list(crossing)) if layer else None
     else:
-        built = _built_in(bundle, device)
+        built = load_built_in(bundle, device)
         encoder, head, decoder = built.encoder, built.head, built.decoder
         cut = cut_built_in(built.encoder, head, layer or last_stage(built.encoder, manifest.input))
     codes = torch.tensor(arrays["codes"], device=device) if "codes" in arrays else None
@@ -105,7 +105,7 @@ def load_modules(bundle: Bundle, device: torch.device, crossing: Sequence[str] =
     return replace(network, references=references, reference_codes=codes, cut=cut, concepts=concepts)
 
 
-def _built_in(bundle: Bundle, device: torch.device) -> BuiltInNetwork:
+def load_built_in(bundle: Bundle, device: torch.device) -> BuiltInNetwork:
     manifest = bundle.manifest
     if manifest.architecture is None:
         raise BadOptionError(f"{manifest.name} is an ONNX graph that was not lifted, so it has no PyTorch modules.")
@@ -150,7 +150,8 @@ def _resuming(network: Network, count: int) -> Network:
     assert network.cut
     assert network.classifier
     assert network.references is not None
-    assert isinstance(graph := network.classifier.encoder, Graph)
+    graph = network.classifier.encoder
+    assert isinstance(graph, Graph)
     outputs = list(map(network.tensor, graph.run_whole(network.references[:1].numpy())))
     try:
         fits = as_grid(outputs[-count], network.cut.layer).shape[2:] == network.cut.layer.grid

@@ -14,7 +14,7 @@ from whyserve.images.preprocessing import Preprocessing
 from whyserve.images.preprocessing.pictures import Window
 from whyserve.images.readers.base import ReadOptions
 from whyserve.images.volumes.volume import Frame
-from whyserve.render.figures.pictures import png, to_upright
+from whyserve.render.figures.pictures import fitted, png, to_upright
 
 
 @dataclass(frozen=True)

@@ -101,7 +101,7 @@ class BundleBuilder:
         self._update(references="scans" if data is not None and keep_patient_pixels else "means")
 
     def add_reference_codes(self, latents: Floats, count: int, seed: int) -> None:
-        """Codes to decode, drawn from a Gaussian that is fitted to [N, L] images' latents. So none is a patient's own."""
+        """Codes to decode. They are drawn from a Gaussian fitted to [N, L] latents, so none is a patient's own."""
         covariance = np.atleast_2d(np.cov(latents, rowvar=False))
         draws = np.random.default_rng(seed).multivariate_normal(
             latents.mean(0), covariance, count, check_valid="ignore"

@@ -1,4 +1,4 @@
-"""A Bernoulli RBM with one hidden unit, fitted to one image's pixels.
+"""A Bernoulli RBM with one hidden unit, hidden_probability to one image's pixels.
 
 `visible` is [pixels, sources] in [0, 1] throughout.
 """
@@ -87,7 +87,9 @@ def is_inverted(values: Floats, guide: Floats) -> bool:
     return bool(extremes(values) @ extremes(guide) < 0)
 
 
-def fitted(sources: SourceMaps, context: FusionContext, needs_flip: Callable[[Floats], bool]) -> Combination:
+def hidden_probability(
+    sources: SourceMaps, context: FusionContext, needs_flip: Callable[[Floats], bool]
+) -> Combination:
     """P(h = 1 | pixel), by the context's solver."""
     if context.solver == "flow":
         machine = fit_flow(sources.visible, context.seed)
@@ -104,7 +106,7 @@ def fit_passes(plan: Plan) -> int:
 
 
 def rbm(sources: SourceMaps, context: FusionContext) -> Combination:
-    return fitted(sources, context, lambda values: is_inverted(values, sources.visible.mean(1)))
+    return hidden_probability(sources, context, lambda values: is_inverted(values, sources.visible.mean(1)))
 
 
 SPEC = FusionSpec("rbm", rbm, fit_passes)

@@ -10,7 +10,7 @@ def rbm_metric(sources: SourceMaps, context: FusionContext) -> Combination:
     def scores_better_inverted(values: Floats) -> bool:
         return bool(context.merit(-values.reshape(sources.shape)) > context.merit(values.reshape(sources.shape)))
 
-    return rbm.fitted(sources, context, scores_better_inverted)
+    return rbm.hidden_probability(sources, context, scores_better_inverted)
 
 
 SPEC = FusionSpec("rbm_metric", rbm_metric, lambda plan: rbm.fit_passes(plan) + 2 * MERIT_PASSES)

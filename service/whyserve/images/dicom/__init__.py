@@ -1,1 +1,1 @@
-"""DICOM in and out. `readers/dicom.py` and `calls` are the ways in; the modules that import pydicom run in a helper process."""
+"""DICOM in and out, through `readers/dicom.py` and `calls`. What imports pydicom runs in a helper process."""

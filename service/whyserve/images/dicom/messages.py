@@ -76,7 +76,9 @@ def pack_image(image: Image) -> Message:
 
 def unpack_image(message: Message) -> Image:
     fields, (values, padding) = message
-    hints = {name: tuple(value) if isinstance(value, list) else value for name, value in fields["display"].items()}
+    hints: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value for name, value in fields["display"].items()
+    }
     hints["table"] = hints["table"] and LookupTable(hints["table"][0], np.array(hints["table"][1], np.uint16))
     return Image(
         np.frombuffer(values, fields["dtype"]).reshape(fields["shape"]).transpose(2, 0, 1),

@@ -4,6 +4,7 @@ import math
 from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
 from pydicom import Dataset
 
 from whyserve.core.errors import NotAnImageError
@@ -29,8 +30,12 @@ class Mosaic(NamedTuple):
         if (whole := attributes.affine(dataset, 0)) is None:
             return None
         is_reversed = self.normal is not None and (LPS_TO_RAS[:3, :3] @ self.normal) @ whole[:3, 2] < 0
-        offsets = [(dataset.Columns - self.width) / 2, (dataset.Rows - self.height) / 2, number * (1 - 2 * is_reversed)]
-        return whole @ scaling([1, 1, 1], offsets)
+        offsets = [
+            (dataset.Columns - self.width) / 2,
+            (dataset.Rows - self.height) / 2,
+            -number if is_reversed else number,
+        ]
+        return np.matmul(whole, scaling([1, 1, 1], offsets))
 
 
 def is_mosaic(dataset: Dataset) -> bool:

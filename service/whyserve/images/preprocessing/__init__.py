@@ -156,7 +156,7 @@ class Preprocessing(BaseModel):
                 f"The model's preprocessing makes {spelt(stage.values.shape[1:])} values of this image, and the model "
                 f"takes {spelt(self.size)}. Its steps do not bring every image to that size, so send one that fits."
             )
-        values = np.ascontiguousarray(np.broadcast_to(as_floats(stage.values), self.shape))
+        values = np.array(np.broadcast_to(as_floats(stage.values), self.shape), order="C")
         if not np.isfinite(values).all():
             raise UnsuitableImageError(
                 "The image's values are too large for the model's preprocessing. Check its units."
@@ -208,7 +208,8 @@ class Preprocessing(BaseModel):
             if low < -top / 8 or (top > 255 and low < 0) or not min(top, 1024) / 2 < high <= top * 9 / 8:
                 raise UnsuitableImageError(
                     f"The model takes measured values from {low:g} to {high:g}, such as Hounsfield units. This image "
-                    f"is a picture with levels from 0 to {top}, and has no real units. Send the DICOM, NIfTI or NRRD file."
+                    f"is a picture with levels from 0 to {top}, and has no real units. "
+                    "Send the DICOM, NIfTI or NRRD file."
                 )
 
     @property
@@ -217,7 +218,7 @@ class Preprocessing(BaseModel):
         if isinstance(first := self.steps[0], pictures.Window):
             return first.expected_range
         scaling = next((step for step in self._later_steps if step.range_after(None)), None)
-        return scaling and scaling.expected_range
+        return scaling.expected_range if scaling else None
 
 
 def size_after(steps: Sequence[Step], axes: int) -> tuple[int | None, ...]:

@@ -58,7 +58,7 @@ class _ToRange(_Intensity):
             return values - source[0] + (b_min or 0)
         start, end = _target(b_min, b_max)
         scaled = (values - source[0]) / (source[1] - source[0]) * (end - start) + start
-        return scaled.clip(b_min, b_max) if self.clip else scaled
+        return np.clip(scaled, b_min, b_max) if self.clip else scaled
 
     def range_after(self, values: Range | None) -> Range:
         return _target(self.b_min, self.b_max)

@@ -36,7 +36,7 @@ _PLAIN = {
 # In a dictionary form, these may have a value for each key.
 _BY_KEY = ("mode", "padding_mode", "align_corners", "dtype", "scale_extent", "anti_aliasing", "anti_aliasing_sigma")
 # Arguments of MONAI's readers that change the order of the axes or the values, with their defaults by reader.
-_READERS = {
+_READERS: dict[str, dict[str, Any]] = {
     "ITKReader": {"reverse_indexing": False, "affine_lps_to_ras": True},
     "PydicomReader": {"swap_ij": True, "affine_lps_to_ras": True},
     "NibabelReader": {"as_closest_canonical": False},

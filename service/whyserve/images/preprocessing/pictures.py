@@ -18,7 +18,7 @@ from whyserve.images.readers.base import ReadOptions
 Filter = Literal["lanczos", "bicubic", "bilinear", "nearest", "box", "hamming"]  # Pillow's
 SMALLEST_CROP = 0.1
 
-_LUMA = np.float32([0.299, 0.587, 0.114])  # ITU-R 601, as in Pillow
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R 601, as in Pillow
 _COLOUR_NOISE = 4  # levels by which a grey scan's channels may differ after lossy compression
 _COLOUR_DISCARDED = ResultWarning(
     code="colour_discarded", message="The image has colour, and the model takes grey. Only its brightness was used."
@@ -84,7 +84,7 @@ class Crop(BaseModel):
             tight = max((0, 1), key=lambda axis: resized[axis] / shape[axis])
             resized = [resized[tight] * side // shape[tight] for side in shape]
         excess = [(whole - side) / 2 for whole, side in zip(resized, size, strict=True)]
-        margins = map(round if self.odd_margin == "round" else math.floor, excess)
+        margins = [round(each) if self.odd_margin == "round" else math.floor(each) for each in excess]
         return [(at / whole, (at + side) / whole) for at, side, whole in zip(margins, size, resized, strict=True)]
 
 

@@ -90,7 +90,8 @@ class Spacing(Step):
     def apply(self, stage: Stage, options: ReadOptions) -> Stage:
         from scipy.ndimage import affine_transform
 
-        assert (old := stage.directions) is not None
+        old = stage.directions
+        assert old is not None
         shape, spacing = np.array(stage.values.shape[1:]), self._spacing(np.linalg.norm(old, axis=0))
         # The new axes are at right angles, even where a tilted gantry has sheared the old ones.
         rotation = np.eye(len(old)) if self.diagonal else old @ np.linalg.inv(np.linalg.cholesky(old.T @ old).T)
@@ -189,7 +190,7 @@ class CropForeground(_Padding):
     def apply(self, stage: Stage, options: ReadOptions) -> Stage:
         values, shape = stage.values, stage.values.shape[1:]
         chosen = values if self.channel_indices is None else values.take(np.ravel(self.channel_indices), 0, mode="clip")
-        if not (is_foreground := (chosen > 0).any(0)).any():
+        if not (is_foreground := np.asarray((chosen > 0).any(0))).any():
             return stage
         found = [
             np.flatnonzero(np.moveaxis(is_foreground, axis, 0).reshape(side, -1).any(1))

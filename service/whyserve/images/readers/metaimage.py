@@ -40,10 +40,10 @@ class MetaImageReader(VoxelReader):
         affine, rank, space = None, len(sizes), min(3, len(sizes))
         if spacing := numbers("ElementSpacing", "ElementSize"):
             directions = np.reshape(numbers("TransformMatrix", "Rotation", "Orientation") or np.eye(rank), (rank, rank))
-            affine = np.eye(4)
-            affine[:space, :space] = (directions.T * spacing)[:space, :space]
-            affine[:space, 3] = (numbers("Offset", "Position", "Origin") or [0] * rank)[:space]
-            affine = usable(LPS_TO_RAS @ affine)
+            matrix = np.eye(4)
+            matrix[:space, :space] = (directions.T * spacing)[:space, :space]
+            matrix[:space, 3] = (numbers("Offset", "Position", "Origin") or [0] * rank)[:space]
+            affine = usable(LPS_TO_RAS @ matrix)
         return Header(axes, dtype, affine, memoryview(data)[len(end) :], is_set("CompressedData"))
 
 

@@ -35,10 +35,10 @@ class NiftiReader(VoxelReader):
         kind: Any = nibabel.Nifti1Header if (head := head_of(data))[344:348] == b"n+1\0" else nibabel.Nifti2Header
         header = kind(head[: kind.sizeof_hdr], check=False)
         header.check_fix(_SILENT, error_level=math.inf)  # as nibabel.load repairs a qfac of 0, or a pixdim of 0 or less
-        x, y, z, t, fifth, *others = (*header.get_data_shape(), 1, 1, 1, 1)
+        x, y, z, t, fifth, *others = [*map(int, header.get_data_shape()), 1, 1, 1, 1]
         dtype, axes = header.get_data_dtype(), {"x": x, "y": y, "z": z, "t": t * fifth * math.prod(others)}
         if dtype.names:
-            dtype, axes = np.dtype(np.uint8), {"c": len(dtype.names), **axes}
+            dtype, axes = np.dtype(np.uint8), {"c": len(dtype.names or ()), **axes}
         elif math.prod(others) == 1 and (
             # ITK writes colour as a plain vector of bytes.
             fifth == _COLOUR_INTENTS.get(int(header["intent_code"])) or (fifth == 3 and dtype == np.uint8)

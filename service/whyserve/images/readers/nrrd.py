@@ -47,12 +47,12 @@ class NrrdReader(VoxelReader):
             directions[spatial, range(len(spatial))] = fields["spacings"][spatial]
         affine = None
         if directions is not None:
-            affine, space = np.eye(4), min(3, directions.shape[1])
-            affine[:space, : len(spatial)] = directions[spatial, :space].T
-            affine[:space, 3] = fields.get("space origin", np.zeros(space))[:space]
+            matrix, space = np.eye(4), min(3, directions.shape[1])
+            matrix[:space, : len(spatial)] = directions[spatial, :space].T
+            matrix[:space, 3] = fields.get("space origin", np.zeros(space))[:space]
             if len(spatial) == 2:
-                affine[:3, 2] = np.cross(affine[:3, 0], affine[:3, 1]) / math.hypot(*np.cross(*affine[:3, :2].T))
-            affine = usable(_to_ras(fields.get("space", "")) @ affine)
+                matrix[:3, 2] = np.cross(matrix[:3, 0], matrix[:3, 1]) / math.hypot(*np.cross(*matrix[:3, :2].T))
+            affine = usable(_to_ras(fields.get("space", "")) @ matrix)
         return Header(axes, dtype, affine, memoryview(data)[stream.tell() :], fields["encoding"] != "raw")
 
 

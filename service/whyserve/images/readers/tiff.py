@@ -19,7 +19,7 @@ from whyserve.images.geometry import TURNS
 from whyserve.images.image import Image
 from whyserve.images.readers import raster
 from whyserve.images.readers.arrays import image_of
-from whyserve.images.readers.base import Reader, ReadOptions, Stacks, corrupt
+from whyserve.images.readers.base import Images, Reader, ReadOptions, Stacks, corrupt
 
 # These inflate to no more than the size in the header.
 _LOSSLESS = {COMPRESSION[name] for name in ("NONE", "LZW", "ADOBE_DEFLATE", "DEFLATE", "PACKBITS", "LZMA", "ZSTD")}
@@ -100,7 +100,7 @@ def _colour_order(file: TiffFile) -> list[int] | None:
     colours += [int.from_bytes(np.asarray(table, np.uint8)[:, -1].tobytes()) for table in tables]
     for found, primaries in ((names, ("red", "green", "blue")), (names, "rgb"), (colours, (0xFF0000, 0xFF00, 0xFF))):
         if len(found) == 3 and set(found) == set(primaries):
-            return [[*found].index(each) for each in primaries]  # type: ignore[arg-type]
+            return [[*found].index(each) for each in primaries]
     if file.is_imagej:
         return [0, 1, 2] if (file.imagej_metadata or {}).get("mode") == "composite" and not colours else None
     is_unnamed = all(re.fullmatch(r"(channel|ch|c)?[ :_-]*[\d:]*", name) for name in names)

@@ -1,5 +1,6 @@
 """Reading a scan: one frame of it, or a volume whose frames are decoded as they are needed."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
@@ -112,7 +113,7 @@ class Volume:
         grid, values = self.grid(self.stacks[stack][0]), None
         for index, image in self._decoded(self.stacks[stack]):
             if values is None:
-                require_memory(4 * len(image.values) * np.prod(grid.shape), self.options.memory)
+                require_memory(4 * len(image.values) * math.prod(grid.shape), self.options.memory)
                 values = np.empty((len(image.values), *grid.shape), np.float32)
             values[:, *self.grid(index).frame] = image.values
         assert values is not None

@@ -44,7 +44,7 @@ class Autograd(nn.Module):
     def gradients(self, points: Tensor, shares: Tensor, check_cancelled: Callable[[], None] = lambda: None) -> Tensor:
         """Per output and group, Σ share · gradient over the group's M points, from one forward pass.
 
-        Points [G, M, ...] and shares [G, M] give [K, G, ...]. `check_cancelled` is called between passes, and may raise.
+        Points [G, M, ...] and shares [G, M] give [K, G, ...]. `check_cancelled` is called between passes.
         """
         with torch.enable_grad():
             inputs = points.flatten(0, 1).detach().requires_grad_()

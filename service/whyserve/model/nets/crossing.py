@@ -4,7 +4,7 @@ from whyserve.model.bundle.manifest import Manifest
 
 
 def with_crossing_outputs(model: bytes, manifest: Manifest) -> tuple[bytes, list[str]]:
-    """The graph with those as further outputs, and their names, the feature map's first. There are none without a map."""
+    """The graph with those tensors as further outputs, and their names, the feature map's first, if it has one."""
     import onnx
 
     if not manifest.has_feature_map:

@@ -10,7 +10,7 @@ from whyserve.model.bundle.reading import Bundle
 from whyserve.render.figures.outlines import outlined
 from whyserve.render.figures.pages import address, page
 from whyserve.render.figures.patches import patch_at, peak_of
-from whyserve.render.figures.pictures import concept_title, picture
+from whyserve.render.figures.pictures import concept_title, fitted, picture
 
 _CLASSES_SHOWN = 4
 _SMALLEST_SIDE = 128

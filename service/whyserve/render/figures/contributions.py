@@ -6,7 +6,7 @@ from whyserve.core.results import Concepts, ExplainResult
 from whyserve.render.figures.canvas import FAINT, INK, PAPER, Canvas, Colour
 from whyserve.render.figures.captions import concept_name
 from whyserve.render.figures.outlines import COLOURS, draw_badge, drawn_concepts, is_faint
-from whyserve.render.figures.pictures import strip
+from whyserve.render.figures.pictures import fitted, strip
 
 _MOST_LISTED = 8
 _GREY: Colour = (170, 174, 184)

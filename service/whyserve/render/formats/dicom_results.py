@@ -10,6 +10,7 @@ from whyserve.core.results import Size, pixel_maps
 from whyserve.core.types import NO_FINDING
 from whyserve.images.dicom.calls import results
 from whyserve.images.dicom.messages import Findings, Segment
+from whyserve.images.readers import kind_of
 from whyserve.render.figures import captions
 from whyserve.render.figures.annotated import annotated, describe_map, main_map, most_pixels
 from whyserve.render.figures.regions import regions
@@ -54,7 +55,9 @@ def size(original: Size, result: int) -> Sizes:
 
 
 def is_saved(explained: Explained) -> bool:
-    return is_dicom(explained.original.file) and bool(pixel_maps(explained.result) or explained.result.concepts)
+    return kind_of(explained.original.file) == "dicom" and bool(
+        pixel_maps(explained.result) or explained.result.concepts
+    )
 
 
 def _image(explained: Explained) -> Image.Image:

@@ -30,7 +30,7 @@ def write(explained: Explained) -> bytes:
     image.header.set_xyzt_units("unknown" if grid.affine is None else "mm")
     image.header["descrip"] = NOTICE
     with gzip.GzipFile(fileobj=(stream := io.BytesIO()), mode="wb", compresslevel=1, mtime=0) as file:
-        image.to_stream(file)  # type: ignore[arg-type]
+        image.to_stream(file)
     return stream.getvalue()
 
 

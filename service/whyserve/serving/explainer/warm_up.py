@@ -19,7 +19,7 @@ def warm_up(network: Network, manifest: Manifest) -> None:
     steps = manifest.input
     ramp = steps.from_unit(np.linspace(0, 1, math.prod(steps.shape), dtype=np.float32).reshape(steps.shape))
     options = {
-        "samples": min(network.chunk, FEWEST_POINTS - 1),
+        "samples": min(network.chunk, 32),
         "occlusion_window": max(steps.size),
         "include": "none",
         "fuse": ["deeplift" if "deeplift" in offers(manifest).methods else "occlusion", "image"],

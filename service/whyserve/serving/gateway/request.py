@@ -83,7 +83,7 @@ class Request(Generic[Options]):
     def decode(self, memory: int) -> Decoded | None:
         """The one frame that the request is about, or None if it is about a whole volume."""
         with self.reading(memory) as options:
-            return (frame := read_frame(self.image, options)) and self.prepare(frame, options)
+            return self.prepare(frame, options) if (frame := read_frame(self.image, options)) else None
 
     def prepare(self, frame: Frame, options: ReadOptions) -> Decoded:
         steps = self.bundle.manifest.input

@@ -109,7 +109,9 @@ class RunnerClient:
         pauses = [random.uniform(0, _PAUSE_SECONDS) for _ in range(_MOST_TRIES - 1)]
         count = metrics.RETRIES.labels(self._role).inc
         try:
-            response = await retrying(AsyncRetrying, aiohttp.ClientError, pauses, before_sleep=lambda _: count())(post)
+            response: aiohttp.ClientResponse = await retrying(
+                AsyncRetrying, aiohttp.ClientError, pauses, before_sleep=lambda _: count()
+            )(post)
         except aiohttp.ClientError:
             raise lost from None
         self._is_lost = False

@@ -75,7 +75,7 @@ def _interface(manifest: Manifest, plan: Plan | None) -> int:
     """What two versions must share for one to take the other's job: their preprocessing, and what a plan names."""
     concepts = manifest.concepts and len(manifest.concepts.items)
     named = plan and (
-        manifest.labels,
+        plan.target and manifest.labels,
         len(manifest.latents),
         concepts,
         sorted(each.name for each in manifest.capabilities),
@@ -123,6 +123,6 @@ def _jobs(body: bytes) -> Iterator[Job]:
     while at < len(body):
         end = body.index(b"\n", at) + 1
         header = _Header.model_validate_json(body[at:end])
-        values = np.frombuffer(body, header.dtype, math.prod(header.shape), end).reshape(header.shape).copy()
+        values = np.frombuffer(body, header.dtype, math.prod(header.shape), end).reshape(header.shape).copy()  # so that it is aligned
         yield Job(header, Sample(as_floats(values), header.geometry, header.warnings, header.frames))
         at = end + values.nbytes

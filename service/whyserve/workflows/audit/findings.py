@@ -125,5 +125,5 @@ def _mean_map(values: Floats) -> MeanMap:
         values=values,
         hotspot={"left": spot.left, "top": spot.top, "side": spot.side},
         hotspot_share=spot.share,
-        border_share=float(values[border_mask(len(values))].sum() / (values.sum() or 1)),
+        border_share=float(values[border_mask(values.shape)].sum() / (values.sum() or 1)),
     )

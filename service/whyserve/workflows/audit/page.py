@@ -7,7 +7,7 @@ from whyserve.core.types import Floats, Values, as_floats
 from whyserve.datasets.dataset import Dataset
 from whyserve.render.figures.overlays import Scale, overlay, peak
 from whyserve.render.figures.pages import address, page
-from whyserve.render.figures.pictures import concept_title, latent_title, picture, strip
+from whyserve.render.figures.pictures import concept_title, fitted, latent_title, picture, strip
 from whyserve.workflows.audit.concept_findings import CONCEPT_THRESHOLD
 from whyserve.workflows.audit.concept_survey import SHOWN, ConceptObservations
 from whyserve.workflows.audit.findings import extreme_rows

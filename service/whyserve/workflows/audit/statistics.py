@@ -95,9 +95,8 @@ class Hotspot(NamedTuple):
 
 def hotspot(magnitudes: Floats) -> Hotspot:
     """The small square that holds the most of a non-negative [H, W] map."""
-    size = len(magnitudes)
-    side = max(1, round(size * HOTSPOT_SHARE))
-    inside = slice(side // 2, side // 2 + size - side + 1)
-    sums = uniform_filter(magnitudes.astype(float), side, mode="constant")[inside, inside] * side**2
+    side = max(1, round(min(magnitudes.shape) * HOTSPOT_SHARE))
+    inside = tuple(slice(side // 2, side // 2 + size - side + 1) for size in magnitudes.shape)
+    sums = uniform_filter(magnitudes.astype(float), side, mode="constant")[inside] * side**2
     top, left = np.unravel_index(sums.argmax(), sums.shape)
     return Hotspot(int(left), int(top), side, float(sums.max() / (magnitudes.sum() or 1)))

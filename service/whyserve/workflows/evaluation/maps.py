@@ -10,7 +10,7 @@ from whyserve.explain import faithfulness
 from whyserve.explain.fusion.fuse import fuse
 from whyserve.explain.fusion.spec import FusionContext, gather
 from whyserve.model.classifier import Classifier
-from whyserve.workflows.evaluation import overlap as localisation
+from whyserve.workflows.evaluation import overlap
 from whyserve.workflows.evaluation.table import NOISY
 
 RANDOM, CENTRE, TOP_CONCEPT = "random", "centre", "top concept"
@@ -61,11 +61,11 @@ class ImageMaps:
 
     def localisation(self, mask: np.ndarray) -> Arrays:
         """Each map's hit, and its share inside."""
-        maps = {CENTRE: localisation.centre_map(mask.shape), **self._maps}
+        maps = {CENTRE: overlap.centre_map(mask.shape), **self._maps}
         if self._concepts:  # The one that speaks most for the class.
             maps[TOP_CONCEPT] = max(self._concepts.items, key=lambda each: each.contribution).values
         return {
-            name: np.array([localisation.hits(values, mask), localisation.share_inside(values, mask)])
+            name: np.array([overlap.hits(values, mask), overlap.share_inside(values, mask)])
             for name, values in maps.items()
         }
 

@@ -1,4 +1,4 @@
-"""A model's input convention is a scaling of its pixels and an order of its labels. Labelled images show the right one."""
+"""A model's convention: the scaling of its pixels and the order of its labels, as labelled images show them."""
 
 import shlex
 from collections.abc import Callable, Sequence

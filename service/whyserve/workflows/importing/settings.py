@@ -59,7 +59,8 @@ class ImportSettings(InputChoices):
         settings = cls._validated({name: value for name, value in arguments.items() if name in cls.model_fields})
         if settings.preprocess is not None and (given := [name for name in _OF_PICTURES if getattr(settings, name)]):
             raise ConfigurationError(
-                f"What --preprocess gives is the network's input, so --{given[0]} cannot follow it. Make that one of its steps."
+                f"What --preprocess gives is the network's input, so --{given[0]} cannot follow it. "
+                "Make that one of its steps."
             )
         if settings.thresholds and settings.task == "single_label":
             raise ConfigurationError("Thresholds are for a multi-label task. Leave out one of the two.")

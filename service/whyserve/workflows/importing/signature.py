@@ -63,7 +63,7 @@ def image_input(model: onnx.ModelProto, settings: ImportSettings) -> GraphInput:
         )
     kinds = (1, 3, settings.neighbours)
     channels_last = sizes[3] in kinds and sizes[1] not in kinds
-    own = (sizes[3], sizes[1], sizes[2]) if channels_last else sizes[1:]
+    own: list[int | None] = [sizes[3], sizes[1], sizes[2]] if channels_last else sizes[1:]
     given = (settings.channels, *(settings.size or (None, None)))
     for flag, at in (("--channels", slice(1)), ("--size", slice(1, 3))):
         if any(mine and theirs and mine != theirs for mine, theirs in zip(own[at], given[at], strict=True)):

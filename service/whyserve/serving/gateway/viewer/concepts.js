@@ -2,6 +2,7 @@
 
 import { floats } from "./api.js";
 import { byId, html, paintImage, styled, svg } from "./dom.js";
+import { onSeenBox } from "./placing.js";
 
 const COLOURS = ["#ffc20a", "#56b4e9", "#00c88c", "#e679be", "#f06e14"];
 const [LEVEL, FAINTEST] = [0.6, 0.2];
@@ -15,10 +16,10 @@ function drawn(result) {
 /** @param {number} number */
 const badge = (number) => styled(html("span", { class: "badge" }, String(number + 1)), { background: COLOURS[number] });
 
-/** Pairs of points along the outline, by marching squares, as shares of the sides. @param {Concept} concept */
-function contour({ values: encoded, contribution }) {
-  const [height, width] = encoded.shape;
-  const values = floats(encoded).map((value) => value * Math.sign(contribution));
+/** Pairs of points along the outline, by marching squares, as shares of the sides. @param {Concept} concept @param {Geometry} geometry */
+function contour({ values: encoded, contribution }, geometry) {
+  const { values: placed, width, height } = onSeenBox(encoded, geometry);
+  const values = placed.map((value) => value * Math.sign(contribution));
   const level = LEVEL * values.reduce((most, value) => Math.max(most, value));
   /** A border of zeros closes an outline that reaches the edge. @param {number[]} point */
   const above = ([x, y]) => (x < 0 || y < 0 || x >= width || y >= height ? 0 : values[y * width + x]) - level;
@@ -49,7 +50,9 @@ export function drawOutlines(result, lines, badges) {
   badges.replaceChildren();
   /** @type {number[][]} */
   const taken = [];
-  for (const [number, points] of drawn(result).map(contour).entries()) {
+  for (const [number, points] of drawn(result)
+    .map((each) => contour(each, result.geometry))
+    .entries()) {
     if (!points.length) continue;
     lines.prepend(
       svg("path", { stroke: COLOURS[number], d: points.map((point, at) => `${at % 2 ? "L" : "M"}${point}`).join("") }),

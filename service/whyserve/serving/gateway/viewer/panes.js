@@ -3,6 +3,7 @@
 import { floats } from "./api.js";
 import { drawOutlines } from "./concepts.js";
 import { byId, html, input, isPressed, paint, pen, refill, toggle, within } from "./dom.js";
+import { onSeenBox } from "./placing.js";
 import { control } from "./view.js";
 import { describeMap, latentTitle, SCORES } from "./words.js";
 
@@ -103,9 +104,8 @@ class Pane {
 
   /** @param {Result} whole @param {Attribution} found */
   showMap(whole, found) {
-    const values = floats(found.values);
+    const { values, width, height } = onSeenBox(found.values, whole.geometry);
     const { low, high, signed } = scaleOf(found, values);
-    const [height, width] = found.values.shape;
     paint(within(this.root, ".overlay", HTMLCanvasElement), width, height, (at) => {
       const strength = signed ? values[at] / high : Math.max(0, (values[at] - low) / (high - low));
       return [...(signed ? (strength < 0 ? BLUE : RED) : PURPLE), 255 * Math.abs(strength)];

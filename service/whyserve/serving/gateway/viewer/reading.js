@@ -79,7 +79,7 @@ export async function read(scan, model, { frame, window, target, fusion }, signa
     byId("traversal").hidden = true;
     if (!model.offers.include.includes("traversals")) return;
     run(async (later) =>
-      showTraversal(await api.explain(scan, { ...pinned, frame: index, ...SWEEP, latents }, later), labels),
+      showTraversal(await api.explain(scan, { ...pinned, frame: index, ...SWEEP, latents }, later), labels, model),
     );
   });
 }

@@ -3,21 +3,39 @@
 import { chanceCells, likeliest } from "./answer.js";
 import { floats } from "./api.js";
 import { byId, html, input, paintImage, within } from "./dom.js";
+import { onSeenBox } from "./placing.js";
 import { latentTitle } from "./words.js";
 
 export const SWEEP = { methods: "none", fusion: "none", concepts: 0, include: "traversals", traversal_steps: 33 };
 
-/** @param {Result} result @param {string[]} labels */
-export function showTraversal(result, labels) {
+/** @param {Result} result @param {string[]} labels @param {Model} model */
+export function showTraversal(
+  result,
+  labels,
+  {
+    input: {
+      range: [low, high],
+      neighbours,
+    },
+  },
+) {
   const [traversal] = result.traversals ?? [];
-  const [images, chances] = [floats(traversal.images), floats(traversal.probabilities)];
+  const { values, width, height } = onSeenBox(traversal.images, result.geometry);
+  const [images, chances] = [values.map((value) => (value - low) / (high - low)), floats(traversal.probabilities)];
+  // Of adjacent slices, the middle one is shown.
+  const shape = [0, traversal.images.shape[1] / neighbours, height, width];
   const own = result.prediction.latent[traversal.latent];
   const distances = traversal.values.map((value) => Math.abs(value - own));
   const slider = Object.assign(input("slider"), { max: String(distances.length - 1) });
   slider.valueAsNumber = distances.indexOf(Math.min(...distances));
   const show = () => {
     const step = slider.valueAsNumber;
-    paintImage(within(document, "#decoded", HTMLCanvasElement), images, traversal.images.shape, step);
+    paintImage(
+      within(document, "#decoded", HTMLCanvasElement),
+      images,
+      shape,
+      step * neighbours + (neighbours - 1) / 2,
+    );
     byId("latent-value").textContent = traversal.values[step].toFixed(2);
     const now = chances.subarray(step * labels.length, (step + 1) * labels.length);
     const rows = likeliest(now).map((at) => html("div", { class: "chance" }, ...chanceCells(labels[at], now[at])));

@@ -5,10 +5,18 @@ type Warning = { code: string; message: string };
 type Scores = { insertion: number; deletion: number; irof: number };
 type Options = Record<string, string | number>;
 
+type Geometry = {
+  original: { width: number; height: number };
+  orientation: number;
+  model_to_original: number[][];
+  crop?: number[];
+};
+
 type Model = {
   name: string;
   description: string;
   labels: string[];
+  input: { range: number[]; neighbours: number };
   offers: { methods: string[]; fusion: string[]; include: string[] };
 };
 
@@ -57,7 +65,7 @@ type Result = {
   prediction: Prediction;
   verdict: { status: "sure" | "unsure" | "unreliable"; headline: string; detail: string };
   warnings: Warning[];
-  geometry: { crop?: number[] };
+  geometry: Geometry;
   frame_count?: number;
   frame?: number;
   frames?: Frame[];

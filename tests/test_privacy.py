@@ -18,9 +18,9 @@ from whyserve.core.errors import BadOptionError
 from whyserve.model.bundle.manifest import CARD, REFERENCES, WEIGHTS
 from whyserve.model.bundle.membership import bloom_filter, trained_share
 from whyserve.model.bundle.references import coarse_means
-from whyserve.model.nets.loading import load_network
+from whyserve.model.loading import load_network
+from whyserve.workflows.builder import BundleBuilder
 from whyserve.workflows.training.pipeline import train
-from whyserve.workflows.training.references import reference_images
 
 DATA, CODES = with_codes(bars(size=32))  # The recorded bundles of 5c59c82 were made from these too.
 FOUND = 0.5  # A code correlates with the best of many unrelated pictures at about 0.35, and with its own map at 0.7.
@@ -87,9 +87,11 @@ def test_a_code_that_every_scan_shares_does_not_survive_the_mean():
     assert likeness(coarse_means(images), CODES[:1]) < 0.3
 
 
-def test_a_mean_needs_ten_patients_however_many_scans_they_have():
+def test_a_mean_needs_ten_patients_however_many_scans_they_have(tiny):
     for patients, means in ((9, 0), (25, 2)):
-        references = reference_images(replace(DATA, groups=(np.arange(90) % patients).astype(str)), 50, 0, False)
+        builder = BundleBuilder(tiny._bundle.manifest, tiny._bundle.contents())
+        builder.add_references(replace(DATA, groups=(np.arange(90) % patients).astype(str)), 50)
+        references = safetensors.numpy.load(builder.finish("", "")[1]["references.safetensors"])["images"]
         assert np.count_nonzero(np.ptp(references, axis=(1, 2, 3))) == means
 
 

@@ -11,10 +11,13 @@ from whyserve.core.errors import DataError
 from whyserve.datasets.reading import DatasetLocation, read_dataset
 from whyserve.datasets.split import split
 from whyserve.datasets.stack import ImageStack
+from whyserve.images.preprocessing import Preprocessing
 
 
 def read(path, **options):
-    return read_dataset(DatasetLocation(path, **options), ImageStack(8, None, 0))
+    return read_dataset(
+        DatasetLocation(path, **options), ImageStack(Preprocessing.for_pictures(8, 3), may_be_grey=True)
+    )
 
 
 def rows_of(case):

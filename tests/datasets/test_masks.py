@@ -6,13 +6,14 @@ from tests.support import spotted, write_npz
 from whyserve.core.errors import DataError
 from whyserve.datasets.reading import DatasetLocation, read_dataset
 from whyserve.datasets.stack import ImageStack
-from whyserve.images.input_spec import Crop
+from whyserve.images.preprocessing import Preprocessing
+from whyserve.images.preprocessing.pictures import Crop
 
 DATA = spotted(6)
 
 
 def read(path, size=48, **options):
-    return read_dataset(DatasetLocation(path), ImageStack(size, 1, 0, **options))
+    return read_dataset(DatasetLocation(path), ImageStack(Preprocessing.for_pictures(size, 1, **options)))
 
 
 def palette(mask):

@@ -5,13 +5,16 @@ from tests.support import bars, encode, write_folders
 from whyserve.core.errors import DataError
 from whyserve.datasets.reading import DatasetLocation, read_dataset
 from whyserve.datasets.stack import ImageStack
+from whyserve.images.preprocessing import Preprocessing
 
 DATA = bars(12)
 IMAGES = DATA.images.transpose(0, 2, 3, 1)
 
 
 def read(path, pattern=None, size=33, **options):
-    return read_dataset(DatasetLocation(path, **options), ImageStack(size, None, 0), pattern)
+    return read_dataset(
+        DatasetLocation(path, **options), ImageStack(Preprocessing.for_pictures(size, 3), may_be_grey=True), pattern
+    )
 
 
 def read_arrays(tmp_path, **arrays):

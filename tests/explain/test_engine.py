@@ -13,7 +13,7 @@ from whyserve.explain.fusion.fuse import FUSIONS
 from whyserve.explain.planning import PAPER_SOURCES, offers
 from whyserve.model.bundle.reading import open_bundle
 from whyserve.model.bundle.writing import write_bundle
-from whyserve.model.nets.network import BuiltInNetwork
+from whyserve.model.nets.built_in import BuiltInNetwork
 from whyserve.workflows.training.export import export
 from whyserve.workflows.training.fit import seeded
 

@@ -1,19 +1,21 @@
-"""Subjects over small networks whose answers are known."""
+"""Explicands over small networks whose answers are known."""
+
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import nn
 
 from whyserve.core.options import ExplainOptions
-from whyserve.explain.differentiable import Differentiable
 from whyserve.explain.explicand import Explicand
 from whyserve.explain.planning import resolve
-from whyserve.explain.readout import Readout
 from whyserve.model.bundle.reading import open_bundle
-from whyserve.model.engines.cnn.patches import Occluder
-from whyserve.model.engines.cnn.transposed import ChainReadout
-from whyserve.model.nets.encoder import Encoder
+from whyserve.model.engines.cnn import CnnBackward
+from whyserve.model.engines.cnn_occlusion import Occluder
+from whyserve.model.nets.built_in import Encoder
+from whyserve.model.network import Network, Outputs
 from whyserve.model.session import Graph
+from whyserve.model.tasks import SINGLE_LABEL
 
 PLAN = resolve(ExplainOptions(), open_bundle("digits").manifest)
 
@@ -30,24 +32,23 @@ def network(shape, linear=False, seed=0):
     return encoder.double(), nn.Sequential(nn.Linear(3, 16), bend(), nn.Linear(16, 2)).double()
 
 
-def activation(probability):
-    return nn.Softmax(1) if probability else None
-
-
 def explicand(shape, linear=False, latents=(0, 1, 2), references=5, chunk=7, probability=False):
     """Class 1 and these latents, of a random image."""
-    readout = Readout(*network(shape, linear), [1], list(latents), activation(probability)).requires_grad_(False)
-    rng = np.random.default_rng(0)
+    rng, modules = np.random.default_rng(0), network(shape, linear)
     starts = torch.tensor(rng.random((references, *shape)))
-    return Explicand(
-        x=rng.random(shape),
-        baseline=np.full(shape, 0.25),
-        outputs=1 + len(latents),
-        evaluate=lambda batch: readout(torch.as_tensor(batch)).numpy(),
-        chunk=chunk,
-        differentiable=Differentiable(readout, starts, readout(starts).numpy(), chunk),
-        report=lambda done, total: None,
-    )
+    whole, outputs = network_of(*modules, starts, chunk), Outputs([1], list(latents), probability)
+    return Explicand(rng.random(shape), np.full(shape, 0.25), whole, outputs, lambda done, total: None)
+
+
+def network_of(encoder, head, references, chunk):
+    encoder, head = encoder.requires_grad_(False), head.requires_grad_(False)
+    whole = Network(SINGLE_LABEL, references.device, chunk, encoder=encoder, head=head)
+    return replace(whole, references=references, reference_latents=encoder(references))
+
+
+def module_of(toy):
+    """What Captum is given: the toy's outputs as a module."""
+    return toy.network.hookable(toy.outputs)
 
 
 def watch_passes(monkeypatch, watch):
@@ -69,7 +70,7 @@ def watch_passes(monkeypatch, watch):
     wrap(Graph, "run_bound", "onnx", lambda _, address, shape: (shape[0], 0))
     wrap(Occluder, "latents", "torch", lambda _, windows: (windows.stop - windows.start, 0))
     wrap(
-        ChainReadout,
+        CnnBackward,
         "gradients",
         "torch",
         lambda readout, _, shares, check_cancelled: (shares.numel(), outputs(readout)),
@@ -78,6 +79,6 @@ def watch_passes(monkeypatch, watch):
 
 
 def linear_weights(toy):
-    """[K, C, H, W]: the slopes of a linear subject, found by probing it."""
+    """[K, C, H, W]: the slopes of a linear toy, found by probing it."""
     probes = np.eye(toy.x.size).reshape(-1, *toy.x.shape)
     return (toy.evaluate(probes) - toy.at(np.zeros_like(toy.x))).T.reshape(-1, *toy.x.shape)

@@ -7,6 +7,7 @@ from tests.processes import PATIENCE, program
 from whyserve.datasets.reading import DatasetLocation, read_dataset
 from whyserve.datasets.split import split
 from whyserve.datasets.stack import ImageStack
+from whyserve.images.preprocessing import Preprocessing
 from whyserve.workflows.training.recipe import read_recipe
 
 OFFLINE = ["--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update"]
@@ -29,7 +30,10 @@ def held_out(public_data, tmp_path_factory):
     np.savez(scans := tmp_path_factory.mktemp("oct") / "all.npz", **joined(public_data / "oct"))
     found = {}
     for name, path in (("retina", scans), ("brain", public_data / "brain/brain.npz")):
-        recipe, data = read_recipe(name), read_dataset(DatasetLocation(path), ImageStack(128, 1, 0))
+        recipe, data = (
+            read_recipe(name),
+            read_dataset(DatasetLocation(path), ImageStack(Preprocessing.for_pictures(128, 1))),
+        )
         parts = split(data, recipe.test_fraction, recipe.validation_fraction, recipe.split_seed)
         assert not set(parts.test.groups) & {*parts.train.groups, *parts.validation.groups}
         found[name] = parts.test

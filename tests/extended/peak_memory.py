@@ -1,21 +1,18 @@
 """Run as a program: the estimated and the real peak memory of decoding a file, or of writing a format for it."""
 
 import json
-import math
 import re
 import sys
+from functools import partial
 from pathlib import Path
 
 import psutil
 
+from tests.decoding import explained, sample_of
 from whyserve.core.errors import NeedsMemoryError
 from whyserve.core.results import ExplainResult
-from whyserve.images.input_spec import InputSpec
-from whyserve.images.picture import Reading
-from whyserve.images.prepare import prepare
-from whyserve.images.volumes.choice import Chosen
+from whyserve.images.preprocessing import Preprocessing
 from whyserve.render.formats import BY_MEDIA_TYPE
-from whyserve.render.formats.spec import Explained
 
 
 def rise(work):
@@ -34,21 +31,22 @@ def rise(work):
 
 def main(path, window, media_type=None, result=None):
     data, needed = Path(path).read_bytes(), 0
+    steps = Preprocessing.for_pictures(128, 1)
     while True:
         try:
-            chosen = Chosen(data, Reading(0, json.loads(window), memory=needed))
-            peak, scan = rise(lambda chosen=chosen: prepare(chosen.picture(), InputSpec(size=128, channels=1)))
+            peak, scan = rise(partial(sample_of, data, steps, window=json.loads(window), memory=needed))
             break
         except NeedsMemoryError as error:
             needed = error.needed
     if media_type is None:
         return {"peak": peak, "estimate": needed + 2 * len(data)}
     spec, result = BY_MEDIA_TYPE[media_type], ExplainResult.model_validate_json(Path(result).read_bytes())
-    peak, written = rise(lambda: spec.write(Explained.of(result, Chosen(data, Reading(0, memory=math.inf)), 0)))
+    decoded = explained(result, data)
+    peak, written = rise(lambda: spec.write(decoded))
     size = spec.size(scan.geometry.original, 0)
     return {
         "peak": peak,
-        "estimate": max(needed, size.working) + 2 * len(data),
+        "estimate": size.working + 2 * len(data),
         "answer": len(written),
         "most": size.answer,
     }

@@ -23,10 +23,10 @@ import yaml
 from pydicom import uid
 
 from loadtest.memory import peak_resident
+from tests.decoding import GREY
 from tests.extended.cluster import IMAGE_FOLDER, KEY, memory_limit, objects, pod, round_robin
 from tests.extended.traffic import CHEAP, Traffic, stalled
 from tests.files import PATIENT, dicom, instance
-from tests.images.test_decode import GREY
 from tests.processes import PATIENCE, background, free_port, is_alive, program, run, wait_until
 from tests.support import EXAMPLES, ROOT, encode
 from whyserve.render.formats import BY_MEDIA_TYPE

@@ -10,21 +10,20 @@ import pydicom
 import pytest
 from PIL import Image
 
+from tests.decoding import decode, levels_of
 from tests.files import dicom, instance, table
 from tests.images.dicom.test_display import SIGNED
 from tests.processes import program, run
 from tests.serving.gateway.test_mutations import statuses
-from tests.support import spotted_volume
+from tests.support import ROOT, spotted_volume
 from whyserve.core.errors import NotAnImageError
-from whyserve.images.decode import decode
-from whyserve.images.input_spec import InputSpec
-from whyserve.images.picture import Reading
-from whyserve.images.prepare import prepare
-from whyserve.images.volumes.volume import open_volume
+from whyserve.images.preprocessing import Preprocessing
+from whyserve.images.readers.base import ReadOptions
+from whyserve.images.volumes.volume import Volume
 from whyserve.pacs.filing import filed, report_in
 from whyserve.render.formats.dicom_results import all_three
 
-SPEC = InputSpec(size=64, channels=3, background=0.4)
+SPEC = Preprocessing.for_pictures(64, channels=3, background=0.4)
 NO_PIXELS = {"ExplVR_LitEndNoMeta": "RT Ion Plan", "rtplan": "RT Plan", "test-SR": "Comprehensive SR"}
 
 
@@ -43,9 +42,7 @@ def by_dcmtk(path, folder, frame=0):
 def assert_same_input(picture, reference, levels):
     """dcmtk rounds down where we round to the nearest, and Lanczos can enlarge that step."""
     np.testing.assert_allclose(np.asarray(picture.image, int), reference, atol=levels)
-    np.testing.assert_allclose(
-        prepare(picture, SPEC).pixels.astype(int), prepare(decode(reference), SPEC).pixels, atol=3
-    )
+    np.testing.assert_allclose(levels_of(picture.image, SPEC).astype(int), levels_of(reference, SPEC), atol=3)
 
 
 def images(public_data):
@@ -91,8 +88,8 @@ def test_12_bit_jpeg_names_the_extra_and_is_read_with_it(public_data, tmp_path):
         decode(path)
     install = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path / "extra", "pylibjpeg-libjpeg"]
     assert run(install).returncode == 0
-    script = "import sys; from whyserve.images.decode import decode; decode(sys.argv[1]).image.save('ours.png')"
-    assert run([sys.executable, "-c", script, path], tmp_path, PYTHONPATH=tmp_path / "extra").returncode == 0
+    script = "import sys; from tests.decoding import decode; decode(sys.argv[1]).image.save('ours.png')"
+    assert run([sys.executable, "-c", script, path], tmp_path, PYTHONPATH=f"{tmp_path}/extra:{ROOT}").returncode == 0
     assert_same_input(decode(tmp_path / "ours.png"), by_dcmtk(path, tmp_path), 2)
 
 
@@ -105,7 +102,9 @@ def test_every_png_gives_libpngs_pixels(public_data, tmp_path):
         samples = np.frombuffer((tmp_path / "out.pam").read_bytes().partition(b"ENDHDR\n")[2], np.uint8)
         colour, alpha = np.split(samples.reshape(32, 32, -1) / 255, [-1], axis=2)
         expected = (colour * alpha + SPEC.background * (1 - alpha)).transpose(2, 0, 1) * np.full((3, 1, 1), 255)
-        np.testing.assert_allclose(prepare(decode(path), SPEC.model_copy(update={"size": 32})).pixels, expected, atol=1)
+        np.testing.assert_allclose(
+            levels_of(path, Preprocessing.for_pictures(32, 3, background=SPEC.background)), expected, atol=1
+        )
 
 
 def faults(data, folder):
@@ -193,7 +192,7 @@ def test_dcmqi_puts_the_segmentation_on_the_key_frame(public_data, tiny, tmp_pat
 def test_a_tilted_ct_goes_in_the_order_of_its_slices_whatever_the_files_are_called(public_data):
     paths = sorted((public_data / "dicom_volumes/ct_head").iterdir())
     order = np.random.default_rng(0).permutation(len(paths))
-    volume = open_volume([paths[at].read_bytes() for at in order], Reading())
+    volume = Volume([paths[at].read_bytes() for at in order], ReadOptions())
     assert [order[frame.member.place] for frame in volume.frames.values()] == list(range(28))
 
 

@@ -18,8 +18,8 @@ from tests.files import dicom, series
 from tests.processes import WHYSERVE, Server, invoke, wait_until
 from tests.support import AS_IT_IS_FLAGS, CASES, EXAMPLES, encode, find, spotted, spotted_volume, write_npz
 from tests.workflows.importing.networks import export
-from whyserve.explain.concepts.maps import OUTLINE_LEVEL, strength
 from whyserve.render.figures.overlays import scale_of
+from whyserve.render.figures.patches import OUTLINE_LEVEL, strength
 
 HOSTILE = '"><h1 id="injected">'
 FRAMES = spotted_volume([0, 0, 0, 1, 1, 1, 0, 0])

@@ -1,19 +1,17 @@
-"""The quick preset and the gradient graph, against the plain PyTorch ways."""
+"""Which engines run, and that resuming from the prediction's pass changes nothing."""
 
-import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import whyserve
+from tests.decoding import sample_of
 from tests.support import AS_IT_IS, assert_same_map, bars, channels_last, spotted
 from tests.workflows.importing.networks import FAMILIES, SIZE, build
 from whyserve.core.options import ExplainOptions
 from whyserve.explain.engine import explain
 from whyserve.explain.planning import resolve
-from whyserve.images.decode import decode
-from whyserve.images.prepare import prepare
-from whyserve.model.engines.gradient_graph import GradientGraph
 
 IMAGE = channels_last(bars(2, SIZE).images[1])
 
@@ -25,22 +23,11 @@ def imported(request):
     )
 
 
-def run(backend, image=IMAGE, **options):
-    return explain(
-        backend,
-        prepare(decode(image), backend.manifest.input),
-        resolve(ExplainOptions.parse(options), backend.manifest),
-    )
-
-
 def quick_and_plain(model, image=IMAGE):
     """The quick one has no way to run the first part of the network in PyTorch."""
-    fast, plain = copy.copy(model._backend), copy.copy(model._backend)
-    fast.tap, plain.tap = fast.tap._replace(run=None), plain.tap._replace(onwards=None)
-    if fast.concepts:
-        fast.concepts = copy.copy(fast.concepts)
-        fast.concepts._features = None
-    return (run(backend, image, preset="quick") for backend in (fast, plain))
+    network, plan = model._network, resolve(ExplainOptions(preset="quick"), model._bundle.manifest)
+    fast, plain = replace(network, cut=network.cut._replace(features=None, through=None)), replace(network, crossing=0)
+    return (explain(each, sample_of(image, model.preprocessing), plan) for each in (fast, plain))
 
 
 def test_quick_starts_from_the_predictions_own_pass(imported):
@@ -66,22 +53,20 @@ def test_other_options_override_the_preset(tiny, bar):
     assert "image_to_latent" in options(latents=1)["paths"]
 
 
-def test_sums_of_gradients_are_pytorchs_whether_or_not_the_graph_can_be_written_out(imported):
-    family, model = imported
-    options = {"methods": "expected_gradients,smoothgrad,integrated_gradients", "fusion": "none", "include": "none"}
-    plain = copy.copy(model._backend)
-    plain._graph = None
-    for ours, theirs in zip(
-        *(run(each, **options, target="b").attributions for each in (model._backend, plain)), strict=True
-    ):
-        assert_same_map(ours.values, theirs.values, 0 if ours.method == "integrated_gradients" else 1e-2)
-    assert model._backend._graph._graph or family not in ("resnet", "densenet", "vit")
+def test_provenance_names_the_engine_of_each_stage(tiny, bar, imported):
+    options = {"methods": "saliency,occlusion", "fusion": "none", "include": "none", "paths": "image_to_prediction"}
+    own, other = (
+        model.explain(image, **options).provenance.engines for model, image in ((tiny, bar), (imported[1], IMAGE))
+    )
+    assert (own["saliency"], own["occlusion"]) == (["cnn_backward"], ["cnn_occlusion"])
+    assert (other["saliency"], other["occlusion"]) == (["autograd"], ["onnxruntime"])
 
 
-def test_a_graph_that_disagrees_with_pytorch_is_not_used(imported):
-    model = imported[1]
-    plan = resolve(ExplainOptions(), model._bundle.manifest)
-    readout = model._backend.differentiable([0], [], plan).readout
-    true_gradients = readout.gradients
-    readout.gradients = lambda *arguments: 1.1 * true_gradients(*arguments)
-    assert GradientGraph(model._bundle).readout_for(readout) is None
+def test_a_fall_back_is_logged_and_gives_the_same_map(spots, monkeypatch, caplog):
+    image = spotted(4).images[2, 0]
+    expected = spots.explain(image, preset="quick").attributions[0].values
+    monkeypatch.setattr("whyserve.model.loading._RESUMING_TOLERANCE", -1)
+    with caplog.at_level("INFO", "whyserve"):
+        found = whyserve.load(spots._bundle.folder).explain(image, preset="quick").attributions[0].values
+    assert "falls back to a second pass" in caplog.text
+    assert_same_map(found, expected)

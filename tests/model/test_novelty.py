@@ -8,7 +8,7 @@ from tests.support import AS_IT_IS, EXAMPLES, bars, spotted, write_folders
 from tests.workflows.importing import networks
 from whyserve.model import novelty
 from whyserve.model.bundle.reading import open_bundle
-from whyserve.model.features import feature_rows, with_mean_outputs
+from whyserve.model.novelty import feature_rows, with_mean_outputs
 from whyserve.model.session import Graph
 
 

@@ -5,6 +5,7 @@ from tests.support import encode
 from whyserve.core.errors import DataError
 from whyserve.datasets.reading import DatasetLocation, read_dataset
 from whyserve.datasets.stack import ImageStack
+from whyserve.images.preprocessing import Preprocessing
 
 PLAIN = "image,label,patient,site\n001.png,Nævus,7,north\n002.png,Melanoma,7,south\n003.png,Nævus,8,north\n"
 ONE_HOT = "image,smoker,MEL,NV,UNK,site\n001,1,0.0,1.0,0.0,a\n002,1,1.0,0.0,0.0,b\n003,0,0.0,1.0,0.0,a\n"
@@ -19,7 +20,9 @@ def read(tmp_path):
 
     def read(content, **options):
         (tmp_path / "labels.csv").write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_dataset(DatasetLocation(tmp_path, **options), ImageStack(8, None, 0))
+        return read_dataset(
+            DatasetLocation(tmp_path, **options), ImageStack(Preprocessing.for_pictures(8, 3), may_be_grey=True)
+        )
 
     return read
 

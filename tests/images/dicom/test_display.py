@@ -4,10 +4,9 @@ from highdicom.pixels import apply_voi_window
 from pydicom import uid
 from pydicom.encaps import encapsulate, generate_frames
 
+from tests.decoding import COLOUR, GREY, decode
 from tests.files import dicom, instance, item, table, without_meta
-from tests.images.test_decode import COLOUR, GREY
 from whyserve.core.errors import BadOptionError, MalformedInputError
-from whyserve.images.decode import decode
 
 SIGNED = np.random.default_rng(0).integers(-2000, 2000, (40, 48), dtype=np.int16)
 LOSSLESS = (

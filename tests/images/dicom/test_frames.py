@@ -9,12 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydicom import uid
 
+from tests.decoding import GREY, decode
 from tests.files import dicom, encapsulated, instance
 from tests.images.dicom.test_display import LOSSLESS
 from tests.images.readers.test_raster import SMOOTH
-from tests.images.test_decode import GREY
 from tests.support import encode
-from whyserve.images.decode import decode
 
 LEVELS = np.tile(GREY, (2, 2))
 

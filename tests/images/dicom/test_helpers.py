@@ -6,10 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from tests.decoding import GREY, decode
 from tests.files import dicom
-from tests.images.test_decode import GREY
 from whyserve.core.errors import MalformedInputError, TooLargeError, UnavailableError
-from whyserve.images.decode import decode
 from whyserve.images.dicom import helpers
 
 FILE = dicom(GREY)

@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 from pydicom import uid
 
+from tests.decoding import GREY, decode
 from tests.files import dicom, instance, item, without_meta
-from tests.images.test_decode import GREY
 from whyserve.core.errors import MalformedInputError, NotAnImageError, TooLargeError
-from whyserve.images.decode import decode
 from whyserve.images.dicom.parsing import read_image
-from whyserve.images.picture import Reading
+from whyserve.images.readers.base import ReadOptions
 
 DEFLATED = uid.DeflatedExplicitVRLittleEndian
 
@@ -40,7 +39,7 @@ def test_video_is_named():
     data = dicom(GREY, uid.JPEGBaseline8Bit).replace(
         b"\x16\x001.2.840.10008.1.2.4.50", b"\x18\x001.2.840.10008.1.2.4.102\0"
     )
-    with pytest.raises(NotAnImageError, match=r"H\.264"):
+    with pytest.raises(NotAnImageError, match=r"video"):
         decode(data)
 
 
@@ -68,7 +67,7 @@ def test_a_deflated_file_is_refused_without_being_inflated(attributes, tag, caus
     data = bomb(instance(GREY, **attributes), tag)
     tracemalloc.start()
     with pytest.raises(TooLargeError, match=cause):
-        read_image(data, Reading())
+        read_image(data, ReadOptions())
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 100 * 2**20

@@ -5,18 +5,16 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
+from tests.decoding import COLOUR, GREY, decode
+from tests.images.readers.test_sources import pixels
 from tests.files import png
-from tests.images.test_decode import COLOUR, GREY, pixels
 from tests.support import encode
 from whyserve.core.errors import BadOptionError, TooLargeError
-from whyserve.images.decode import decode
 
 SMOOTH = np.asarray(Image.fromarray(COLOUR[:2, :3]).resize((30, 20), Image.Resampling.BILINEAR))
 CHANNELS = {0: 1, 2: 3, 4: 2, 6: 4}  # by PNG colour type
 
 
-def codes(source, **options):
-    return [warning.code for warning in decode(source, **options).warnings]
 
 
 @pytest.mark.parametrize("interlaced", [False, True])
@@ -71,9 +69,9 @@ def test_a_deep_tiff_whose_zero_is_white_is_inverted():
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.float32])
-def test_a_tiff_with_no_fixed_range_goes_from_min_to_max_with_a_warning(dtype):
+def test_a_tiff_with_no_fixed_range_goes_from_min_to_max(dtype):
     data = encode(np.array([[-1000, -600, 1000]], dtype), "TIFF")
-    assert (pixels(data).tolist(), codes(data)) == ([[0, 51, 255]], ["unknown_range"])
+    assert pixels(data).tolist() == [[0, 51, 255]]
 
 
 @pytest.mark.parametrize("compression", ["raw", "tiff_lzw"])
@@ -109,13 +107,11 @@ def test_a_single_image_has_only_frame_0(source):
 
 
 @pytest.mark.parametrize("channels", [1, 3])
-def test_12_bits_in_a_16_bit_file_are_warned_of_until_a_window_is_set(channels):
+def test_12_bits_in_a_16_bit_file_are_stretched(channels):
     twelve = np.rint(GREY * (4095 / 255))[..., None].repeat(channels, 2)
     data = png(twelve, 16, channels - 1)
-    assert (codes(data), codes(png(twelve * 16, 16, channels - 1))) == (["narrow_range"], [])
-    for window in ("auto", (2048, 4096)):
-        np.testing.assert_array_equal(decode(data, window=window).image, GREY)
-        assert codes(data, window=window) == []
+    for window in (None, "auto", (2048, 4096)):
+        np.testing.assert_array_equal(decode(data, window=window).image.convert("L"), GREY)
 
 
 def test_a_window_on_colour_is_refused():

@@ -4,12 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from tests.decoding import COLOUR, GREY, decode
+from tests.images.readers.test_sources import pixels
 from tests.files import tiff
-from tests.images.readers.test_raster import SMOOTH, codes
-from tests.images.test_decode import COLOUR, GREY, pixels
+from tests.images.readers.test_raster import SMOOTH
 from tests.support import encode
 from whyserve.core.errors import MalformedInputError, NotAnImageError, TooLargeError
-from whyserve.images.decode import decode
 
 LAYOUTS = st.fixed_dictionaries(
     {
@@ -36,7 +36,6 @@ def test_every_depth_sign_byte_order_and_compression_gives_the_same_picture(dtyp
     samples = samples.transpose(2, 0, 1) if planes == "separate" else samples
     data = tiff(samples, photometric="rgb" if planes else "minisblack", planarconfig=planes, **layout)
     np.testing.assert_array_equal(pixels(data), expected)
-    assert codes(data) == ([] if dtype in ("u1", "u2") else ["unknown_range"])
 
 
 @pytest.mark.parametrize("bits", [2, 4, 10, 12, 14])
@@ -45,9 +44,6 @@ def test_packed_samples_are_scaled_by_their_own_range(bits):
     data = tiff(samples, bitspersample=bits)
     assert len(data) < 300 + samples.size * bits / 8
     np.testing.assert_array_equal(pixels(data), np.rint(samples * (255 / (2**bits - 1))))
-    assert codes(data) == []
-
-
 @pytest.mark.parametrize("mode", ["1", "P", "LA", "RGBA", "CMYK", "YCbCr"])
 def test_other_colour_models_give_what_pillow_wrote(mode):
     image = Image.fromarray(np.dstack([SMOOTH, GREY]) if "A" in mode else SMOOTH).convert(mode)

@@ -9,12 +9,15 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
+from tests.decoding import decode, shown
 from tests.files import dicom, instance, item, series, tiff, zipped
 from tests.support import encode
 from whyserve.core.errors import BadOptionError, MalformedInputError, NotAnImageError, TooLargeError
-from whyserve.images.picture import Reading
-from whyserve.images.volumes.choice import choose_frame
-from whyserve.images.volumes.volume import open_volume
+from whyserve.images.preprocessing import Preprocessing
+from whyserve.images.readers.base import ReadOptions
+from whyserve.images.volumes.volume import Volume
+from whyserve.render.figures.pictures import to_upright
+from whyserve.render.original import Original
 
 FRAMES = np.random.default_rng(0).integers(0, 256, (12, 6, 8), dtype=np.uint8)
 SLICES = [dicom(each) for each in series(FRAMES)]
@@ -23,8 +26,8 @@ del REPORT.Rows, REPORT.PixelData
 
 
 def read(files, **limits):
-    volume = open_volume(files, Reading(**limits))
-    found = dict(volume.pictures())
+    volume = Volume(files, ReadOptions(**limits))
+    found = {index: shown(frame) for index, frame in volume.read()}
     return np.stack([found[index].image for index in volume.frames]), [each.code for each in volume.warnings]
 
 
@@ -67,11 +70,11 @@ def test_every_container_gives_the_same_frames(tmp_path):
 def test_an_index_picks_the_same_frame_as_the_option():
     shuffled = np.random.default_rng(0).permutation(12)
     for files in (dicom(enhanced(FRAMES[shuffled], shuffled)), SLICES[::-1]):
-        picked = [choose_frame(files, Reading(index)).picture() for index in open_volume(files, Reading()).frames]
+        picked = [decode(files, frame=index) for index in Volume(files, ReadOptions()).frames]
         np.testing.assert_array_equal([each.image for each in picked], FRAMES)
         assert {each.frames for each in picked} == {12}
         with pytest.raises(BadOptionError, match="frames 0 to 11"):
-            choose_frame(files, Reading(12)).picture()
+            decode(files, frame=12)
 
 
 def test_an_exports_other_files_are_left_out():
@@ -112,8 +115,11 @@ def test_nifti_gives_dicoms_axial_slices_however_its_axes_run(signs, swapped, or
     )
     image.header["cal_min"], image.header["cal_max"] = -300, 721
     data = gzip.compress(image.to_bytes()) if packed else image.to_bytes()
-    np.testing.assert_array_equal(read(data)[0], FRAMES)
-    assert choose_frame(data, Reading(3)).picture().pixel_aspect == 2
+    steps, options = Preprocessing.for_pictures(8, 1), ReadOptions()
+    volume = Volume(data, options)
+    originals = [Original.of(volume.frame(index), steps, options) for index in volume.frames]
+    np.testing.assert_array_equal([to_upright(each.stored, each.orientation) for each in originals], FRAMES)
+    assert originals[3].pixel_aspect == 2
 
 
 def changed(**attributes):
@@ -123,12 +129,12 @@ def changed(**attributes):
 NIFTI = nibabel.Nifti1Image(FRAMES, np.eye(4)).to_bytes()
 REFUSED = {
     "2 different series": (MalformedInputError, changed(SeriesInstanceUID="1.9")),
-    "different planes": (MalformedInputError, changed(ImageOrientationPatient=[0, 1, 0, 0, 0, -1])),
+    "different planes": (MalformedInputError, [*SLICES[:6], *map(dicom, series(FRAMES, ImageOrientationPatient=[0, 1, 0, 0, 0, -1])[6:])]),
     "different sizes": (MalformedInputError, zipped({"1.png": encode(FRAMES[0]), "2.png": encode(FRAMES[0, :3])})),
     "do not say that they are one scan": (MalformedInputError, [encode(FRAMES[0]), encode(FRAMES[1])]),
     "duplicate slices": (MalformedInputError, [*SLICES, SLICES[4]]),
     "order is unknown": (MalformedInputError, [dicom(each) for each in FRAMES]),
-    "mix DICOM": (MalformedInputError, [*SLICES, encode(FRAMES[0])]),
+    "mix DICOM": (MalformedInputError, [*SLICES[:5], tiff(FRAMES[:5], photometric="minisblack")]),
     "File 1 .* corrupt": (MalformedInputError, [SLICES[0], SLICES[1][:-20]]),
     "File 0 .* empty": (MalformedInputError, zipped({"Jane": b"", "b": SLICES[0]})),
     "File 1 .* not a DICOM": (NotAnImageError, zipped({"a": SLICES[0], "Jane.dcm": bytes(999)})),
@@ -157,6 +163,6 @@ def test_a_large_file_is_ordered_however_long_its_header(padding):
     frames = np.arange(3, dtype=np.uint8)[:, None, None] * np.ones((1300, 1300), np.uint8)
     dataset = enhanced(frames, [2, 0, 1])
     dataset.add_new(0x00091001, "OB", bytes(padding))
-    volume = open_volume(dicom(dataset), Reading())
+    volume = Volume(dicom(dataset), ReadOptions())
     assert list(volume.frames) == [1, 2, 0]
-    assert {index: picture.image.getpixel((1299, 1299)) for index, picture in volume.pictures()} == {0: 0, 1: 1, 2: 2}
+    assert {index: frame.image.values[0, 1299, 1299] for index, frame in volume.read()} == {0: 0, 1: 1, 2: 2}

@@ -8,10 +8,10 @@ import pytest
 from PIL import Image, ImageOps
 from scipy.ndimage import center_of_mass
 
+from tests import decoding
 from tests.files import PATIENT, dicom, instance, item
 from tests.images.test_twins import oriented
 from tests.support import ROOT, find
-from whyserve.images.decode import decode
 from whyserve.render.formats import npz, report, secondary_capture, traversals
 from whyserve.render.formats.saving import overlays
 from whyserve.render.formats.spec import Explained
@@ -32,7 +32,7 @@ def pointing_at_the_bright_pixels(model, data, **options):
     """An explanation whose one map is the model's own input."""
     result = model.explain(data, **{**QUICK, "include": "input", **options})
     result.attributions[0].values = result.input.mean(0)
-    return Explained(result, lambda: decode(data, frame=options.get("frame")), 0, data, options.get("frame", 0))
+    return decoding.explained(result, data, options.get("frame"))
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -67,7 +67,7 @@ def test_signed_maps_are_red_and_blue_and_absolute_ones_purple(tiny, bar):
     signed = np.tile(np.linspace(-1, 1, 33), (33, 1))
     for found in result.attributions:
         found.values = signed if found.method == "occlusion" else (signed + 1) / 2
-    drawn = [opened(data) for _, data in overlays(Explained(result, lambda: decode(bar * 0), 0))]
+    drawn = [opened(data) for _, data in overlays(decoding.explained(result, bar * 0))]
     (blue, middle, red), *absolute = ([image.getpixel((x, 0)) for x in (0, 16, 32)] for image in drawn)
     assert (np.argmax(blue), middle, np.argmax(red)) == (2, (0, 0, 0), 0)
     for clear, _, (r, g, b) in absolute:
@@ -128,7 +128,7 @@ def test_any_result_is_drawn_at_any_shape_with_any_names(tiny, options, shape):
     image = np.random.default_rng(0).random(shape)
     result = tiny.explain(image, **{"methods": "saliency", "fusion": "mean", "fuse": "image", **options})
     result.prediction.latent_names = ["$\\frac{", "網膜\n\0", "w" * 80, None]
-    explained = Explained(result, lambda: decode(image), 0)
+    explained = decoding.explained(result, image)
     width, height = opened(report.write(explained)).size
     assert 1200 < width < 2500
     assert 200 < height < 2500

@@ -5,9 +5,9 @@ import pytest
 from PIL import Image
 from pydicom import uid
 
+from tests.decoding import COLOUR, GREY
 from tests.files import dicom, instance, png, table, without_meta
 from tests.images.dicom.test_display import LOSSLESS, SIGNED
-from tests.images.test_decode import COLOUR, GREY
 from tests.images.test_twins import oriented
 from tests.support import encode
 

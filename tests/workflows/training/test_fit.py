@@ -10,14 +10,13 @@ from whyserve.core.errors import ConfigurationError
 from whyserve.core.types import silent
 from whyserve.workflows.training import fit, loop
 from whyserve.workflows.training.augment import augment
-from whyserve.workflows.training.pipeline import input_spec
 
 DATA = bars(30)
 
 
 def fitted(data, **changes):
     recipe = tiny_recipe(max_steps=3, **changes)
-    network = fit.new_network(recipe, input_spec(recipe, data), data, torch.device("cpu"))
+    network = fit.new_network(recipe, recipe.preprocessing(data.images), data, torch.device("cpu"))
     fit.fit_encoder(network, data, recipe, silent, None)
     return network
 

@@ -13,7 +13,7 @@ from tests.processes import WHYSERVE, environment, run, wait_until
 from tests.support import bars, channels_last, spots_recipe, spotted, tiny_flags, tiny_recipe, write_folders
 from whyserve.core.errors import BundleError, ConfigurationError, DataError
 from whyserve.core.types import silent
-from whyserve.images.input_spec import InputSpec
+from whyserve.images.preprocessing import Preprocessing
 from whyserve.model.bundle.manifest import CARD, FILES, MANIFEST
 from whyserve.workflows.training import export
 from whyserve.workflows.training.fit import fit_encoder, new_network
@@ -104,7 +104,7 @@ def test_training_on_a_gpu_gives_a_working_model(tmp_path):
 
 def test_the_curves_are_measured_on_both_parts_and_saved_as_a_figure(spots_folder):
     data, recipe = spotted(60), spots_recipe(max_steps=40)
-    network = new_network(recipe, InputSpec(size=48, channels=1), data, torch.device("cpu"))
+    network = new_network(recipe, Preprocessing.for_pictures(48, channels=1), data, torch.device("cpu"))
     curves = fit_encoder(network, data, recipe, silent, None, validation := spotted(12, seed=1))
     logits = network(torch.tensor(validation.images / 255).float())
     assert [point["step"] for point in curves] == list(range(2, 41, 2))

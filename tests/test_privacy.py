@@ -114,7 +114,7 @@ def test_a_decoder_that_has_learnt_its_scans_by_heart_is_left_out(tmp_path):
     data, said = DATA.select(np.arange(15)), []
     large = {"size": 32, "latents": 8, "decoder_hidden": [128], "decoder_widths": [32, 16], "beta": 1, "epochs": 250}
     kept = train(data, tiny_recipe(**large), tmp_path / "kept", "kept", keep_patient_pixels=True)
-    network = load_network(kept, torch.device("cpu"))
+    network = load_network(kept, "cpu")
     assert likeness(network.decoder(network.encoder(torch.tensor(data.images / 255).float()))) > 0.8
     model = whyserve.load(train(data, tiny_recipe(**large), tmp_path / "mine", "mine", say=said.append).folder)
     assert in_answers(model) < FOUND

@@ -30,7 +30,7 @@ class Slow:
 
 def test_saliency_alone_is_told_of_the_fusion_its_time_and_the_flag(digits, capsys):
     slow = Slow(digits)
-    announce_work(slow, b"", 0, SALIENCY, 1)
+    announce_work(slow, SALIENCY, 1)
     said = capsys.readouterr().err
     assert "Computing saliency; the rbm fusion of 8 sources; scores" in said
     assert f"That takes about {slow.cost(**SALIENCY).total() / 10:.0f} s." in said
@@ -55,7 +55,7 @@ def test_each_flag_that_is_named_works_and_takes_fewer_passes(place, server, dig
 
     said = invoke(*command).stderr
     assert "That takes " in said
-    announce_work(Slow(digits), b"", 0, {}, 1)
+    announce_work(Slow(digits), {}, 1)
     hints = re.findall(r" with (--.*)", capsys.readouterr().err)
     assert hints
     for hint in hints:

@@ -44,7 +44,7 @@ def test_each_methods_estimate_is_the_passes_that_it_makes(tiny, bar, monkeypatc
 def test_a_whole_estimate_is_near_the_passes_that_are_made(digits, monkeypatch, options):
     """SLIC merges some superpixels, and the guided search skips a mix that it has tried."""
     made = passes_made(digits, EXAMPLES[0], monkeypatch, options)
-    assert 0.98 * made <= passes(plan_of(digits, **options), 32).total() <= 1.15 * made
+    assert 0.98 * made <= passes(plan_of(digits, **options), (32, 32)).total() <= 1.15 * made
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 """Every method, engine and fusion, with tensors that pretend to be on CUDA."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -33,18 +31,13 @@ def imported(family):
 MODELS = {"resnet": native_resnet, "densenet": imported("densenet"), "vit": imported("vit"), "swin": imported("swin")}
 
 
-@pytest.mark.parametrize("name", ["tiny", "spots", "black box", *MODELS])
+@pytest.mark.parametrize("name", ["tiny", "spots", *MODELS])
 def test_the_gpu_path_gives_the_cpus_maps(request, tmp_path, name):
-    model = MODELS[name](tmp_path) if name in MODELS else request.getfixturevalue(name.replace("black box", "spots"))
+    model = MODELS[name](tmp_path) if name in MODELS else request.getfixturevalue(name)
     bundle = model._bundle
-    if name == "black box":
-        bare = {"architecture": None, "references": None, "concepts": None}
-        bundle = replace(bundle, manifest=bundle.manifest.model_copy(update=bare))
     manifest = bundle.manifest
     offered, options = offers(manifest), {"samples": 4, "occlusion_window": 16, "occlusion_stride": 16}
-    if name == "black box":
-        options |= {"methods": "occlusion,lime", "fuse": "occlusion,lime", "concepts": 0}
-    elif name == "tiny":
+    if name == "tiny":
         options |= {"methods": offered.methods, "include": offered.include, "fusion": list(FUSIONS)}
     else:
         options |= {"methods": offered.methods, "include": "none", "fusion": "none"}
@@ -54,7 +47,8 @@ def test_the_gpu_path_gives_the_cpus_maps(request, tmp_path, name):
         found = explain(load_network(bundle, "cuda"), scan, plan)
     assert found.provenance.device == "cuda"
     engines = {name for names in found.provenance.engines.values() for name in names}
-    assert ("onnxruntime" in engines) == (name == "black box")
+    assert "pytorch" in engines
+    assert "onnxruntime" not in engines
     pairs = [*zip(found.attributions, expected.attributions, strict=True)]
     pairs += zip(found.concepts.items, expected.concepts.items, strict=True) if expected.concepts else []
     for ours, theirs in pairs:

@@ -67,7 +67,6 @@ def watch_passes(monkeypatch, watch):
         monkeypatch.setattr(owner, name, watched)
 
     wrap(Graph, "outputs", "onnx", lambda _, batch: (len(batch) * (batch.ndim == 4), 0))
-    wrap(Graph, "run_bound", "onnx", lambda _, address, shape: (shape[0], 0))
     wrap(Occluder, "latents", "torch", lambda _, windows: (windows.stop - windows.start, 0))
     wrap(
         CnnBackward,

@@ -77,7 +77,7 @@ def test_brains_maps_hit_the_tumours_far_more_often_than_the_centre(held_out):
     data = held_out["brain"].select(held_out["brain"].balanced_rows(90, 0))
     results = whyserve.load("brain").explain(data.images, **{**ALONE, "methods": "grad_cam"})
     by_map = np.mean([hits(each.attributions[0].values, mask) for each, mask in zip(results, data.masks, strict=True)])
-    assert by_map >= max(0.65, 1.5 * np.mean([hits(centre_map(128), mask) for mask in data.masks]))
+    assert by_map >= max(0.65, 1.5 * np.mean([hits(centre_map(mask.shape), mask) for mask in data.masks]))
 
 
 @pytest.mark.parametrize("name", MODELS)

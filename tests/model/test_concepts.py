@@ -36,13 +36,13 @@ def test_any_other_head_gives_captums_integrated_gradients():
 @given(st.integers(1, 15), st.integers(1, 15), st.integers(8, 70), st.integers(0, 99))
 def test_spreading_cells_over_the_image_keeps_their_sum(height, width, size, seed):
     cells = np.random.default_rng(seed).normal(size=(min(height, size), min(width, size)))
-    assert spread(cells, size).sum(dtype=float) == pytest.approx(cells.sum(), abs=1e-4)
+    assert spread(cells, (size, size + 3)).sum(dtype=float) == pytest.approx(cells.sum(), abs=1e-4)
 
 
 def test_a_cell_spreads_around_its_own_centre_whatever_its_sign():
     cells = np.zeros((5, 5))
     cells[1, 3] = -2
-    assert peak_of(spread(cells, 45)) == (13, 31)
+    assert peak_of(spread(cells, (45, 45))) == (13, 31)
 
 
 @pytest.mark.parametrize("signed", [False, True])

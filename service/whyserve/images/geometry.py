@@ -71,7 +71,7 @@ def geometry_of(
         ]
         (top, left, _), (bottom, right, _) = corners.min(1).clip(0, 1).tolist(), corners.max(1).clip(0, 1).tolist()
         if crops or max(top, left, 1 - bottom, 1 - right) > 0.25 / max(model):
-            geometry.crop = [left, top, right, bottom]
+            geometry.crop = [round(share, 12) for share in (left, top, right, bottom)]
     return geometry
 
 

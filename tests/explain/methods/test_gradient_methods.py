@@ -37,7 +37,7 @@ def test_expected_gradients_of_a_linear_model_is_weight_times_distance_from_the_
 
 def test_expected_gradients_converges_to_captums_gradient_shap():
     toy = toys.explicand(SHAPE, chunk=500)
-    shap = GradientShap(toy.network.readout)
+    shap = GradientShap(toys.module_of(toy))
     expected = captum_maps(toy, lambda x, k: shap.attribute(x, toy.network.references, 40_000, target=k))
     few, many = (expected_gradients(toy, toys.plan(samples=count)).values for count in (5, 5000))
     assert relative_error(many, expected) < 0.02 < relative_error(few, expected)
@@ -46,7 +46,7 @@ def test_expected_gradients_converges_to_captums_gradient_shap():
 def test_gradient_shap_converges_to_captums(monkeypatch):
     monkeypatch.setattr(gradient_shap, "SAMPLES", 10_000)
     toy = toys.explicand(SHAPE, chunk=500)
-    shap, start = GradientShap(toy.network.readout), torch.tensor(toy.baseline)[None]
+    shap, start = GradientShap(toys.module_of(toy)), torch.tensor(toy.baseline)[None]
     expected = captum_maps(toy, lambda x, k: shap.attribute(x, start, 10_000, gradient_shap.NOISE, k))
     assert relative_error(gradient_shap.gradient_shap(toy, toys.plan()).values, expected) < 0.02
 
@@ -54,7 +54,7 @@ def test_gradient_shap_converges_to_captums(monkeypatch):
 def test_smoothgrad_converges_to_captums(monkeypatch):
     monkeypatch.setattr(smoothgrad, "SAMPLES", 10_000)
     toy = toys.explicand(SHAPE, chunk=500)
-    tunnel, noise = NoiseTunnel(Saliency(toy.network.readout)), smoothgrad.NOISE
+    tunnel, noise = NoiseTunnel(Saliency(toys.module_of(toy))), smoothgrad.NOISE
     expected = captum_maps(toy, lambda x, k: tunnel.attribute(x, nt_samples=10_000, stdevs=noise, target=k))
     assert relative_error(smoothgrad.smoothgrad(toy, toys.plan()).values, expected) < 0.01
 
@@ -63,7 +63,7 @@ def test_smoothgrad_converges_to_captums(monkeypatch):
 @pytest.mark.parametrize("probability", [False, True])
 def test_shared_passes_give_each_outputs_own_gradient(latents, probability):
     toy = toys.explicand(SHAPE, latents=latents, probability=probability)
-    readout, points = toy.network.readout, toy.network.references
+    readout, points = toys.module_of(toy), toy.network.references
     plain = torch.stack([torch.autograd.functional.jacobian(readout, point[None])[0, :, 0] for point in points], 1)
     shares = torch.linspace(-1, 2, len(points)).double()
     assert_same_map(readout.gradients(points[:, None], shares[:, None] ** 0).numpy(), plain.numpy(), 1e-9)
@@ -74,7 +74,7 @@ def test_shared_passes_give_each_outputs_own_gradient(latents, probability):
 @pytest.mark.parametrize("name", ["expected_gradients", "integrated_gradients", "gradient_shap", "smoothgrad"])
 def test_each_sample_has_one_forward_pass_in_chunks_that_change_nothing(name):
     small, large, sizes = toys.explicand(SHAPE, chunk=3), toys.explicand(SHAPE, chunk=500), []
-    small.network.readout.encoder.register_forward_hook(lambda _, inputs, __: sizes.append(len(inputs[0])))
+    small.network.encoder.register_forward_hook(lambda _, inputs, __: sizes.append(len(inputs[0])))
     maps, whole = (METHODS[name].attribute(toy, toys.plan()) for toy in (small, large))
     assert_same_map(maps.values, whole.values, 1e-9)
     assert 1 < max(sizes) <= 3

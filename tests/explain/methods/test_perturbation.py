@@ -19,7 +19,7 @@ def test_occlusion_is_captums_for_any_size_window_and_stride(data, size, channel
     toy = toys.explicand((channels, size, size), latents=[2])
     maps = occlusion(toy, toys.plan(occlusion_window=window, occlusion_stride=stride, occlusion_baseline=baseline))
     for output, values in enumerate(maps.values):
-        expected = Occlusion(toy.network.readout).attribute(
+        expected = Occlusion(toys.module_of(toy)).attribute(
             torch.tensor(toy.x)[None], (channels, window, window), (channels, stride, stride), baseline, output
         )
         np.testing.assert_allclose(values, expected[0, 0], atol=1e-7)

@@ -6,15 +6,13 @@ import pytest
 from PIL import ExifTags, Image
 
 from tests.decoding import COLOUR, GREY, decode
-from tests.images.readers.test_sources import pixels
 from tests.files import png
+from tests.images.readers.test_sources import pixels
 from tests.support import encode
 from whyserve.core.errors import BadOptionError, TooLargeError
 
 SMOOTH = np.asarray(Image.fromarray(COLOUR[:2, :3]).resize((30, 20), Image.Resampling.BILINEAR))
 CHANNELS = {0: 1, 2: 3, 4: 2, 6: 4}  # by PNG colour type
-
-
 
 
 @pytest.mark.parametrize("interlaced", [False, True])

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.decoding import COLOUR, GREY, decode
-from tests.images.readers.test_sources import pixels
 from tests.files import tiff
 from tests.images.readers.test_raster import SMOOTH
+from tests.images.readers.test_sources import pixels
 from tests.support import encode
 from whyserve.core.errors import MalformedInputError, NotAnImageError, TooLargeError
 
@@ -44,6 +44,8 @@ def test_packed_samples_are_scaled_by_their_own_range(bits):
     data = tiff(samples, bitspersample=bits)
     assert len(data) < 300 + samples.size * bits / 8
     np.testing.assert_array_equal(pixels(data), np.rint(samples * (255 / (2**bits - 1))))
+
+
 @pytest.mark.parametrize("mode", ["1", "P", "LA", "RGBA", "CMYK", "YCbCr"])
 def test_other_colour_models_give_what_pillow_wrote(mode):
     image = Image.fromarray(np.dstack([SMOOTH, GREY]) if "A" in mode else SMOOTH).convert(mode)

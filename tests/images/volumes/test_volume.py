@@ -129,7 +129,10 @@ def changed(**attributes):
 NIFTI = nibabel.Nifti1Image(FRAMES, np.eye(4)).to_bytes()
 REFUSED = {
     "2 different series": (MalformedInputError, changed(SeriesInstanceUID="1.9")),
-    "different planes": (MalformedInputError, [*SLICES[:6], *map(dicom, series(FRAMES, ImageOrientationPatient=[0, 1, 0, 0, 0, -1])[6:])]),
+    "different planes": (
+        MalformedInputError,
+        [*SLICES[:6], *map(dicom, series(FRAMES, ImageOrientationPatient=[0, 1, 0, 0, 0, -1])[6:])],
+    ),
     "different sizes": (MalformedInputError, zipped({"1.png": encode(FRAMES[0]), "2.png": encode(FRAMES[0, :3])})),
     "do not say that they are one scan": (MalformedInputError, [encode(FRAMES[0]), encode(FRAMES[1])]),
     "duplicate slices": (MalformedInputError, [*SLICES, SLICES[4]]),

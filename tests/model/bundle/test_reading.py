@@ -6,6 +6,7 @@ import pytest
 import whyserve
 from whyserve.core.errors import BundleError, ConfigurationError, UnknownModelError
 from whyserve.core.settings import Settings
+from whyserve.images.preprocessing import Preprocessing
 from whyserve.model.bundle.catalogue import RECIPE_FILE, shipped
 from whyserve.model.bundle.manifest import FILES, MANIFEST
 from whyserve.model.bundle.reading import open_bundle
@@ -42,7 +43,7 @@ def test_a_changed_or_missing_file_is_named(copy, filename):
         ({"format_version": None}, "no format_version"),
         ({"labels": ["a", "a", "b"]}, "label stands twice"),
         ({"labels": ["a", "b"]}, "one label for each output"),
-        ({"input": {"size": 64, "channels": 3}}, "input size"),
+        ({"input": Preprocessing.for_pictures(64, 3).model_dump(mode="json")}, "input size"),
         ({"files": {"../elsewhere": "0"}}, "wrong files"),
         ({"latents": []}, "latents do not match"),
     ],

@@ -1,6 +1,7 @@
 import io
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pydicom
@@ -95,7 +96,7 @@ def test_a_capture_of_another_format_gets_fresh_identifiers_and_burned_in_notice
     explained = pointing_at_the_bright_pixels(tiny, data)
     first = pydicom.dcmread(io.BytesIO(secondary_capture.SPEC.write(explained)))
     explained.result.model.version = "another"
-    second = pydicom.dcmread(io.BytesIO(secondary_capture.SPEC.write(explained)))
+    second = pydicom.dcmread(io.BytesIO(secondary_capture.SPEC.write(replace(explained))))
     assert (first.StudyInstanceUID, first.PatientID) != (second.StudyInstanceUID, second.PatientID)
     assert "SourceImageSequence" not in first
     changed_rows = np.flatnonzero((first.pixel_array != second.pixel_array).any((1, 2)))

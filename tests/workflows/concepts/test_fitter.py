@@ -17,7 +17,6 @@ from tests.processes import invoke
 from tests.release.records import unpack
 from tests.support import AS_IT_IS, AS_IT_IS_FLAGS, ROOT, bars, encode, spots_recipe, spotted, write_folders, write_npz
 from tests.workflows.importing import networks
-from whyserve.cli.concepts import concepts
 from whyserve.core.errors import BadOptionError, BundleError, ConfigurationError, DataError
 from whyserve.datasets.split import split
 from whyserve.model.bundle.reading import open_bundle
@@ -186,10 +185,10 @@ def test_a_released_bundle_gains_concepts_and_keeps_its_answers(tmp_path):
 
 
 def test_memory_does_not_grow_with_the_data_set(spots_folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(concepts, "_MOST_FITTED", 40)
-    monkeypatch.setattr(concepts, "_MOST_HELD_OUT", 10)
-    monkeypatch.setattr("whyserve.explain.concepts.fitting._STEPS", 20)
-    monkeypatch.setattr("whyserve.explain.concepts.fitting._FACTORISED_VALUES", 1)
+    monkeypatch.setattr("whyserve.workflows.concepts.fitter._MOST_FITTED", 40)
+    monkeypatch.setattr("whyserve.workflows.concepts.fitter._MOST_HELD_OUT", 10)
+    monkeypatch.setattr("whyserve.workflows.concepts.fitting._STEPS", 20)
+    monkeypatch.setattr("whyserve.workflows.concepts.fitting._FACTORISED_VALUES", 1)
 
     def peak(count):
         data = write_npz(spotted(count), tmp_path / "data.npz")

@@ -19,7 +19,7 @@ def test_a_lone_bright_pixel_is_smoothed_away_and_a_map_with_no_evidence_misses(
     values = MASK.astype(float)
     values[8, 8] = 5
     assert hits(values, MASK)
-    assert hits(centre_map(40), MASK)
+    assert hits(centre_map((40, 40)), MASK)
     assert not any(hits(each, np.ones_like(MASK)) for each in (0 * values, -values, np.ones((40, 40))))
 
 

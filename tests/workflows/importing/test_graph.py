@@ -59,7 +59,7 @@ GRAPHS = {
     "batch of four": ({"shape": (4, 3, 16, 16)}, [], PLANES.repeat(4, 0)),
     "batch free in name only": ({"reshapes_to_one": True}, [], PLANES),
     "free size": ({"shape": ("n", 3, "h", "w")}, ["--size=16"], PLANES),
-    "not square": ({"shape": ("n", 3, 16, 8)}, [], NARROW[None]),
+    "not square": ({"shape": ("n", 3, 16, 8)}, ["--resize=bilinear"], NARROW[None]),
     "channels last, uint8": ({"shape": ("n", 16, 16, 3), "element": TensorProto.UINT8}, [], IMAGE[None]),
     "float16": ({"element": TensorProto.FLOAT16}, [], PLANES),
     "two outputs": ({"two_outputs": True}, ["--output-name=y"], PLANES),
@@ -88,7 +88,7 @@ def test_an_imported_graph_gives_its_own_probabilities_and_can_be_occluded(tmp_p
     np.testing.assert_allclose(
         list(result.prediction.probabilities.values()), expected, atol=1e-3 if case == "float16" else 1e-5
     )
-    assert find(result, "image_to_prediction", "occlusion").values.shape == (16, 16)
+    assert find(result, "image_to_prediction", "occlusion").values.shape == (16, 8 if case == "not square" else 16)
     assert ("deeplift" in model.description.offers.methods) == ("uint8" not in case)
     if "uint8" not in case:  # The scores are linear in the image, so the map adds up exactly.
         assert find(result, "image_to_prediction", "expected_gradients").completeness_error < 0.01

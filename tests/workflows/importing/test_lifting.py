@@ -14,6 +14,7 @@ from tests.processes import invoke
 from tests.support import AS_IT_IS, AS_IT_IS_FLAGS, assert_same_map, bars, find
 from tests.workflows.importing.networks import FAMILIES, SIZE, Logits, build, export
 from whyserve.core.errors import BadOptionError, WhyserveError
+from whyserve.images.geometry import on_original
 from whyserve.model.nets.lifted import LiftedGraph
 
 IMAGE = bars(3, SIZE, seed=4).images[2]
@@ -229,7 +230,7 @@ def test_a_channels_last_graph_that_is_not_square_has_its_map_where_the_evidence
     result = whyserve.load(tmp_path / "mine").explain(image, methods="grad_cam", **BARE)
     found = find(result, "image_to_prediction", "grad_cam")
     assert found.parameters["grid"] == [32, 16]
-    assert image[np.unravel_index(found.values.argmax(), (32, 32))].all()
+    assert image[np.unravel_index(on_original(found.values, result.geometry).argmax(), (32, 32))].all()
 
 
 @pytest.mark.gpu

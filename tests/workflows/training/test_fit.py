@@ -57,8 +57,8 @@ def test_batches_are_balanced_however_rare_a_class_is():
 
 def test_a_flip_is_an_exact_mirror_and_no_augmentation_changes_nothing():
     images, generator = torch.rand(40, 1, 9, 9), torch.Generator().manual_seed(0)
-    assert torch.equal(augment(images, tiny_recipe(), generator), images)
-    flipped = augment(images, tiny_recipe(flip="horizontal"), generator)
+    assert torch.equal(augment(images, tiny_recipe().preprocessing(), tiny_recipe(), generator), images)
+    flipped = augment(images, tiny_recipe().preprocessing(), tiny_recipe(flip="horizontal"), generator)
     kept, mirrored = ((flipped - view).abs().amax((1, 2, 3)) < 1e-5 for view in (images, images.flip(3)))
     assert (kept ^ mirrored).all()
     assert 8 < kept.sum() < 32

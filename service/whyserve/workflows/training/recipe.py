@@ -84,7 +84,7 @@ class Recipe(Architecture, InputChoices):
     def _is_consistent(self) -> Self:
         size, (low, high) = (steps := self.preprocessing()).size, steps.range
         if min(size) < 32 or max(size) > 256:
-            raise ValueError("size is from 32 to 256")
+            raise ValueError("Bad recipe key 'size': a side is from 32 to 256")
         if any(each is not None and not low <= each <= high for each in (self.baseline, self.occlusion_baseline)):
             raise ValueError(f"baseline and occlusion_baseline lie in the input's range, from {low:g} to {high:g}")
         if self.encoder != "cnn" and self.neighbours > 3:

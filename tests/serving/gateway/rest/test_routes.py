@@ -84,7 +84,7 @@ BAD_REQUESTS = {
     "empty": ({"content": b""}, 400, "malformed_input", "empty"),
     "truncated png": ({"content": PNG[:120]}, 400, "malformed_input", "truncated"),
     "truncated jpeg": ({"content": JPEG[:400]}, 400, "malformed_input", "truncated"),
-    "not an image": ({"content": b"Jane Doe"}, 415, "not_an_image", "DICOM, NIfTI, PNG"),
+    "not an image": ({"content": b"Jane Doe"}, 415, "not_an_image", "DICOM, NIfTI, NRRD"),
     "too large": ({"content": PNG + bytes(2**20)}, 413, "too_large", "1,048,576 bytes"),
     "bad json": ({"content": b'{"image": ', "headers": JSON}, 400, "malformed_input", "JSON"),
     "deep json": ({"content": b"[" * 100_000, "headers": JSON}, 400, "malformed_input", "JSON"),

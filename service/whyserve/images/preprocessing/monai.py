@@ -124,7 +124,7 @@ def _attributes(transform: Any) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    value = value.value if isinstance(value, Enum) else value.tolist() if hasattr(value, "tolist") else value
+    value = value.value if isinstance(value, Enum) else value.tolist() if hasattr(type(value), "tolist") else value
     if isinstance(value, list | tuple):  # MONAI keeps a limit that was not given as [nan].
         return None if len(value) == 1 and value[0] != value[0] else list(map(_plain, value))
     return value

@@ -30,7 +30,9 @@ class Scale(NamedTuple):
 
 
 def peak(values: Floats) -> float:
-    return float(np.quantile(np.abs(values), _PEAK_QUANTILE) or np.abs(values).max() or 1)
+    """A map that is mostly 0, give or take rounding, goes by its largest value."""
+    usual, largest = np.quantile(np.abs(values), [_PEAK_QUANTILE, 1]).tolist()
+    return usual if usual > 1e-5 * largest else largest or 1
 
 
 def scale_of(found: Attribution) -> Scale:

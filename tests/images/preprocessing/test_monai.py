@@ -38,7 +38,7 @@ def arguments(axes):
     return {
         "Orientation": {"axcodes": ONE_OF(codes)},
         "Spacing": {
-            "pixdim": st.lists(ONE_OF([0.83, 1.0, 1.57, 2.11]), min_size=axes, max_size=axes),
+            "pixdim": st.lists(ONE_OF([0.83017, 1.00003, 1.57079, 2.11013]), min_size=axes, max_size=axes),
             "mode": ONE_OF(["bilinear", "nearest"]),
             "padding_mode": ONE_OF(["border", "zeros"]),
         },
@@ -90,11 +90,14 @@ def by_whyserve(path, steps, size):
     return preprocessing(read_frame(source, options) or Frame([Volume(source, options).whole()]), options)
 
 
-def check(scan, kind, steps, axes):
+def check(scan, kind, steps, axes, is_drawn=True):
     """The steps are read both from their notation and from MONAI's objects."""
     with tempfile.TemporaryDirectory() as folder:
         expected = by_monai(path := write(*scan, Path(folder), kind), steps, axes)
-        assume(expected.size and np.ptp(expected) > 1e-3 * np.abs(expected).max())
+        if is_drawn:
+            assume(
+                expected.size and np.ptp(expected) > 0.01 * np.abs(expected).max()
+            )  # Else float32's rounding exceeds 1e-4.
         for given_steps in (steps, composed(steps)):
             found = by_whyserve(path, read_steps(given_steps), expected.shape[1:]).values
             error = float(np.abs(found - expected).max() / np.ptp(expected))
@@ -142,6 +145,13 @@ def test_a_marked_voxel_comes_back_to_its_place_in_the_file(kind, data, axes):
     back = on_original(sample.values[0], sample.geometry)
     assert (back.shape, back.argmax()) == (stored.shape, stored.argmax())
     assert np.count_nonzero(stored) == 1
+
+
+@pytest.mark.parametrize("pixdim", [0.5, 1.5])
+def test_the_nearest_of_two_voxels_that_are_as_near_is_monais(pixdim):
+    """At sizes that are not powers of two, MONAI's own rounding errors decide some of these ties."""
+    values = np.random.default_rng(0).random((16, 8, 1), np.float32)
+    check((values, np.eye(4)), "nii.gz", [{"_target_": "Spacing", "pixdim": [pixdim, 1], "mode": "nearest"}], 2, False)
 
 
 def test_a_monai_bundles_inference_file_is_read_with_its_references_and_dictionary_forms(tmp_path):

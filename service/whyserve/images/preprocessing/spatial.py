@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import product
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -111,8 +112,9 @@ class Spacing(Step):
             "zeros": "grid-constant",
             "reflection": "mirror" if self.align_corners else "reflect",
         }
-        how = {"output_shape": size.astype(int), "order": int(self.mode != "nearest"), "mode": edges[self.padding_mode]}
-        return stage.moved(np.stack([affine_transform(channel, back, **how) for channel in stage.values]), back)
+        resample = _nearest if self.mode == "nearest" else partial(affine_transform, order=1)
+        how = {"output_shape": size.astype(int), "mode": edges[self.padding_mode]}
+        return stage.moved(np.stack([resample(channel, back, **how) for channel in stage.values]), back)
 
     def _spacing(self, own: Floats) -> Floats:
         """An axis keeps its own spacing if that lies between `min_pixdim` and `max_pixdim`."""
@@ -236,6 +238,15 @@ class CenterSpatialCrop(Step):
         return tuple(
             min(new, old) if new and old else new for new, old in zip(_sides(self.roi_size, size), size, strict=True)
         )
+
+
+def _nearest(values: Floats, back: Floats, output_shape: Indices, mode: str) -> Floats:
+    """A point halfway between two voxels takes the even one, as in PyTorch. SciPy would take the later one."""
+    from scipy.ndimage import map_coordinates
+
+    places = np.tensordot(back[:-1, 1:-1], np.indices(output_shape[1:].tolist()), 1).T + back[:-1, -1]
+    rows = (np.rint(places + row * back[:-1, 0]).T for row in range(output_shape[0]))
+    return np.stack([map_coordinates(values, each, order=0, mode=mode) for each in rows])
 
 
 def _sides(lengths: Lengths, own: Sides) -> Sides:

@@ -123,6 +123,8 @@ def _jobs(body: bytes) -> Iterator[Job]:
     while at < len(body):
         end = body.index(b"\n", at) + 1
         header = _Header.model_validate_json(body[at:end])
-        values = np.frombuffer(body, header.dtype, math.prod(header.shape), end).reshape(header.shape).copy()  # so that it is aligned
+        values = (
+            np.frombuffer(body, header.dtype, math.prod(header.shape), end).reshape(header.shape).copy()
+        )  # so that it is aligned
         yield Job(header, Sample(as_floats(values), header.geometry, header.warnings, header.frames))
         at = end + values.nbytes

@@ -74,7 +74,10 @@ class Exchange:
         options = {name: value for name, value in parameters.items() if name not in _CLIENTS_PARAMETERS}
         if options.keys() & {"model", "include"}:
             raise BadOptionError("The parameters are frame, normal, window and preprocess. The path names the model.")
-        return _images(request.inputs[0], memoryview(body)[int(length) :], memory), {**options, "model": self._model}
+        images = _images(request.inputs[0], memoryview(body)[int(length) :], memory)
+        if options.get("preprocess") is None:  # With its channels last, no picture is too narrow to tell them by.
+            images = [np.moveaxis(each, 0, -1) if isinstance(each, np.ndarray) else each for each in images]
+        return images, {**options, "model": self._model}
 
     def encode(self, results: list[PredictResult]) -> tuple[bytes, bytes]:
         """The JSON, and the binary tensors that follow it."""

@@ -64,7 +64,7 @@ class RemoteModel:
             raise UnfitOptionError(str(error)) from None
 
     def explain(self, image: bytes | Path, *, progress: Progress = silent, **options: Any) -> ExplainResult:
-        """By the streamed answer, which no proxy takes for idle."""
+        """Asks for a streamed answer, so that no proxy closes the connection as idle."""
         with self._open("/explain", image, options, stream.MEDIA_TYPE) as response:
             for line in _lines(response):
                 if not stream.is_progress(line):

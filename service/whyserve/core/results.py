@@ -65,7 +65,7 @@ class Size(BaseModel):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """As an array's."""
+        """The sides in an array's order, with the width last."""
         return (self.height, self.width) if self.depth is None else (self.depth, self.height, self.width)
 
 

@@ -26,7 +26,7 @@ class Verdict(BaseModel):
 
 
 def percent(share: float) -> str:
-    """It never rounds to a certainty."""
+    """A probability as a percentage, which is never rounded to 0% or 100%."""
     return ">99.9%" if share > 0.999 else "<0.1%" if share < 0.001 else f"{share:.1%}"
 
 

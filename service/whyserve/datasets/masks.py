@@ -33,7 +33,7 @@ def masks_among(paths: Sequence[Path], anywhere: bool = False) -> dict[Path, tup
 
 
 def mask_of(mask: Image, image: Image) -> Mask:
-    """On the grid that the files store. What is not black is inside."""
+    """A mask file's outline, on the grid that it stores. What is not black is inside."""
     if mask.display.orientation != image.display.orientation:
         raise MalformedInputError("Its mask has another orientation, so the two may not align. Save both upright.")
     levels = to_levels(mask, (128, 256) if len(mask.values) == 1 else None).max(0)  # In any depth, a 1 must stay a 1.
@@ -45,7 +45,7 @@ def stem_of(path: Path) -> str:
 
 
 def on_model_grid(masks: Sequence[Mask], geometry: Geometry) -> Mask:
-    """Their union, through the image's own geometry."""
+    """The masks' union, moved and resized as their image was."""
     if wrong := [mask.shape for mask in masks if mask.shape != geometry.original.shape]:
         raise MalformedInputError(
             f"Its mask is {spelt(wrong[0][::-1])}, and the image {spelt(geometry.original.shape[::-1])}."

@@ -193,7 +193,7 @@ class Network:
         return torch.as_tensor(values, device=self.device) if self.device.type == "cuda" else values
 
     def where(self, condition: Any, chosen: Any, other: Any) -> Any:
-        """For what `place` gives."""
+        """`where`, from the library whose arrays `place` gives."""
         return (torch.where if self.device.type == "cuda" else np.where)(condition, chosen, other)
 
     @property

@@ -29,11 +29,11 @@ class Task(ABC):
 
     @abstractmethod
     def probabilities(self, logits: Floats) -> Floats:
-        """In float64."""
+        """The calibrated probabilities of these logits, in float64."""
 
     @abstractmethod
     def torch_probabilities(self, logits: "Tensor") -> "Tensor":
-        """The same function, with gradients."""
+        """`probabilities` in PyTorch, so that gradients pass through it."""
 
     def label(self, logits: Floats) -> Indices:
         """[...]: the class that the answer names."""

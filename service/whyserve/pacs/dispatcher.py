@@ -46,7 +46,7 @@ class Dispatcher:
                 held.add(job.scan)
 
     def _need_not_wait(self, job: SpooledScan) -> bool:
-        """It is whole, or only repeats what has been assessed."""
+        """Whether a scan is whole, or only repeats what has been assessed."""
         if not job.files:
             return False
         try:

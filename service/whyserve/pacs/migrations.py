@@ -19,6 +19,6 @@ def history_from_list(record: Path, instances_digest: str, model: str) -> Histor
 
 
 def name_results(job_folder: Path, named: Path) -> None:
-    """Its results lay in a folder that named no model."""
+    """Move a scan's results from the older folder, which named no model, into one that does."""
     if (job_folder / "results").exists():
         (job_folder / "results").rename(named)

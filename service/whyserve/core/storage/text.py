@@ -8,7 +8,7 @@ from whyserve.core.errors import WhyserveError
 
 
 def read_text(path: Path, error: type[WhyserveError]) -> str:
-    """In a Unicode encoding, or in one of Windows' code pages."""
+    """A file's text, whether it is in a Unicode encoding or in one of Windows' code pages."""
     raw = path.read_bytes()
     # Among the code pages of DOS and older systems too, short Western files are misread twice as often.
     found = chardet.detect(raw, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(raw) + 1)

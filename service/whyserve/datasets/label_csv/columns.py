@@ -80,7 +80,7 @@ def assign(
 
 
 def _is_file(cell: str) -> bool:
-    """Not a yes or a 1, which say only that there is a mask."""
+    """Whether a cell names a file. A yes or a 1 says only that there is a mask."""
     return bool(re.search(r"\.[a-z]{3,5}$|mask|segmentation", cell, re.IGNORECASE))
 
 

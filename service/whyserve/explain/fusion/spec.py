@@ -50,7 +50,7 @@ class FusionContext:
 
 
 class Combination(NamedTuple):
-    """At any scale."""
+    """A fusion's map and its sources' weights, before either is normalised."""
 
     values: Floats  # [pixels]
     weights: Floats  # [sources]

@@ -7,7 +7,7 @@ from whyserve.model.bundle.manifest import Capability
 
 
 def deeplift(explicand: Explicand, plan: Plan) -> Maps:
-    """By the rescale rule."""
+    """DeepLIFT's attributions, by its rescale rule."""
     from whyserve.explain.hooks import by_captum
 
     values = by_captum("DeepLift", explicand, baselines=explicand.network.tensor(explicand.baseline)[None])

@@ -104,7 +104,7 @@ def _padding(stored: Values, dataset: Dataset) -> Values | None:
 
 
 def _real_values(stored: Values, modality: Dataset, dataset: Dataset) -> Values:
-    """In the narrowest type that holds them."""
+    """A frame's values after its modality transform, in the narrowest type that holds them."""
     if table := _table(modality, "ModalityLUTSequence", dataset, stored):
         return table(stored)
     slope, intercept = (

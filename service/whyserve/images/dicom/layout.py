@@ -22,7 +22,7 @@ _ACQUISITION = (
 
 
 def layout_of(header: Dataset, options: ReadOptions) -> FileLayout | None:
-    """None for an object that is no image, such as a report or a DICOMDIR."""
+    """Where a file's frames lie. None for an object that is no image, such as a report or a DICOMDIR."""
     if "Rows" not in header:
         kind = uid.UID(
             str(header.get("SOPClassUID") or getattr(header, "file_meta", {}).get("MediaStorageSOPClassUID"))

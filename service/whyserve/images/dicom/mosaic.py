@@ -64,5 +64,5 @@ def mosaic_of(dataset: Dataset) -> Mosaic | None:
 
 
 def image_count(dataset: Dataset) -> int:
-    """Of its frames, or of a mosaic's slices."""
+    """The number of a file's frames, or of a mosaic's slices."""
     return mosaic.slices if (mosaic := mosaic_of(dataset)) else frame_count(dataset)

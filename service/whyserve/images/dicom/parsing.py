@@ -92,7 +92,7 @@ def _without_copying_pixels(data: bytes) -> Dataset:
 
 
 def _peak_bytes(header: Dataset) -> int:
-    """For each pixel of a frame. JPEG 2000 decodes any sample to four bytes."""
+    """The most memory that decoding takes, for each pixel of a frame. JPEG 2000 decodes any sample to four bytes."""
     if str(header.get("PhotometricInterpretation")).startswith("MONO") and header.get("SamplesPerPixel") == 1:
         return 20 if (header.get("BitsAllocated") or 0) <= 16 else 56
     return 56 if (header.get("BitsAllocated") or 0) <= 16 else 80

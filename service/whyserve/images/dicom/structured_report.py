@@ -85,7 +85,7 @@ def _group(
     masks: list[Pixels],
     evaluations: list[sr.QualitativeEvaluation] | None = None,
 ) -> sr.MeasurementsAndQualitativeEvaluations:
-    """Its first measurement has a box around all the masks."""
+    """A group of measurements, the first of which has a box around all the masks."""
     header = source.header
     around_all = [sr.CoordinatesForMeasurement(*_box(source, np.max(masks, 0)))] if masks else []
     return sr.MeasurementsAndQualitativeEvaluations(

@@ -27,7 +27,7 @@ class _Intensity(Step):
 
 
 class ScaleIntensity(_Intensity):
-    """From min to max, or else by a factor."""
+    """Stretches the image's own min and max to a range, or else multiplies by 1 + factor."""
 
     kind: Literal["ScaleIntensity"] = Field(default="ScaleIntensity", alias="_target_")
     minv: float | None = 0.0

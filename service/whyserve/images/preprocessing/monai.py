@@ -131,7 +131,7 @@ def _plain(value: Any) -> Any:
 
 
 def _step(name: str, arguments: dict[str, Any], image: str | None) -> MonaiStep | None:
-    """None for a transform that leaves the image's values as they are."""
+    """A transform as a step. None for one that leaves the image's values as they are."""
     base = name if name in (*_STEPS, *_LOADING) else re.sub("(d|D|Dict)$", "", name)
     keys = _listed(arguments.get("keys", image))
     if image not in keys:  # It is for a label or a mask.

@@ -21,7 +21,7 @@ class Stage(NamedTuple):
     warnings: tuple[ResultWarning, ...] = ()
 
     def moved(self, values: Values, back: Floats) -> "Stage":
-        """On a new grid, from whose indices `back` leads to this one's."""
+        """The stage with values on a new grid. `back` maps that grid's indices to the present one's."""
         directions = None if self.directions is None else self.directions @ back[:-1, :-1]
         return Stage(values, self.to_stored @ back, directions, self.warnings)
 
@@ -47,7 +47,7 @@ class Step(_Described):
         raise NotImplementedError
 
     def size_after(self, size: tuple[int | None, ...]) -> tuple[int | None, ...]:
-        """None stands for a side that depends on the image."""
+        """The size that the step makes of this one. None stands for a side that depends on the image."""
         return size
 
     def range_after(self, values: Range | None) -> Range | None:

@@ -31,7 +31,7 @@ class DicomReader(Reader):
         return answer.fields["count"]
 
     def layout(self) -> FileLayout | None:
-        """None for an object that is no image."""
+        """Where the file's frames lie. None for an object that is no image."""
         fields = call("layout", {**self._options, "is_cut": len(self._data) > _HEAD}, [self._data[:_HEAD]]).fields
         if "layout" not in fields:
             fields = call("layout", {**self._options, "is_cut": False}, [self._data]).fields

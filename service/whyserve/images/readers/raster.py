@@ -117,7 +117,7 @@ def from_pillow(file: PIL.Image.Image, options: ReadOptions, data: bytes | None 
 
 
 def _peak_bytes(image: PIL.Image.Image, options: ReadOptions) -> int:
-    """For each pixel. Pillow keeps any colour pixel in four bytes."""
+    """The most memory that decoding takes, for each pixel. Pillow keeps any colour pixel in four bytes."""
     if isinstance(image, PngImagePlugin.PngImageFile) and image.tile and "16" in str(image.tile[0].args):
         return 24 if image.mode == "I;16" else 52
     is_plain = image.format in ("PNG", "JPEG", "BMP") and not (image.has_transparency_data or options.window)

@@ -32,7 +32,7 @@ def is_series(source: object) -> bool:
 
 
 def members(files: Files, options: ReadOptions) -> list[Member]:
-    """Those with names come in the order of their names."""
+    """The files of a folder, a zip or a list. Where they have names, they are sorted by those."""
     if isinstance(files, Path):
         paths = _files_in(files)
         found = [Member(at, path.read_bytes, path.relative_to(files).as_posix()) for at, path in enumerate(paths)]

@@ -79,7 +79,7 @@ def _depths(files: Sequence[FileLayout]) -> Floats | None:
 
 
 def _stated_order(files: Sequence[FileLayout]) -> Floats:
-    """For files with no positions."""
+    """Each frame's rank by slice location or instance number, for files that give no positions."""
     locations = [each.slice_location for each in files]
     has_locations = (
         None not in locations and len(set(locations)) > 1 and all(len(each.positions) == 1 for each in files)

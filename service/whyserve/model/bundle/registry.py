@@ -90,7 +90,7 @@ class Registry(Generic[Loaded]):
         return versions[with_prefix(name, prefix, versions)]
 
     def find(self, version: str) -> Version[Loaded] | None:
-        """Also one that was replaced, which then stays longer."""
+        """A loaded version. Asking for one that has been replaced keeps it loaded for longer."""
         if found := self.loaded.get(version):
             found.used = time.monotonic()
         return found

@@ -67,7 +67,7 @@ class Chain:
 
 
 def chain_of(encoder: Encoder) -> Chain | None:
-    """None for a ResNet, whose branches rule the fast paths out."""
+    """The encoder as a chain of convolutions. None for a ResNet, whose branches rule the fast paths out."""
     layers = list(encoder.backbone)
     ends = [0, *(at + 1 for at, layer in enumerate(layers) if isinstance(layer, nn.ReLU))]
     if any(isinstance(layer, nn.Sequential) for layer in layers):

@@ -23,7 +23,7 @@ class _Spans:
     size: int  # of every patch, so that they make a batch
 
     def after(self, link: Link, side: int) -> "_Spans":
-        """The same in the link's output, which has this side."""
+        """The patch that this one changes in the link's output, which has this side."""
         first = ((self.first + 1 - link.kernel) // link.stride + 1).clamp(min=0)
         last = ((self.last + 1) // link.stride).clamp(max=side - 1)
         size = int((last - first).max()) + 1

@@ -41,7 +41,7 @@ def perfect_interval(groups: NDArray[Any]) -> tuple[float, float]:
 
 
 def measure(labels: Indices, predicted: Indices, groups: NDArray[Any] | None = None) -> Accuracy:
-    """Both accuracies, with 95% bootstrap intervals over the groups."""
+    """The plain and the balanced accuracy, with 95% bootstrap intervals over the groups."""
     groups = np.arange(len(labels)) if groups is None else groups
     classes = np.unique(labels, return_inverse=True)[1]
     correct = labels == predicted

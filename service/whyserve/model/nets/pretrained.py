@@ -56,7 +56,7 @@ def _not_weights(source: str) -> ConfigurationError:
 
 
 def _published_weights(source: str) -> Path:
-    """Of a hub name or a folder."""
+    """The weights file of a hub name or of a saved folder."""
     usual, older = PUBLISHED_WEIGHTS
     if not is_hub_name(source):
         return Path(source, usual if Path(source, usual).exists() else older)
@@ -100,7 +100,7 @@ class _Found(NamedTuple):
 
 
 def _resnets(saved: Any, path: str = "", depth: int = 3) -> dict[str, _Found]:
-    """By their places, such as `model_ema` or `state_dict/module`."""
+    """The ResNets in a checkpoint, by their keys, such as `model_ema` or `state_dict/module`."""
     if not isinstance(saved, dict) or not depth:
         return {}
     tensors = {

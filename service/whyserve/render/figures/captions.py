@@ -27,7 +27,7 @@ def question(result: ExplainResult) -> str:
 
 
 def caution(result: PredictResult) -> str:
-    """For a picture with no headline. Empty if the answer is sure."""
+    """The verdict, to stamp on a picture that has no headline. Empty if the answer is sure."""
     return "" if result.verdict.status == "sure" else f"{result.verdict.headline}."
 
 

@@ -48,5 +48,5 @@ def to_upright(image: Image.Image, orientation: int) -> Image.Image:
 
 
 def to_stored(image: Image.Image, orientation: int) -> Image.Image:
-    """Only the two quarter turns are not their own inverses."""
+    """Undo `to_upright`. Only the two quarter turns are not their own inverses."""
     return to_upright(image, {6: 8, 8: 6}.get(orientation, orientation))

@@ -11,7 +11,7 @@ _MEMORY = 0.8  # the weight that earlier explanations keep when another ends
 
 
 class DurationEstimator:
-    """It starts from a timed pass, and learns from each explanation."""
+    """Seconds per pass of one model: first from a timed pass, then from each explanation that ends."""
 
     def __init__(self, network: Network, shape: tuple[int, ...]) -> None:
         images, started = np.zeros((2, *shape), np.float32), time.perf_counter()

@@ -58,7 +58,7 @@ class Request(Generic[Options]):
 
     @property
     def size(self) -> int:
-        """Of its files, in bytes."""
+        """The bytes that the request's files take."""
         image = self.image
         if isinstance(image, list):
             return sum(map(len, image))

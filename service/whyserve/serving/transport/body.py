@@ -12,7 +12,7 @@ _INFLATED_PIECE = 2**20
 
 
 class Body(NamedTuple):
-    """One that has yet to arrive."""
+    """A request's body that has not been read yet."""
 
     pieces: AsyncIterable[bytes]
     declared_size: int = 0

@@ -121,7 +121,7 @@ class RunnerClient:
         return await self._get("/readyz", patience) is not None
 
     async def loaded_versions(self, keep: list[str]) -> LoadedVersions | None:
-        """Those of the replica that answers, if one does."""
+        """The versions that one replica has loaded, or None if no replica answers."""
         body = await self._get(f"/versions?keep={','.join(keep)}", _STATUS_SECONDS)
         return None if body is None else LoadedVersions.model_validate_json(body)
 

@@ -111,7 +111,7 @@ def pack(
 
 
 def unpack(body: bytes) -> list[Job]:
-    """At least one job."""
+    """The jobs in a call's body, of which there must be at least one."""
     with contextlib.suppress(ValueError, OverflowError):
         if jobs := list(_jobs(body)):
             return jobs

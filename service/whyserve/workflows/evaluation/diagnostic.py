@@ -54,7 +54,7 @@ def diagnose(task: Task, logits: Floats, unfamiliar: np.ndarray | None, data: Da
 
 
 def _confusion(data: Dataset, called: np.ndarray) -> dict[str, dict[str, int]]:
-    """Only the classes that occur: an imported model may have a thousand."""
+    """The confusion matrix of the classes that occur: an imported model may have a thousand."""
     counts = data.indicators.T.astype(int) @ called
     answers = np.flatnonzero(counts.any(0) | counts.any(1))
     return {

@@ -60,7 +60,7 @@ class ImageMaps:
         }
 
     def localisation(self, mask: np.ndarray) -> Arrays:
-        """Each map's hit, and its share inside."""
+        """For each map, whether its peak hits the mask, and its share inside the mask."""
         maps = {CENTRE: overlap.centre_map(mask.shape), **self._maps}
         if self._concepts:  # The one that speaks most for the class.
             maps[TOP_CONCEPT] = max(self._concepts.items, key=lambda each: each.contribution).values

@@ -14,7 +14,7 @@ TOLERANCE = 2
 
 
 def share_inside(values: Floats, mask: NDArray[np.bool_]) -> float:
-    """Of the map's positive part."""
+    """The share of the map's positive part that lies inside the mask."""
     positive = values.clip(0)
     return float(positive[mask].sum() / (positive.sum() or 1))
 

@@ -67,12 +67,12 @@ class Agreement:
         return not interval(self._score(logits), self._groups)[0] > self.chance
 
     def scores_higher(self, logits: Floats, others: Floats, margin: float = 0) -> bool:
-        """By over the margin, and by more than the choice of patients could explain."""
+        """Whether the score is higher by over the margin, and by more than the choice of patients could explain."""
         first, second = self._score(logits), self._score(others)
         return self._is_surely_over(lambda weights: first(weights) - second(weights), margin)
 
     def fits_better(self, logits: Floats, others: Floats, margin: float) -> bool:
-        """The same for the loss."""
+        """Whether the loss is lower by over the margin, and by more than the choice of patients could explain."""
         gains = self._losses(others) - self._losses(logits)
         return self._is_surely_over(lambda weights: weights @ gains / weights.sum(), margin)
 

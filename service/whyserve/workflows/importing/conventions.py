@@ -139,7 +139,7 @@ def _score_scalings(
 
 
 def _refuse_if_beaten(chosen: _Trial, rivals: list[_Trial], judge: Agreement, measured: str, is_stated: bool) -> None:
-    """It names the smallest change that does about as well as the best."""
+    """Refuse a convention that another clearly beats, and name the smallest change that does about as well."""
 
     def changes(rival: _Trial) -> list[str]:
         scaling = [rival.scaling.flags] * (rival.scaling != chosen.scaling or not is_stated)

@@ -86,7 +86,7 @@ def _on_grid(
     node: NodeProto, shape: torch.Size, batch: int, aspect: float, patch_tokens: dict[int, range]
 ) -> FeatureLayer | None:
     def fits(height: int, width: int) -> bool:
-        """Each halving may round a side up or down."""
+        """Whether a map has the input's aspect ratio, given that each halving may round a side."""
         return height * width > 1 and (height == width if aspect == 1 else abs(height - aspect * width) <= 1 + aspect)
 
     name = node.output[0]

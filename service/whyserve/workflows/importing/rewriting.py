@@ -16,7 +16,7 @@ _RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLi
 
 
 def inputs_of(node: NodeProto) -> list[str]:
-    """With what its branches read from outside."""
+    """A node's inputs, with the tensors that its branches read from outside."""
     bodies = (body for each in node.attribute if each.HasField("g") for body in graphs_within(each.g))
     return [*node.input, *(name for body in bodies for inner in body.node for name in inner.input)]
 

@@ -48,7 +48,7 @@ EIGHT_BIT = Scaling((0.0,), (1 / 255,))
 
 
 def usual_scalings(channels: int) -> dict[str, Scaling]:
-    """By name."""
+    """The scalings that networks are commonly trained with, by name."""
     imagenet = Scaling(IMAGENET_MEAN, IMAGENET_STD) if channels == 3 else Scaling((0.449,), (0.226,))
     found = {"0 to 1": UNIT, "ImageNet's": imagenet, "-1 to 1": SIGNED_UNIT, "0 to 255": EIGHT_BIT}
     if channels == 3:
@@ -59,7 +59,7 @@ def usual_scalings(channels: int) -> dict[str, Scaling]:
 
 
 def usual_choices(channels: int) -> str:
-    """For the end of a message."""
+    """The usual scalings and their flags, as the end of an error message."""
     listed = "".join(f"\n  {name}: {scaling.flags}" for name, scaling in usual_scalings(channels).items())
     return f"The network gets (pixel in [0, 1] - mean) / std. The usual choices are:{listed}"
 

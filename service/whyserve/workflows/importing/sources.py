@@ -39,5 +39,5 @@ def _config(source: str) -> dict[str, Any]:
 
 
 def origin_of(source: str) -> str:
-    """For the manifest, which holds no local path."""
+    """The source's name for the manifest, which holds no local path."""
     return source if is_hub_name(source) else Path(source).absolute().name

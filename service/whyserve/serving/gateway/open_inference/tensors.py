@@ -95,7 +95,7 @@ class Exchange:
 
 
 def _output(name: str, results: list[PredictResult]) -> tuple[dict[str, Any], list[Any], bytes]:
-    """Its description, its values, and those as binary data."""
+    """An output tensor's description, its values, and those as binary data."""
     predictions = [each.prediction for each in results]
     if name == "label":
         labels = [each.label for each in predictions]
@@ -145,7 +145,7 @@ def _texts(data: Any) -> list[bytes]:
 
 
 def _split(binary: memoryview, most: int) -> list[bytes]:
-    """Each file follows its length, in four bytes."""
+    """The files in a binary BYTES tensor, where each follows its length in four bytes."""
     files: list[bytes] = []
     at = 0
     while at < len(binary) and len(files) < most:

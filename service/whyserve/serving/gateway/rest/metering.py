@@ -1,4 +1,4 @@
-"""Each request's account, which lasts until its answer has been read."""
+"""Each request's reservation of memory, which lasts until its answer has been read."""
 
 import contextlib
 import hashlib
@@ -13,7 +13,7 @@ _PIECE = 2**16
 
 
 class _TooSlow(BaseException):
-    """Not an Exception, which the app would try to answer."""
+    """Ends a request whose client reads too slowly. The app would try to answer a plain Exception."""
 
 
 class Metered:

@@ -181,7 +181,7 @@ class Model:
     ) -> Result | Batch[Result]:
         several, files = is_batch(given := plain(given)), []
         normal = normal_label(options, self._bundle.manifest)
-        reading, is_explained = (
+        how_to_read, is_explained = (
             read_options(options, self.preprocessing, self._settings),
             isinstance(options, ExplainOptions),
         )
@@ -191,9 +191,9 @@ class Model:
                 files.append(file := file_name(image))
                 try:
                     source = image if file is None else files_at(Path(file))
-                    frame, assessment = self._read(source, reading, normal, progress)
-                    original = Original.of(frame, self.preprocessing, reading) if is_explained else None
-                    found = _Input(self.preprocessing(frame, reading), original, assessment)
+                    frame, assessment = self._read(source, how_to_read, normal, progress)
+                    original = Original.of(frame, self.preprocessing, how_to_read) if is_explained else None
+                    found = _Input(self.preprocessing(frame, how_to_read), original, assessment)
                 except WhyserveError as error:
                     if several:
                         error.args = (f"Image {number} of the batch{f' ({file})' if file else ''}: {error}",)

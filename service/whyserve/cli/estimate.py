@@ -96,7 +96,7 @@ def _shortcuts(plan: Plan, model: ModelDescription) -> Iterator[dict[str, Any]]:
 
 
 def _measure(model: "Model | RemoteModel", options: dict[str, Any], gradients: bool) -> Rates:
-    """From one or two small explanations. On a fast model the first is mostly start-up, so a larger one follows."""
+    """Time a small explanation. On a fast model that is mostly start-up, so a larger one follows."""
     described, methods = model.description.input, ["occlusion", *["expected_gradients"] * gradients]
     size, image = max(described.shape[1:]), as_npy(np.full(described.shape, np.mean(described.range), np.float32))
     options = {name: value for name, value in options.items() if name not in ("frame", "window")} | {

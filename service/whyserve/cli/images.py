@@ -76,7 +76,7 @@ def explain(
     parsed = ExplainOptions.parse(options)
     chosen, folders = open_model(model, url), _folder_names(images)
     described = chosen.description
-    reading = read_options(parsed, steps := described.input.preprocessing(), read_settings())
+    how_to_read = read_options(parsed, steps := described.input.preprocessing(), read_settings())
     options["include"] = ",".join(with_needs(parsed, FORMATS, described.offers).include) or "none"
     out.mkdir(parents=True, exist_ok=True)
     announced = False
@@ -92,8 +92,8 @@ def explain(
         if isinstance(result, Explanation):
             result.save(out / folders[path])
         else:  # A server has decoded the file, and sends none of its pixels back.
-            frame = read_frame(data, reading) or Volume(data, reading).frame(result.frame or 0)
-            save(Explained(result, Original.of(frame, steps, reading), steps), out / folders[path])
+            frame = read_frame(data, how_to_read) or Volume(data, how_to_read).frame(result.frame or 0)
+            save(Explained(result, Original.of(frame, steps, how_to_read), steps), out / folders[path])
         _summarise(path, result, str(out / folders[path]))
 
     _for_each(images, work)

@@ -51,7 +51,7 @@ def needs_statistics(hints: DisplayHints, window: Window | None) -> bool:
 
 
 def statistics_of(images: Iterable[Image]) -> ValueStatistics:
-    """Of several images together, without their padding and their values that are not finite."""
+    """The statistics of several images together, without their padding and any value that is not finite."""
     lows, highs, is_widened, counts = [], [], True, np.zeros(3, int)
     for image in images:
         values, window = (
@@ -90,7 +90,7 @@ def _shades(values: Values, image: Image, window: Window | None, statistics: Val
 
 
 def _is_stale(window: tuple[float, float], found: ValueStatistics) -> bool:
-    """It holds almost none of the values, dwarfs them all, or is the 0 to 255 that many tools write by default."""
+    """Whether a window holds almost none of the values, dwarfs them, or is the default 0 to 255 of many tools."""
     is_default = window == (127.5, 255) and found.high > 2 * 255 and found.above_window > _MANY * found.total
     return is_default or found.inside_window < _ALMOST_NONE * found.total or found.high - found.low < window[1] / 16
 

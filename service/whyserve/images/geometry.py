@@ -56,7 +56,7 @@ def as_stored(values: Values, orientation: int) -> Values:
 def geometry_of(
     stored: Sequence[int], model: Sequence[int], to_stored: Floats, orientation: int, crops: bool = False
 ) -> Geometry:
-    """From the two grids' shapes, and the map between them. With `crops`, it has a `crop` even if that is all."""
+    """The geometry of two grids and the map between them. With `crops`, it has a `crop` even if nothing is cut off."""
     geometry = Geometry(
         original=Size.of(stored),
         model=Size.of(model),
@@ -119,7 +119,7 @@ def _resampled(values: Floats, to_values: Floats, shape: Sequence[int]) -> Float
 
 
 def mask_on_model_grid(mask: Mask, geometry: Geometry) -> Mask:
-    """From the stored grid. A model's pixel is inside if half of it is, or if it is the fullest and none is."""
+    """A stored mask on the model's grid. A pixel is inside if half of it is or, where none is, if it is fullest."""
     from scipy.ndimage import affine_transform
 
     to_stored, shape = _to_stored(geometry), geometry.model.shape

@@ -97,7 +97,7 @@ class Network:
         return replace(self, chunk=self.chunk // 2)
 
     def tensor(self, values: Floats | Tensor) -> Tensor:
-        """On the device, in the network's precision, and with no copy if they are so already."""
+        """The values on the network's device and in its precision, copied only if they are not so already."""
         dtype = torch.float32 if self.references is None else self.references.dtype
         return torch.as_tensor(values, dtype=dtype, device=self.device)
 

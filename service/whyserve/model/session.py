@@ -58,7 +58,7 @@ class Graph:
         return self.outputs(batch)[0]
 
     def outputs(self, batch: Floats, most: int | None = None) -> list[Floats]:
-        """All of them, for a batch of any size. If the graph can, it runs on `most` rows at a time."""
+        """Every output, for a batch of any size. If the graph can, it runs on `most` rows at a time."""
         if (size := self._fixed_batch or self.padded(min(len(batch), most or len(batch)))) == len(batch):
             return self.run_all(batch)
         pieces = [batch[at : at + size] for at in range(0, len(batch), size)]
@@ -87,7 +87,7 @@ class Graph:
         return self._session.run(None, {self._input: batch})
 
     def run_buffered(self, batch: Floats) -> list[Floats]:
-        """By I/O binding. Each thread keeps a buffer on the device for each batch size, so none is allocated."""
+        """Run by I/O binding. Each thread keeps a buffer on the device for each batch size, to spare allocations."""
         buffers = vars(self._buffers)
         if (size := str(len(batch))) not in buffers:
             buffers[size] = onnxruntime.OrtValue.ortvalue_from_shape_and_type(batch.shape, np.float32, self.device)

@@ -31,7 +31,7 @@ class Assessment:
     result: PredictResult  # Its `frame` is the key frame.
 
     def key_frame(self, volume: Volume) -> Frame:
-        """It is read again: which frame this is cannot be known before the last, and all would not fit in memory."""
+        """Read the key frame again. It is known only after the last, and all frames might not fit in memory."""
         return volume.frame(self.result.frame or 0)
 
     def around(self, answer: Result) -> Result:

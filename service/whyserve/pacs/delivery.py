@@ -18,7 +18,7 @@ _DUPLICATE_INSTANCE = 0x0111  # Some archives say so of what an earlier attempt 
 
 
 def deliver(files: Sequence[Path], rules: Rules, ae_title: str) -> None:
-    """All are stored, or this raises. Its message holds nothing that the archive wrote."""
+    """Store every file in the archive, or raise. The message holds nothing that the archive wrote."""
     if rules.destination.stow_url:
         _stow(files, rules.destination.stow_url, rules)
     else:

@@ -53,7 +53,7 @@ def _uid(contents: str, earlier: Sequence[Report], number: int, keyword: str) ->
 
 
 def _name_predecessors(results: Sequence[Dataset], earlier: Sequence[Report]) -> None:
-    """For programs in the report's Predecessor Documents Sequence, and for readers in words."""
+    """Name the results that these replace: in the Predecessor Documents Sequence, and in words."""
     from highdicom import sr  # Few sets need it, and it is slow to import.
 
     from whyserve.images.dicom.derived import code

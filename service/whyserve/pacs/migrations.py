@@ -8,7 +8,7 @@ from whyserve.pacs.history import Filed, History, Report
 
 
 def history_from_list(record: Path, instances_digest: str, model: str) -> History:
-    """Its record was the hashes of the assessed instances, from which the report's UIDs followed."""
+    """The older history was the hashes of the assessed instances, from which the report's UIDs followed."""
     series, instance = (
         f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, f'{instances_digest} assessed 1 {keyword}').int}"
         for keyword in ("SeriesInstanceUID", "SOPInstanceUID")

@@ -151,7 +151,7 @@ class Receiver:
         return SUCCESS
 
     def _reason_to_skip(self, header: Dataset) -> str | None:
-        """These succeed, because an archive that forwards everything would otherwise send them again for ever."""
+        """Why an instance is ignored. Its C-STORE still succeeds, or a forwarding archive would resend it for ever."""
         if header.get("Manufacturer") == MANUFACTURER:
             return "own_result"
         if "Rows" not in header or header.get("Modality") in ("SEG", "RTDOSE"):

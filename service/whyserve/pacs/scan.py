@@ -22,7 +22,7 @@ def digest(*texts: str) -> str:
 
 @dataclass(frozen=True)
 class SpooledScan:
-    """It reads its headers once, so a folder that has taken more instances needs a new one."""
+    """A spool folder's instances. Their headers are read once, so a folder that has grown needs a new object."""
 
     folder: Path
 

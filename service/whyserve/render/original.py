@@ -28,7 +28,7 @@ class Original:
 
     @classmethod
     def of(cls, frame: Frame, preprocessing: Preprocessing, options: ReadOptions) -> Self:
-        """In the request's window, or else in the model's, or else in the file's own."""
+        """The frame in the request's window, or else in the model's, or else in the file's own."""
         image, window, loader = frame.image, options.window, preprocessing.steps[0]
         if preprocessing.neighbours > 1 and len(image.values) == preprocessing.neighbours:
             image = replace(image, values=image.values[preprocessing.neighbours // 2, None])

@@ -31,7 +31,7 @@ _UNSENT_BYTES, _UNREAD_SECONDS = 2**17, 60
 
 class _LeanService(bentoml.Service[Any]):  # type: ignore[misc]
     def to_asgi(self, is_main: bool = True) -> Any:
-        """Without BentoML's tracing, which records paths, and its timeout, which keeps each past request's timer."""
+        """The app less BentoML's tracing, which records paths, and its timeout, which keeps past requests' timers."""
         app: Any = super().to_asgi(is_main)
         unwanted = ("OpenTelemetryMiddleware", "TimeoutMiddleware")
         app.user_middleware = [each for each in app.user_middleware if each.cls.__name__ not in unwanted]

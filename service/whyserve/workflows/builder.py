@@ -30,7 +30,7 @@ _FEWEST_FOR_FEATURES = 100  # Fewer images cannot give the covariance of hundred
 
 
 class BundleBuilder:
-    """It starts from a draft of the manifest, and from the graphs and any weights. Each method adds one part."""
+    """Completes a draft manifest and a model's graphs to a bundle. Each method adds one part."""
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class BundleBuilder:
         self._update(thresholds=task.thresholds, calibration=task.calibration, metrics=metrics)
 
     def fit_novelty(self, data: Dataset, most: int) -> None:
-        """For the out_of_distribution warning, on up to `most` of the images. With too few, there is no warning."""
+        """Fit the out_of_distribution warning to up to `most` of the images. With too few, there is none."""
         sample, encoder = data.select(np.random.default_rng(0).permutation(len(data))[:most]), self.files[ENCODER]
         first = as_floats(sample.images[:1])
         if tensors := novelty.choose_tensors(encoder, first) if len(sample) >= _FEWEST_FOR_FEATURES else {}:

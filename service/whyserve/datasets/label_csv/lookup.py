@@ -9,7 +9,7 @@ from whyserve.datasets.masks import masks_among
 
 
 def _loose(name: str) -> str:
-    """Without case, or the leading zeros that a spreadsheet drops from a number."""
+    """A name without its case, or the leading zeros that a spreadsheet drops from a number."""
     return str(int(name)) if name.isdecimal() and len(name) < 100 else name.casefold()
 
 

@@ -91,6 +91,6 @@ def _rows(text: str, delimiter: str, path: Path) -> list[Row]:
 
 
 def _clean(cell: str) -> str:
-    """Without stray spaces, invisible codes, or the ="..." with which spreadsheets protect leading zeros."""
+    """A cell less stray spaces, invisible codes, and the ="..." with which spreadsheets protect leading zeros."""
     cell = " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", cell)).split())
     return re.sub(r'^="(.*)"$', r"\1", cell)

@@ -34,7 +34,7 @@ def number(attributes: Dataset, keyword: str) -> float | None:
 
 
 def numbers(attributes: Dataset, keyword: str, count: int) -> list[float] | None:
-    """None unless it has so many finite values. No pixel depends on these, so a bad one is no reason to refuse."""
+    """An attribute's numbers, or None if they are too few or not finite. No pixel depends on them."""
     try:
         value = attributes.get(keyword)
         found = [float(each) for each in (value if isinstance(value, MultiValue) else [value])]
@@ -69,7 +69,7 @@ def pixel_aspect(dataset: Dataset, frame: int) -> float:
 
 
 def affine(dataset: Dataset, frame: int) -> Floats | None:
-    """As an `Image`'s. A projection, which has a spacing and no place, lies as an axial slice at the origin would."""
+    """A frame's affine to the patient. A projection has a spacing and no place, and counts as axial at the origin."""
     detector = (numbers(dataset, keyword, 2) for keyword in ("ImagerPixelSpacing", "NominalScannedPixelSpacing"))
     spacing = next((each for each in (pixel_spacing(dataset, frame), *detector) if each and min(each) > 0), None)
     right, down = np.reshape(orientation(dataset, frame) or [1.0, 0, 0, 0, 1, 0], (2, 3))

@@ -111,6 +111,6 @@ def _jpeg_size(encoded: bytes) -> tuple[int, int, int]:
 
 
 def _jpeg_2000_size(encoded: bytes) -> tuple[int, int, int]:
-    """From the SIZ segment. A JP2 wrapper states a size too, but the codec does not go by that."""
+    """The size in the SIZ segment. A JP2 wrapper states a size too, but the codec does not go by that."""
     right, bottom, left, top, components = struct.unpack_from(">8x4I16xH", encoded, encoded.index(b"\xff\x4f\xff\x51"))
     return right - left, bottom - top, components

@@ -54,5 +54,5 @@ def segmentation(masks: list[Pixels], source: SourceImage, findings: Findings) -
 def _description(findings: Findings) -> str:
     if findings.status == "sure" and findings.labels[:1] == [findings.target]:
         return findings.coverage or f"Evidence for {findings.target}"
-    subject = {"sure": "", "unsure": "Unsure. ", "unreliable": "No reliable answer. "}[findings.status]
-    return f"{subject}{findings.question}? {findings.coverage or ''}"
+    prefix = {"sure": "", "unsure": "Unsure. ", "unreliable": "No reliable answer. "}[findings.status]
+    return f"{prefix}{findings.question}? {findings.coverage or ''}"

@@ -214,7 +214,7 @@ class Preprocessing(BaseModel):
 
     @property
     def _expected_range(self) -> Range | None:
-        """Of the file's values. The first step that changes them decides whether their units matter."""
+        """Where the steps expect the file's values to lie. The first step that changes the values decides that."""
         if isinstance(first := self.steps[0], pictures.Window):
             return first.expected_range
         scaling = next((step for step in self._later_steps if step.range_after(None)), None)

@@ -47,7 +47,7 @@ _DEEPEST = 32
 
 
 def read_steps(given: Any) -> list[MonaiStep]:
-    """From a JSON file's path, from what such a file holds, or from MONAI's own objects."""
+    """The steps from a JSON file's path, from what such a file holds, or from MONAI's own objects."""
     if isinstance(given, str | os.PathLike):
         try:
             given = json.loads(read_text(Path(given), ConfigurationError))
@@ -90,7 +90,7 @@ def _flattened(item: Any, root: Any, depth: int) -> Iterator[tuple[str, dict[str
 
 
 def _resolved(value: Any, root: Any, depth: int) -> Any:
-    """With each `@name` or `%name` replaced by what the file holds under that name."""
+    """The value, with each `@name` or `%name` replaced by what the file holds under that name."""
     if not depth:
         raise ConfigurationError("The preprocessing is nested too deeply, or refers to itself.")
     if isinstance(value, str) and re.fullmatch(r"[@%]\w+((#|::)\w+)*", value):

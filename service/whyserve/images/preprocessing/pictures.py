@@ -89,7 +89,7 @@ class Crop(BaseModel):
 
 
 class ResizePicture(Step):
-    """By Pillow, as torchvision and timm do it: 8-bit levels are rounded to levels again."""
+    """Resizes with Pillow, as torchvision and timm do: 8-bit levels are rounded to levels again."""
 
     kind: Literal["ResizePicture"] = Field(default="ResizePicture", alias="_target_")
     size: tuple[PositiveInt, PositiveInt]  # height and width

@@ -181,7 +181,7 @@ class _Padding(Step):
 
 
 class CropForeground(_Padding):
-    """To the box around the values above 0. An image with none is left whole, where MONAI would give an empty one."""
+    """Crops to the values above 0. An image with none is left whole, where MONAI would give an empty one."""
 
     kind: Literal["CropForeground"] = Field(default="CropForeground", alias="_target_")
     channel_indices: NonNegativeInt | tuple[NonNegativeInt, ...] | None = None

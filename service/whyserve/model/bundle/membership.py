@@ -21,7 +21,7 @@ Hashes = NDArray[np.uint32]  # [N, 2]: a draw that says whether an image is samp
 
 
 def bloom_filter(images: Values, groups: NDArray[Any] | None = None) -> BloomFilter:
-    """Of stored model inputs. Of a large set, it keeps those whose hash is low."""
+    """A filter of these model inputs. From a large set, it keeps only the images whose hash is low."""
     hashes = _one_per_patient(images, groups)
     sampled = min(1.0, _MOST_IMAGES / len(hashes))
     bits = np.zeros(8 * -(-_BITS_PER_IMAGE * min(len(hashes), _MOST_IMAGES) // 8), bool)

@@ -38,7 +38,7 @@ class Bundle:
         return {name: self.read(name) for name in self.manifest.files}
 
     def in_memory(self) -> "HeldBundle":
-        """For a holder that reads its files long after opening it, when the folder may have been replaced."""
+        """The bundle with its files read now, so that it still works once its folder has been replaced."""
         return HeldBundle(self.folder, self.manifest, self.version, self.contents())
 
     def arrays(self) -> dict[str, NDArray[Any]]:

@@ -28,7 +28,7 @@ def youden_cut(scores: Floats, truth: Indices) -> float | None:
 def measure_findings(
     names: Sequence[str], truth: Indices, scores: Floats, called: NDArray[np.bool_], groups: NDArray[Any] | None
 ) -> Accuracy:
-    """With 95% bootstrap intervals over the groups. `scores` rank the images, and `called` is the model's answer."""
+    """Each finding's metrics, with 95% intervals. `scores` rank the images, and `called` is the model's answer."""
     groups = np.arange(len(truth)) if groups is None else groups
     rates = [_rates(*columns) for columns in zip(truth.T, scores.T, called.T, strict=True)]
 

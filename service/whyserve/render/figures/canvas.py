@@ -37,7 +37,7 @@ def wrap(text: str, width: float, measure: Callable[[str], float]) -> list[str]:
 
 
 class Canvas:
-    """It grows downwards as it is drawn on. Text is drawn as it stands: nothing in it is markup."""
+    """A picture that grows downwards as it is drawn on. Text is drawn as it stands: nothing in it is markup."""
 
     def __init__(self, width: int) -> None:
         self.width = width

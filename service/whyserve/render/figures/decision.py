@@ -22,7 +22,7 @@ class Decision:
 
 
 def decision_of(result: ExplainResult) -> Decision | None:
-    """From the first latent_to_prediction map whose values add up, or else from the first."""
+    """The plot's lines, from the first latent_to_prediction map whose values add up, or else from the first."""
     candidates = [found for found in result.attributions if found.path == "latent_to_prediction"]
     if not candidates:
         return None

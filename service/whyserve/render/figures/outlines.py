@@ -17,7 +17,7 @@ _FAINTEST = 0.2
 
 
 def drawn_concepts(result: ExplainResult) -> list[ConceptContribution]:
-    """Those that get an outline: the first few of the result's, so a concept's number is its place in the list."""
+    """The concepts that get an outline. They come first in the result, so an outline's number is its place there."""
     items = result.concepts.items[: len(COLOURS)] if result.concepts else []
     return [each for each in items if not is_faint(each, items[0])]
 
@@ -35,7 +35,7 @@ def with_concepts(result: ExplainResult, scan: Image.Image) -> Image.Image:
 def outlined(
     scan: Image.Image, maps: list[Floats], crop: list[float] | None = None, numbered: bool = True
 ) -> Image.Image:
-    """On the scan's own pixel grid. Nothing inside an outline is tinted, so a reader still sees what it points at."""
+    """The scan with each map's outline. Nothing inside one is tinted, so a reader still sees what it points at."""
     from skimage.measure import find_contours  # Here, so that a server does not wait for it to start.
 
     image = scan.convert("RGB")

@@ -20,7 +20,7 @@ def check(plan: Plan, original: Size) -> None:
 
 
 def write(explained: Explained) -> bytes:
-    """It is 0 in the frames that were not explained, and wherever the model's preprocessing cut the image off."""
+    """The map is 0 in the frames that were not explained, and wherever the model's preprocessing cut the image off."""
     import nibabel  # Here, so that a server does not wait for it to start.
 
     result, grid = explained.result, explained.original.locate()

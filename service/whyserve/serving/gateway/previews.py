@@ -23,7 +23,7 @@ def draw(request: Request[PredictOptions], memory: int) -> tuple[bytes, str]:
     steps = request.bundle.manifest.input
     request = replace(request, read_options=replace(request.read_options, neighbours=1))
     if request.options.frame != "all":
-        with request.reading(memory) as options:
+        with request.options_within(memory) as options:
             frame = read_frame(request.image, replace(options, frame=options.frame or 0))
             assert frame
             return Original.of(frame, steps, options).preview(_LONGEST_SIDE), "image/png"

@@ -65,7 +65,7 @@ class Request(Generic[Options]):
         return image.nbytes if isinstance(image, np.ndarray) else len(image) if isinstance(image, bytes) else 0
 
     @contextmanager
-    def reading(self, memory: int, is_volume: bool = False) -> Iterator[ReadOptions]:
+    def options_within(self, memory: int, is_volume: bool = False) -> Iterator[ReadOptions]:
         """The options with which the block may decode the image in this much memory."""
         parts = _PARTS_AT_ONCE if is_volume or is_series(self.image) else 1
         try:
@@ -77,12 +77,12 @@ class Request(Generic[Options]):
     def volume(self, memory: int) -> Iterator[Volume]:
         if isinstance(self.image, np.ndarray):
             raise UnfitOptionError("Bad option 'frame': all takes files, not a tensor of pixels.")
-        with self.reading(memory, True) as options:
+        with self.options_within(memory, True) as options:
             yield Volume(self.image, options)
 
     def decode(self, memory: int) -> Decoded | None:
         """The one frame that the request is about, or None if it is about a whole volume."""
-        with self.reading(memory) as options:
+        with self.options_within(memory) as options:
             return self.prepare(frame, options) if (frame := read_frame(self.image, options)) else None
 
     def prepare(self, frame: Frame, options: ReadOptions) -> Decoded:

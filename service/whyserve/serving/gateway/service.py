@@ -81,7 +81,7 @@ class Gateway:
         return not self.awaited
 
     async def __is_alive__(self) -> bool:
-        """Not while a runner that it started itself, and that has been ready, is dead."""
+        """False while a runner that the gateway started itself, and that has been ready, is dead."""
         own = [(settings.predictor_url, self.predictor), (settings.explainer_url, self.explainer)]
         if any(url is None and runner in self.awaited for url, runner in own):
             await self.__is_ready__()

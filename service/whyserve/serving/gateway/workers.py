@@ -24,7 +24,7 @@ def _then_trimmed(function: Callable[[], T]) -> T:
 
 
 class LargeTaskPool:
-    """It waits in a fair queue until its memory is free. Ordinary images do not come here, and so never wait for it."""
+    """Threads for tasks that need much memory. Each waits in a fair queue for it; ordinary images never come here."""
 
     def __init__(self, capacity: int, threads: int) -> None:
         self._capacity = self._free = capacity

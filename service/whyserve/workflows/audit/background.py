@@ -1,4 +1,4 @@
-"""The background of a scan: the dark or blank area around its subject."""
+"""The background of a scan: the dark or blank area around the anatomy."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,13 +7,13 @@ from scipy import ndimage
 from whyserve.core.types import Floats
 
 _WHITE = 0.96
-_MARGIN = 1 / 24  # of the side: this near the subject, a pixel may still say something of it
+_MARGIN = 1 / 24  # of the side: this near the anatomy, a pixel may still say something of it
 
 
 def background_mask(image: Floats) -> NDArray[np.bool_]:
     """[H, W] of a [C, H, W] image: what is dark or pure white, reaches the edge, and keeps clear of the rest.
 
-    An image that is filled by its subject, as a photograph of skin is, has little or none.
+    An image that is filled by anatomy, as a photograph of skin is, has little or none.
     """
     from skimage.filters import threshold_otsu
 

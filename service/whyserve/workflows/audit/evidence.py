@@ -40,10 +40,10 @@ def swap_share(probe: str, change: Floats, logits: Floats, rows: Indices, donors
     )
 
 
-def swap_evidence(swap: Swap, subject: str) -> Evidence:
+def swap_evidence(swap: Swap, swapped: str) -> Evidence:
     sentence = (
         f"{swap.strongest_share:.0%} (± {swap.standard_error:.0%}) of the evidence that tells class "
-        f"{swap.strongest_class} from the others moves with {subject}."
+        f"{swap.strongest_class} from the others moves with {swapped}."
     )
     return Evidence(
         kind=swap.probe, score=max(0, swap.strongest_share - _CAUTION * swap.standard_error), sentence=sentence

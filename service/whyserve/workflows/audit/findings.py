@@ -116,7 +116,7 @@ def _swap(probe: str, before: Floats, after: Floats, seen: Observations, data: D
 
 
 def _swap_evidence(swap: Swap) -> Evidence:
-    return swap_evidence(swap, PROBES[swap.probe].subject)
+    return swap_evidence(swap, PROBES[swap.probe].swapped)
 
 
 def _mean_map(values: Floats) -> MeanMap:

@@ -54,7 +54,7 @@ def _gain(wanted: float, own: float) -> float:
 
 class Probe(NamedTuple):
     swap: Callable[[Floats, Floats], Floats]
-    subject: str  # for sentences
+    swapped: str  # what is swapped, in words
     needs_colour: bool = False
 
 

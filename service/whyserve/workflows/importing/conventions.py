@@ -159,7 +159,7 @@ def _refuse_if_beaten(chosen: _Trial, rivals: list[_Trial], judge: Agreement, me
 def _refuse_if_unproven(
     chosen: _Trial, rivals: list[_Trial], allowed: list[Scaling], judge: Agreement, channels: int
 ) -> None:
-    """It must fit clearly better than each other usual scaling, and no further one may fit clearly better than it."""
+    """Refuse a scaling unless it fits clearly better than each other usual one, and none fits clearly better."""
 
     def casts_doubt(rival: _Trial) -> bool:
         if rival.scaling in allowed:

@@ -62,7 +62,7 @@ def import_module(module: nn.Module, settings: ImportSettings) -> Imported:
 
 @contextmanager
 def _for_export(module: nn.Module) -> Iterator[_Scores]:
-    """In evaluation mode and single precision on the CPU, and without the fused attention that has no ONNX form."""
+    """The module in evaluation mode and float32 on the CPU, without the fused attention that has no ONNX form."""
     weights = (*module.parameters(), *module.buffers())
     if any(not each.is_cpu or (each.is_floating_point() and each.dtype != torch.float32) for each in weights):
         module = copy.deepcopy(module).to("cpu", torch.float32)

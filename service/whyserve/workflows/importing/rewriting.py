@@ -48,7 +48,7 @@ def _constants(graph: GraphProto) -> dict[str, onnx.TensorProto]:
 
 
 def training_operators(graph: GraphProto, output: str) -> Iterator[str]:
-    """Those that draw random numbers, or normalise by the batch's own statistics."""
+    """The graph's operators that draw random numbers, or normalise by the batch's own statistics."""
     constants = _constants(graph)
     for node in upstream(graph, output):
         if node.op_type == "BatchNormalization":

@@ -55,7 +55,7 @@ class ImportSettings(InputChoices):
 
     @classmethod
     def parse(cls, **arguments: Any) -> Self:
-        """The user's own, from among a command's or a function's arguments."""
+        """The settings that the user gave, picked from a command's or a function's arguments."""
         settings = cls._validated({name: value for name, value in arguments.items() if name in cls.model_fields})
         if settings.preprocess is not None and (given := [name for name in _OF_PICTURES if getattr(settings, name)]):
             raise ConfigurationError(

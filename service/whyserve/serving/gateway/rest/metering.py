@@ -22,7 +22,7 @@ class Metered:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def paced(message: Message) -> None:
-            """By pieces: the server would copy a whole answer to its buffer, and keep it while it is unread."""
+            """Send in pieces: the server would copy a whole answer to its buffer, and keep it while it is unread."""
             body, has_more = message.get("body", b""), message.get("more_body", False)
             if message["type"] == "http.response.start" and reservation.was_too_slow:
                 message = {**message, "headers": [*message["headers"], (b"connection", b"close")]}
@@ -43,6 +43,6 @@ class Metered:
             await self._app(scope, receive, paced)
 
     def _caller(self, scope: Scope) -> str:
-        """Its address and its key. Where no key is checked, a client could make up any number of them."""
+        """A caller is an address and a key. An unchecked key does not count: a client could make up any number."""
         key = Headers(scope=scope).get("authorization", "").partition(" ")[2].strip() if self._has_keys else ""
         return hashlib.sha256(f"{(scope.get('client') or [''])[0]} {key}".encode()).hexdigest()[:16]

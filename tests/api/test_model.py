@@ -22,7 +22,8 @@ def test_the_graphs_predict_what_the_torch_modules_do(digits):
         assert result.prediction.label == path.stem[-1]
         np.testing.assert_allclose(result.prediction.latent, latent[0], atol=1e-4)
         np.testing.assert_allclose(result.prediction.logits, logits, atol=1e-4)
-        np.testing.assert_allclose(list(result.prediction.probabilities.values()), logits.softmax(0), atol=1e-5)
+        expected = (logits / digits.description.calibration.temperature).softmax(0)
+        np.testing.assert_allclose(list(result.prediction.probabilities.values()), expected, atol=1e-5)
 
 
 def test_an_array_travels_as_little_endian_float32_and_only_on_request(digits):

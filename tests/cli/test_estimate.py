@@ -32,7 +32,7 @@ def test_saliency_alone_is_told_of_the_fusion_its_time_and_the_flag(digits, caps
     slow = Slow(digits)
     announce_work(slow, SALIENCY, 1)
     said = capsys.readouterr().err
-    assert "Computing saliency; the rbm fusion of 8 sources; scores" in said
+    assert "Computing concepts; saliency; the rbm fusion of 8 sources; scores" in said
     assert f"That takes about {slow.cost(**SALIENCY).total() / 10:.0f} s." in said
     assert f"about {slow.cost(**SALIENCY, fusion='none').total() / 10:.0f} s with --fusion none\n" in said
     assert "under a second with --fusion none --include none" in said

@@ -56,7 +56,7 @@ def test_explain_writes_every_format_of_the_chosen_frame_and_leaves_nothing_stal
         return {path.relative_to(tmp_path / "scan").as_posix() for path in (tmp_path / "scan").rglob("*.*")}
 
     kept = {"result.json", "arrays.npz", "report.png", "overlays/image_to_prediction-lime_9.png"}
-    kept |= {"capture.dcm", "report.dcm", "segmentation.dcm"}
+    kept |= {"capture.dcm", "report.dcm", "segmentation.dcm", "overlays/concepts.png"}
     assert written("--latents=4") == {*kept, "traversals.gif", "overlays/image_to_latent-lime_9-4.png"}
     assert written("--paths=image_to_prediction") == kept
     assert Image.open(tmp_path / "scan/overlays/image_to_prediction-lime_9.png").size == (40, 50)

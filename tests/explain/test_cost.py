@@ -27,7 +27,7 @@ def passes_made(model, image, monkeypatch, options):
 )
 def test_each_methods_estimate_is_the_passes_that_it_makes(tiny, bar, monkeypatch, method, paths):
     options = {"methods": method, "paths": paths, "fusion": "none", "include": "none", "concepts": 0}
-    made, estimate = passes_made(tiny, bar, monkeypatch, options), passes(plan_of(tiny, **options), 33).total()
+    made, estimate = passes_made(tiny, bar, monkeypatch, options), passes(plan_of(tiny, **options), (33, 33)).total()
     assert 0 <= made - estimate <= 2  # A method may also ask for the output at the image and at the baseline.
 
 
@@ -52,7 +52,7 @@ def test_a_whole_estimate_is_near_the_passes_that_are_made(digits, monkeypatch, 
 )
 def test_a_refusal_names_the_options_to_change(tiny, options, remedy):
     with pytest.raises(TooCostlyError, match=f"over the limit of 500. Of those, [^.]*{remedy}"):
-        check_cost(plan_of(tiny, fusion="none", include="none", **options), 33, 500)
+        check_cost(plan_of(tiny, fusion="none", include="none", **options), (33, 33), 500)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from tests.support import AS_IT_IS, bars, channels_last, tiny_recipe
 from tests.workflows.importing.networks import SIZE, build
 from whyserve.core.options import ExplainOptions
 from whyserve.explain.engine import explain
-from whyserve.explain.fusion.fuse import FUSIONS
+from whyserve.explain.fusion import FUSIONS
 from whyserve.explain.planning import offers, resolve
 from whyserve.model.loading import load_network
 from whyserve.workflows.training.pipeline import train

@@ -9,7 +9,7 @@ from torch import nn
 import whyserve
 from tests.support import EXAMPLES, assert_same_map, find
 from whyserve.core.types import PATHS
-from whyserve.explain.fusion.fuse import FUSIONS
+from whyserve.explain.fusion import FUSIONS
 from whyserve.explain.planning import PAPER_SOURCES, offers
 from whyserve.model.bundle.reading import open_bundle
 from whyserve.model.bundle.writing import write_bundle

@@ -63,6 +63,13 @@ def files(public_data, tmp_path_factory):
     export(nn.Sequential(network, nn.Sigmoid()).eval(), folder / "chest.onnx", (1, 3, 128, 128))
     shutil.copytree(folder / "scans", folder / "validation")
 
+    export(nn.Sequential(nn.Conv2d(1, 3, 1), network).eval(), folder / "ct.onnx", (1, 1, 224, 224))
+    shutil.copy(folder / "ct.onnx", folder / "mr.onnx")
+    (folder / "configs").mkdir()
+    (folder / "configs/inference.json").write_text(f'{{"preprocessing": {blocks("preprocessing", "json")[0]}}}')
+    for number, each in enumerate(series(scans.images[:40, 0].astype("i2") - 80)):
+        (folder / "head-ct" / str(number % 2)).mkdir(parents=True, exist_ok=True)
+        (folder / f"head-ct/{number % 2}/{number}.dcm").write_bytes(dicom(each))
     frames = scans.images[:3, 0]
     (folder / "series").mkdir()
     (folder / "oct.dcm").write_bytes(dicom(frames))

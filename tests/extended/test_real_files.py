@@ -124,10 +124,10 @@ def results_in(folder, model, source, **options):
     """Returns the frame's own file too."""
     result = model.explain(source, methods="saliency", fusion="none", paths="image_to_prediction", **options)
     result.save(folder)
-    made = all_three(explained := result._original.beside(result))
+    made = all_three(explained := result._with_source()[0])
     for name, data in zip(("capture", "report", "segmentation"), made, strict=True):
         (folder / f"{name}.dcm").write_bytes(data)
-    return made, explained.source
+    return made, explained.original.file
 
 
 def test_dciodvfy_finds_no_error_of_ours_and_dcmtk_reads_the_report(public_data, tiny, tmp_path):

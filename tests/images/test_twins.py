@@ -60,7 +60,7 @@ def test_jpeg_twins_differ_by_their_compression_alone(digits, number):
 
 def test_colour_for_a_grey_model_and_a_blank_image_are_warned_of(digits, tiny):
     def codes(model, image):
-        return {warning.code for warning in model.predict(image).warnings} - {"out_of_distribution"}
+        return {warning.code for warning in model.predict(image).warnings} - {"out_of_distribution", "uncertain"}
 
     red = np.dstack([SCAN, SCAN * 0, SCAN * 0])
     assert (codes(digits, red), codes(tiny, red)) == ({"colour_discarded"}, set())

@@ -1,17 +1,17 @@
 """The Python interface: `whyserve.load`."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
+import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
-from whyserve.api.batches import file_name, is_batch, plain
 from whyserve.api.results import Batch, Explanation, Predicted, Result
 from whyserve.core.errors import UnknownModelError, WhyserveError, quoted
 from whyserve.core.options import ExplainOptions, PredictOptions
@@ -22,8 +22,7 @@ from whyserve.explain.planning import for_key_frame, normal_label, read_options,
 from whyserve.images.preprocessing import Preprocessing
 from whyserve.images.readers.base import ReadOptions
 from whyserve.images.sample import Sample
-from whyserve.images.volumes.members import files_at
-from whyserve.images.volumes.volume import Frame, Volume, read_frame
+from whyserve.images.volumes.volume import Frame, Volume, files_at, read_frame
 from whyserve.model.bundle.reading import Bundle, open_bundle
 from whyserve.model.classifier import BATCH, Classifier
 from whyserve.model.volumes import Assessment, assess
@@ -179,7 +178,7 @@ class Model:
         work: Callable[[Iterator[_Input]], Iterator[Result]],
         progress: Progress = silent,
     ) -> Result | Batch[Result]:
-        several, files = is_batch(given := plain(given)), []
+        several, files = _is_batch(given := _plain(given)), []
         normal = normal_label(options, self._bundle.manifest)
         how_to_read, is_explained = (
             read_options(options, self.preprocessing, self._settings),
@@ -187,8 +186,8 @@ class Model:
         )
 
         def decoded() -> Iterator[_Input]:
-            for number, image in enumerate(map(plain, given) if several else [given]):
-                files.append(file := file_name(image))
+            for number, image in enumerate(map(_plain, given) if several else [given]):
+                files.append(file := os.fspath(image) if isinstance(image, str | os.PathLike) else None)
                 try:
                     source = image if file is None else files_at(Path(file))
                     frame, assessment = self._read(source, how_to_read, normal, progress)
@@ -215,3 +214,18 @@ class Model:
                 volume, self.preprocessing, lambda samples: thread.submit(predict, samples), normal, progress
             )
         return assessment.key_frame(volume), assessment
+
+
+def _plain(image: Any) -> Any:
+    """A PyTorch tensor as an array, without importing PyTorch; anything else as it is."""
+    if not hasattr(image, "detach"):
+        return image
+    tensor = image.detach().cpu()
+    return (tensor.float() if tensor.is_floating_point() else tensor).numpy()
+
+
+def _is_batch(images: Any) -> bool:
+    """An array of four axes, or any collection of images."""
+    if isinstance(images, np.ndarray):
+        return images.ndim == 4 or (images.ndim == 1 and images.dtype.kind in "OU")
+    return isinstance(images, Iterable) and not isinstance(images, str | bytes | bytearray | Mapping | Image)

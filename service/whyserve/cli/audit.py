@@ -30,7 +30,6 @@ def audit(
 ) -> None:
     """Look for shortcuts in a model. Repeat the command to resume an audit that was stopped."""
     from whyserve.api.remote import RemoteModel
-    from whyserve.datasets.reading import DatasetLocation
     from whyserve.datasets.stack import ImageStack
     from whyserve.render.figures.pictures import concept_title, latent_title
     from whyserve.workflows.audit import run
@@ -39,10 +38,9 @@ def audit(
     if isinstance(chosen, RemoteModel):
         chosen.pin()
     described = chosen.description
-    source = DatasetLocation(
-        data, skip_unreadable, csv, label_column, group_column, every_name_has_group=False, task=described.task
+    dataset = shared.read_data(
+        locals(), ImageStack(described.input.preprocessing()), described.task, described.group_pattern
     )
-    dataset = shared.read_data(source, ImageStack(described.input.preprocessing()), described.group_pattern)
     with progress_display(long_stages=True) as progress:
         report = run.audit(
             chosen,

@@ -36,7 +36,6 @@ def concepts(
     """Write a new bundle with a dictionary of concepts, and an atlas to name them from."""
     from whyserve.core.settings import read_settings
     from whyserve.core.storage.atomic import replacing
-    from whyserve.datasets.reading import DatasetLocation
     from whyserve.datasets.stack import SpooledStack
     from whyserve.model.bundle.writing import bundle_name, check_destination, write_bundle
     from whyserve.render.figures.atlas import render
@@ -54,8 +53,9 @@ def concepts(
         if out.resolve() == bundle.folder.resolve():
             raise ConfigurationError("A new fit would lose this bundle's names. Choose another --out, or pass --keep.")
         complain("The new concepts will have no names. To keep the model's own, pass --keep.")
-    source = DatasetLocation(data, skip_unreadable, csv, label_column, group_column, False, old.task)
-    dataset = shared.read_data(source, SpooledStack(old.input), old.origin.get("recipe", {}).get("group_pattern"))
+    dataset = shared.read_data(
+        locals(), SpooledStack(old.input), old.task, old.origin.get("recipe", {}).get("group_pattern")
+    )
     with progress_display(long_stages=True) as progress:
         fitter = ConceptFitter(bundle, dataset, read_settings().device, progress)
         if keep:

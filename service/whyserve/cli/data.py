@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from whyserve.cli.console import complain, printable, progress_display
+from whyserve.core.types import TaskName
 from whyserve.model.bundle.card import PARTS, PATIENT_PIXELS_NOTICE
 
 if TYPE_CHECKING:
     from whyserve.datasets.dataset import Dataset
-    from whyserve.datasets.reading import DatasetLocation
     from whyserve.datasets.stack import ImageStack
     from whyserve.model.bundle.reading import Bundle
 
@@ -29,12 +29,18 @@ KeepPixelsOption = Annotated[
 ]
 
 
-def read_data(source: "DatasetLocation", stack: "ImageStack", group_pattern: str | None = None) -> "Dataset":
-    """Read the data set, and say what was found."""
-    from whyserve.datasets.reading import read_dataset, summary
+def read_data(
+    flags: dict[str, Any],
+    stack: "ImageStack",
+    task: TaskName | None,
+    group_pattern: str | None,
+    will_split: bool = False,
+) -> "Dataset":
+    """Read the data set that a command's flags name, and say what was found."""
+    from whyserve.datasets.reading import DatasetLocation, read_dataset, summary
 
     with progress_display() as progress:
-        data = read_dataset(source, stack, group_pattern, progress)
+        data = read_dataset(DatasetLocation.from_flags(flags, task, will_split), stack, group_pattern, progress)
     for line in summary(data):
         complain(line)
     return data

@@ -42,9 +42,8 @@ def evaluate(
     """Measure accuracy, calibration and the maps. Repeat the command to resume a run that was stopped."""
     from whyserve.core.options import ExplainOptions
     from whyserve.core.settings import read_settings
-    from whyserve.datasets.reading import DatasetLocation
     from whyserve.datasets.stack import ImageStack
-    from whyserve.explain.fusion.fuse import FUSIONS
+    from whyserve.explain.fusion import FUSIONS
     from whyserve.explain.planning import resolve
     from whyserve.workflows.evaluation import run
 
@@ -54,10 +53,8 @@ def evaluate(
     if out.is_dir():
         raise ConfigurationError(f"{out} is a folder. Give --out the name of a file.")
     recipe = bundle.manifest.origin.get("recipe", {})
-    source = DatasetLocation(
-        data, skip_unreadable, csv, label_column, group_column, part not in (None, "all"), bundle.manifest.task
-    )
-    dataset = shared.read_data(source, ImageStack(bundle.manifest.input), recipe.get("group_pattern"))
+    stack, task = ImageStack(bundle.manifest.input), bundle.manifest.task
+    dataset = shared.read_data(locals(), stack, task, recipe.get("group_pattern"), part not in (None, "all"))
     part = part or ("test" if dataset.parts is not None and "test" in dataset.parts else "all")
     parameters = run.Parameters(
         part=part,

@@ -153,7 +153,7 @@ def _for_each(images: list[Path], work: Callable[[Path, bytes | Path], None]) ->
 
 
 def _read(path: Path) -> bytes | Path:
-    from whyserve.images.volumes.members import files_at
+    from whyserve.images.volumes.volume import files_at
 
     try:
         return files_at(path)

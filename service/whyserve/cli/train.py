@@ -14,8 +14,7 @@ def train(
     out: shared.OutOption,
     recipe: Annotated[str, typer.Option(help="A shipped recipe's name, or a TOML file.")] = "default",
     overrides: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change one key of the recipe; repeatable."),
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one key of the recipe; repeatable.")
     ] = None,
     task: Annotated[TaskName | None, typer.Option(help="Default: whichever the labels show.")] = None,
     name: shared.NameOption = None,
@@ -28,18 +27,12 @@ def train(
 ) -> None:
     """Train a model and write its bundle. Repeat the command to resume a run that was stopped."""
     from whyserve.core.settings import read_settings
-    from whyserve.datasets.reading import DatasetLocation
     from whyserve.model.bundle.writing import bundle_name, check_destination
     from whyserve.workflows.training.recipe import read_recipe
 
-    chosen, name, device = (
-        read_recipe(recipe, overrides or ()),
-        bundle_name(out, name),
-        read_settings().device,
-    )
+    chosen, name, device = (read_recipe(recipe, overrides or ()), bundle_name(out, name), read_settings().device)
     check_destination(out, overwrite)
-    source = DatasetLocation(data, skip_unreadable, csv, label_column, group_column, task=task)
-    dataset = shared.read_data(source, chosen.stack(), chosen.group_pattern)
+    dataset = shared.read_data(locals(), chosen.stack(), task, chosen.group_pattern, will_split=True)
 
     from whyserve.workflows.training import pipeline
 

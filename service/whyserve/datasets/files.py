@@ -16,8 +16,8 @@ from whyserve.datasets.masks import mask_of, masks_among
 from whyserve.datasets.neighbours import with_neighbours
 from whyserve.datasets.stack import ImageStack
 from whyserve.images.image import Image
+from whyserve.images.readers import is_series
 from whyserve.images.readers.base import ReadOptions
-from whyserve.images.volumes.members import is_series
 from whyserve.images.volumes.volume import Frame, Volume, read_frame
 
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom", ".nii", ".nrrd", ".mha"}

@@ -1,8 +1,10 @@
 """Reading a data set in any of its layouts."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
+from typing import Any, Self
 
 import numpy as np
 
@@ -29,6 +31,12 @@ class DatasetLocation:
     group_column: str | None = None
     every_name_has_group: bool = True  # A split needs that. Intervals make do with the groups that there are.
     task: TaskName | None = None  # None: whichever the labels show
+
+    @classmethod
+    def from_flags(cls, flags: Mapping[str, Any], task: TaskName | None, every_name_has_group: bool = True) -> Self:
+        """Every command that reads a data set has these flags."""
+        csv, columns = flags["csv"] and Path(flags["csv"]), (flags["label_column"], flags["group_column"])
+        return cls(Path(flags["data"]), flags["skip_unreadable"], csv, *columns, every_name_has_group, task)
 
 
 def read_dataset(

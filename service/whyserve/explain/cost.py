@@ -10,7 +10,7 @@ from collections import Counter
 from whyserve.core.errors import TooCostlyError
 from whyserve.core.plan import Plan
 from whyserve.explain.faithfulness import SCORE_PASSES
-from whyserve.explain.fusion.fuse import FUSIONS
+from whyserve.explain.fusion import FUSIONS
 from whyserve.explain.methods import find_method, method_passes
 from whyserve.model.bundle.manifest import Manifest
 

@@ -18,7 +18,7 @@ from whyserve.core.types import PATHS, Floats, PixelPath, Progress, silent
 from whyserve.explain.concepts import explain_by_concepts
 from whyserve.explain.explicand import Explicand, Maps, random_stream
 from whyserve.explain.faithfulness import ArrayLibrary, Scorer, beats
-from whyserve.explain.fusion.fuse import fuse
+from whyserve.explain.fusion import FUSIONS
 from whyserve.explain.fusion.spec import FusionContext, gather
 from whyserve.explain.methods import find_method, method_passes
 from whyserve.explain.traversals import traversals
@@ -203,7 +203,7 @@ class _Explanation:
             with self._stage(name):
                 sources = gather({source: maps[source] for source in self.plan.sources_of(name)})
                 merit = self._scorer(output, report).merit
-                fused = fuse(name, sources, FusionContext(merit, self.plan.rbm_solver, self.plan.seed, report))
+                fused = FUSIONS[name].fuse(sources, FusionContext(merit, self.plan.rbm_solver, self.plan.seed, report))
             self.progress(name, 1, 1)
             yield Attribution(
                 path=_pixel_path(output),

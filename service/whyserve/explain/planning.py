@@ -11,12 +11,11 @@ from whyserve.core.plan import Plan
 from whyserve.core.results import PredictResult, ResultWarning
 from whyserve.core.settings import Settings
 from whyserve.core.types import IMAGE, PATHS, Extra, PathName, split_setting
-from whyserve.explain.fusion.fuse import FUSIONS
+from whyserve.explain.fusion import FUSIONS
 from whyserve.explain.methods import METHODS
 from whyserve.images.preprocessing import Preprocessing
 from whyserve.images.readers.base import ReadOptions
 from whyserve.model.bundle.manifest import Capability, Manifest
-from whyserve.model.volume_rule import normal_class
 
 
 class Offers(BaseModel):
@@ -202,9 +201,8 @@ def read_options(options: PredictOptions | ExplainOptions, model: Preprocessing,
 
 
 def normal_label(options: PredictOptions | ExplainOptions, manifest: Manifest) -> str | None:
-    if options.normal is None:
-        return normal_class(manifest.labels)
-    if manifest.task == "multi_label":
+    """The class that the request names as a volume's normal one, if it names any."""
+    if options.normal is not None and manifest.task == "multi_label":
         raise BadOptionError(f"Bad option 'normal': {manifest.name} judges each finding by itself. Leave it out.")
     return label_of(options.normal, manifest, "normal")
 

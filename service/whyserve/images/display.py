@@ -29,7 +29,7 @@ def to_levels(image: Image, window: Window | None = None, background: float = 0)
             shades = _shades(values[:, rows], image, window, statistics)
             levels[:, rows] = eight_bit(1 - shades if hints.is_inverted else shades)
         if image.padding is not None:
-            levels[:, image.padding] = 0
+            np.copyto(levels, 0, where=image.padding)
     if image.alpha is None:
         return levels
     shown = as_pillow(levels)
@@ -55,7 +55,7 @@ def statistics_of(images: Iterable[Image]) -> ValueStatistics:
     lows, highs, is_widened, counts = [], [], True, np.zeros(3, int)
     for image in images:
         values, window = (
-            image.values if image.padding is None else image.values[:, ~image.padding],
+            image.values if image.padding is None else image.values[0][~image.padding],
             image.display.window,
         )
         values = values[np.isfinite(values)] if values.dtype.kind == "f" else values

@@ -40,7 +40,7 @@ class Classifier:
     ) -> None:
         """`Network` opens the two graphs in its own way, and passes them."""
         self.bundle, manifest = bundle, bundle.manifest
-        self.task = task_of(manifest)
+        self.task, self._id = task_of(manifest), bundle.id
         self.encoder = encoder or Graph(with_mean_outputs(bundle.read(ENCODER), manifest.novelty_tensors), device)
         self.head = head or Graph(bundle.read(HEAD), device)
         self.device = self.encoder.device
@@ -78,7 +78,7 @@ class Classifier:
             warnings = [*sample.warnings, *self._novelty(distance), *_uncertainty(prediction.prediction_set)]
             results.append(
                 PredictResult(
-                    model=self.bundle.id,
+                    model=self._id,
                     prediction=prediction,
                     warnings=warnings,
                     geometry=sample.geometry,

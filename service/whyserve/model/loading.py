@@ -19,8 +19,7 @@ from whyserve.model.classifier import Classifier
 from whyserve.model.concepts import load_concepts
 from whyserve.model.engines.cnn import Chain, chain_of
 from whyserve.model.nets.built_in import BuiltInNetwork, Encoder
-from whyserve.model.nets.crossing import with_crossing_outputs
-from whyserve.model.nets.cut import as_grid, cut_built_in, cut_lifted, last_stage
+from whyserve.model.nets.cut import as_grid, cut_built_in, cut_lifted, last_stage, with_crossing_outputs
 from whyserve.model.nets.device import torch_device
 from whyserve.model.nets.lifted import LiftedGraph, LiftedSession
 from whyserve.model.network import LARGEST_CHUNK, Network

@@ -84,11 +84,7 @@ def statistics(image: Floats) -> Floats:
     grey = image.mean(0)
     cumulative = np.bincount(pixels.ravel(), minlength=256).cumsum() / pixels.size
     middle = tuple(slice(side // 4, side - side // 4) for side in grey.shape)
-    levels = [
-        *image.mean((1, 2)),
-        *np.searchsorted(cumulative, _QUANTILES) / 255,
-        grey[middle].mean(),
-    ]
+    levels = [*image.mean((1, 2)), *np.searchsorted(cumulative, _QUANTILES) / 255, grey[middle].mean()]
     energies = [grey.std(), grey.mean(0).std(), grey.mean(1).std(), np.abs(image - grey).mean()]
     for _ in range(_SCALES):  # the three detail bands of a Haar pyramid
         grey = grey if min(grey.shape) > 1 else np.zeros((2, 2))  # A small image has no detail at the coarsest scales.

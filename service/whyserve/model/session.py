@@ -23,13 +23,7 @@ _CUDA_OPTIONS = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
 class Graph:
     """An ONNX graph with one input, whose first output is its answer. All have a batch axis."""
 
-    def __init__(
-        self,
-        model: bytes,
-        device: Device = "cpu",
-        optional_outputs: int = 0,
-        spin: bool = False,
-    ) -> None:
+    def __init__(self, model: bytes, device: Device = "cpu", optional_outputs: int = 0, spin: bool = False) -> None:
         """Only `run_whole` gives the last `optional_outputs`. With `spin`, threads stay awake within a run."""
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = cpu_threads()

@@ -12,7 +12,7 @@ from whyserve.core.types import Progress, silent
 from whyserve.images.preprocessing import Preprocessing
 from whyserve.images.sample import Sample
 from whyserve.images.volumes.volume import Frame, Volume
-from whyserve.model.volume_rule import decide
+from whyserve.model.volume_rule import decide, normal_class
 
 Item = TypeVar("Item")
 Result = TypeVar("Result", bound=PredictResult)
@@ -55,6 +55,7 @@ def assess(
             found.update(zip(indices, answers.result(), strict=True))
     progress("frames", len(found), len(found))
     indices, results = list(volume.frames), [found[index] for index in volume.frames]
+    normal = normal or normal_class(list(results[0].prediction.probabilities))
     outcome = decide(results, [volume.stack_of[index] for index in indices], normal)
     key = results[outcome.key]
     shared = [each for result in results for each in result.warnings if each.code not in _OF_ONE_FRAME]

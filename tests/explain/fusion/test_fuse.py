@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import logit
 
-from whyserve.explain.fusion import guided, rbm_robust
-from whyserve.explain.fusion.fuse import FUSIONS, fuse
+from whyserve.explain.fusion import FUSIONS, guided, rbm_robust
 from whyserve.explain.fusion.spec import FusionContext, gather
 
 
@@ -22,7 +21,7 @@ def noisy_views(size=48):
 @pytest.mark.parametrize(("name", "solver"), [*((name, "flow") for name in FUSIONS), ("rbm", "sklearn")])
 def test_a_fusion_finds_what_noisy_sources_agree_on(name, solver):
     truth, maps = noisy_views()
-    fused = fuse(name, gather(maps), FusionContext(agreement_with(truth), solver))
+    fused = FUSIONS[name].fuse(gather(maps), FusionContext(agreement_with(truth), solver))
     assert truth.ravel()[np.argsort(-fused.values.ravel())[:144]].mean() > 0.97
     assert (fused.values.min(), fused.values.max()) == (0, 1)
     assert sum(fused.weights.values()) == pytest.approx(1)
@@ -37,25 +36,25 @@ def test_sources_are_clipped_and_scaled_and_constant_ones_dropped():
 
 def test_mean_and_variance_match_hand_computed_values():
     sources = gather({"a": np.array([[0, 1, 1, 0.5]]), "b": np.array([[0, 1, 0, 0.5]])})
-    np.testing.assert_allclose(fuse("mean", sources, FusionContext(np.sum)).values, [[0, 1, 0.5, 0.5]])
+    np.testing.assert_allclose(FUSIONS["mean"].fuse(sources, FusionContext(np.sum)).values, [[0, 1, 0.5, 0.5]])
     # ε = 5, so the raw values are 0, 1/5, 0.5/5.5 and 0.5/5.
-    np.testing.assert_allclose(fuse("variance", sources, FusionContext(np.sum)).values, [[0, 1, 5 / 11, 0.5]])
+    np.testing.assert_allclose(FUSIONS["variance"].fuse(sources, FusionContext(np.sum)).values, [[0, 1, 5 / 11, 0.5]])
 
 
 @pytest.mark.parametrize("name", FUSIONS)
 def test_one_source_keeps_its_order_and_none_gives_a_blank_map(name):
     values = np.random.default_rng(0).random((8, 8)) ** 3
     np.testing.assert_array_equal(
-        fuse(name, gather({"only": values}), FusionContext(agreement_with(values))).values.argsort(None),
+        FUSIONS[name].fuse(gather({"only": values}), FusionContext(agreement_with(values))).values.argsort(None),
         values.argsort(None),
     )
-    assert not fuse(name, gather({"flat": np.zeros((8, 8))}), FusionContext(np.sum)).values.any()
+    assert not FUSIONS[name].fuse(gather({"flat": np.zeros((8, 8))}), FusionContext(np.sum)).values.any()
 
 
 def test_rbm_metric_follows_the_score_where_it_contradicts_the_sources():
     truth, maps = noisy_views()
-    usual = fuse("rbm", gather(maps), FusionContext(np.sum))
-    contrary = fuse("rbm_metric", gather(maps), FusionContext(agreement_with(-truth)))
+    usual = FUSIONS["rbm"].fuse(gather(maps), FusionContext(np.sum))
+    contrary = FUSIONS["rbm_metric"].fuse(gather(maps), FusionContext(agreement_with(-truth)))
     np.testing.assert_allclose(contrary.values, 1 - usual.values, atol=1e-9)
 
 
@@ -70,7 +69,7 @@ def test_em_recovers_the_log_odds_of_the_model_that_made_the_votes():
 def test_rbm_robust_gives_fifteen_noise_maps_little_weight():
     maps = noisy_views()[1]
     noise = {f"noise{n}": values for n, values in enumerate(np.random.default_rng(1).normal(size=(15, 48, 48)))}
-    clean, noisy = (fuse("rbm_robust", gather(each), FusionContext(np.sum)) for each in (maps, maps | noise))
+    clean, noisy = (FUSIONS["rbm_robust"].fuse(gather(each), FusionContext(np.sum)) for each in (maps, maps | noise))
     assert sum(noisy.weights[name] for name in noise) < 0.1
     assert np.corrcoef(clean.values.ravel(), noisy.values.ravel())[0, 1] > 0.99
 

@@ -17,8 +17,7 @@ from whyserve.images.geometry import on_original
 from whyserve.images.preprocessing import Preprocessing
 from whyserve.images.preprocessing.monai import read_steps
 from whyserve.images.preprocessing.spatial import LoadImage
-from whyserve.images.volumes.members import files_at
-from whyserve.images.volumes.volume import Frame, Volume, read_frame
+from whyserve.images.volumes.volume import Frame, Volume, files_at, read_frame
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("quiet_monai")]
 EXAMPLES = 6

@@ -12,8 +12,7 @@ from tests.decoding import decode
 from tests.measured import FORMATS, scans, write
 from whyserve.core.errors import MalformedInputError, NotAnImageError
 from whyserve.images.readers.base import ReadOptions
-from whyserve.images.volumes.members import files_at
-from whyserve.images.volumes.volume import Volume
+from whyserve.images.volumes.volume import Volume, files_at
 
 VALUES = np.arange(6 * 5 * 4, dtype="i2").reshape(6, 5, 4)
 

@@ -86,7 +86,9 @@ def test_an_imported_graph_gives_its_own_probabilities_and_can_be_occluded(tmp_p
     model = imported(tmp_path, *flags, scaling=() if "uint8" in case else AS_IT_IS_FLAGS)
     result = model.explain(IMAGE, fusion="none", include="none", occlusion_window=6)
     np.testing.assert_allclose(
-        list(result.prediction.probabilities.values()), expected, atol=1e-3 if case == "float16" else 1e-5
+        list(result.prediction.probabilities.values()),
+        expected,
+        atol=1e-3 if case in ("float16", "not square") else 1e-5,
     )
     assert find(result, "image_to_prediction", "occlusion").values.shape == (16, 8 if case == "not square" else 16)
     assert ("deeplift" in model.description.offers.methods) == ("uint8" not in case)

@@ -58,8 +58,27 @@ class Combination(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Fused:
+    values: Floats  # [H, W] in [0, 1]
+    weights: dict[str, float]  # their magnitudes sum to 1
+    parameters: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class FusionSpec:
     name: str
     combine: Callable[[SourceMaps, FusionContext], Combination]
     passes: Callable[[Plan], int] = lambda plan: 0  # through the model, for one fused map
     extra_sources: tuple[str, ...] = ()  # beside the default ones, as far as the model offers them
+
+    def fuse(self, sources: SourceMaps, context: FusionContext) -> Fused:
+        """Fuse the sources. With none left, the map is blank."""
+        if not sources.names:
+            return Fused(np.zeros(sources.shape), {}, {"flipped": False})
+        values, weights, parameters = self.combine(sources, context)
+        shares = weights / (np.abs(weights).sum() or 1)
+        return Fused(
+            values=rescale(values).reshape(sources.shape),
+            weights=dict(zip(sources.names, shares.tolist(), strict=True)),
+            parameters={"flipped": False, **parameters},
+        )

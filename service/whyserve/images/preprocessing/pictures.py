@@ -64,7 +64,7 @@ class Window(Loader):
         shades = between(values, *self.expected_range)
         shades = 1 - shades if image.display.is_inverted else shades
         if image.padding is not None:
-            shades[:, image.padding] = 0
+            np.copyto(shades, 0, where=image.padding)
         return Stage(*upright(shades, image.display.orientation), warnings=warnings)
 
 

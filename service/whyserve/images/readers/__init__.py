@@ -2,6 +2,7 @@
 
 import re
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import PIL.Image
@@ -47,3 +48,11 @@ def open_file(source: Any, options: ReadOptions) -> Reader:
     if options.prepared_range and kind != "arrays":
         raise UnfitOptionError("Bad option 'preprocess': none takes the model's input as an array, or as a .npy file.")
     return import_module(f"{__name__}.{kind}").READER(source, options)
+
+
+def is_zip(data: bytes) -> bool:
+    return data.startswith((b"PK\x03\x04", b"PK\x05\x06")) and data[128:132] != b"DICM"
+
+
+def is_series(source: object) -> bool:
+    return is_zip(source) if isinstance(source, bytes) else isinstance(source, Path | list | tuple)

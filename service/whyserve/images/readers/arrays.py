@@ -10,9 +10,9 @@ import numpy as np
 
 from whyserve.core.errors import MalformedInputError
 from whyserve.core.types import Values
-from whyserve.images.display import between, channels_first, eight_bit
+from whyserve.images.display import channels_first
 from whyserve.images.image import DisplayHints, Image
-from whyserve.images.readers.base import Images, Reader, ReadOptions, corrupt
+from whyserve.images.readers.base import Images, Reader, ReadOptions, ambiguous_range, corrupt, image_of
 
 
 class ArrayReader(Reader):
@@ -44,23 +44,8 @@ class ArrayReader(Reader):
         if array.dtype.kind == "f" and array.min() >= 0 and array.max() <= 1:
             image = replace(image, display=DisplayHints(value_range=(0, 1)))
         elif options.is_displayed and not (options.window or image.values.dtype in (np.uint8, np.uint16)):
-            raise _ambiguous(array)
+            raise ambiguous_range(array)
         yield image
-
-
-def image_of(samples: Values, may_have_alpha: bool = True) -> Image:
-    """From a picture's [C, H, W] samples, of which a second or fourth is alpha."""
-    if samples.dtype.kind not in "buif":
-        raise _ambiguous(samples)
-    samples = samples * np.uint8(255) if samples.dtype == bool else samples
-    samples, alpha = samples.astype(samples.dtype.newbyteorder("="), copy=False), None
-    if may_have_alpha and len(samples) in (2, 4):
-        samples, alpha = samples[:-1], samples[-1]
-        top = np.iinfo(alpha.dtype).max if alpha.dtype.kind in "ui" else 1
-        alpha = alpha if alpha.dtype == np.uint8 else eight_bit(between(alpha, 0, top))
-    return Image(
-        samples, display=DisplayHints(value_range=(0, 255) if samples.dtype == np.uint8 else None), alpha=alpha
-    )
 
 
 def npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[np.generic]]:
@@ -82,13 +67,6 @@ def _from_npy(data: bytes) -> Values:
         return values.reshape(shape, order="F" if is_by_columns else "C")
     except Exception:  # The header is parsed as a Python literal, which fails in many ways.
         raise corrupt("NumPy") from None
-
-
-def _ambiguous(values: Values) -> MalformedInputError:
-    return MalformedInputError(
-        f"The range of this {values.dtype} array is ambiguous. Pass uint8, uint16 or floats in [0, 1], "
-        "or set the option 'window'. Do not normalise it: the model does that."
-    )
 
 
 READER = ArrayReader

@@ -6,9 +6,13 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from whyserve.core.errors import MalformedInputError, TooLargeError, UnfitOptionError, require_memory
 from whyserve.core.options import Window
-from whyserve.images.image import Grid, Image
+from whyserve.core.types import Values
+from whyserve.images.display import between, eight_bit
+from whyserve.images.image import DisplayHints, Grid, Image
 
 Images = Generator[Image, None, None]
 Stacks = list[list[int]]  # frames' numbers, in runs of neighbours
@@ -86,3 +90,25 @@ def no_such_frame(count: int) -> UnfitOptionError:
 
 def corrupt(kind: str | None) -> MalformedInputError:
     return MalformedInputError(f"The {kind or 'image'} data is truncated or corrupt. Send the whole file.")
+
+
+def image_of(samples: Values, may_have_alpha: bool = True) -> Image:
+    """From a picture's [C, H, W] samples, of which a second or fourth is alpha."""
+    if samples.dtype.kind not in "buif":
+        raise ambiguous_range(samples)
+    samples = samples * np.uint8(255) if samples.dtype == bool else samples
+    samples, alpha = samples.astype(samples.dtype.newbyteorder("="), copy=False), None
+    if may_have_alpha and len(samples) in (2, 4):
+        samples, alpha = samples[:-1], samples[-1]
+        top = np.iinfo(alpha.dtype).max if alpha.dtype.kind in "ui" else 1
+        alpha = alpha if alpha.dtype == np.uint8 else eight_bit(between(alpha, 0, top))
+    return Image(
+        samples, display=DisplayHints(value_range=(0, 255) if samples.dtype == np.uint8 else None), alpha=alpha
+    )
+
+
+def ambiguous_range(values: Values) -> MalformedInputError:
+    return MalformedInputError(
+        f"The range of this {values.dtype} array is ambiguous. Pass uint8, uint16 or floats in [0, 1], "
+        "or set the option 'window'. Do not normalise it: the model does that."
+    )

@@ -24,8 +24,7 @@ from whyserve.core.types import Values
 from whyserve.images.display import channels_first
 from whyserve.images.geometry import as_stored
 from whyserve.images.image import Image
-from whyserve.images.readers.arrays import image_of
-from whyserve.images.readers.base import Images, Reader, ReadOptions, corrupt
+from whyserve.images.readers.base import Images, Reader, ReadOptions, corrupt, image_of
 
 # The plugins are named, not found by Image.open, so that a caller's bytes reach no other.
 _PLUGINS: dict[bytes, type[ImageFile.ImageFile]] = {

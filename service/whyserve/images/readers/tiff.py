@@ -18,8 +18,7 @@ from whyserve.images.display import between, channels_first, eight_bit
 from whyserve.images.geometry import TURNS
 from whyserve.images.image import Image
 from whyserve.images.readers import raster
-from whyserve.images.readers.arrays import image_of
-from whyserve.images.readers.base import Images, Reader, ReadOptions, Stacks, corrupt
+from whyserve.images.readers.base import Images, Reader, ReadOptions, Stacks, corrupt, image_of
 
 # These inflate to no more than the size in the header.
 _LOSSLESS = {COMPRESSION[name] for name in ("NONE", "LZW", "ADOBE_DEFLATE", "DEFLATE", "PACKBITS", "LZMA", "ZSTD")}

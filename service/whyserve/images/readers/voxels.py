@@ -14,8 +14,7 @@ from whyserve.core.errors import NotAnImageError, WhyserveError, require_memory
 from whyserve.core.types import Floats, Values
 from whyserve.images.geometry import TURNS
 from whyserve.images.image import Grid, Image
-from whyserve.images.readers.arrays import image_of
-from whyserve.images.readers.base import Images, Reader, ReadOptions, Stacks, corrupt
+from whyserve.images.readers.base import Images, Reader, ReadOptions, Stacks, corrupt, image_of
 
 # By the patient's axis that the slices lie across (right, anterior, superior): the axis and the direction in which an
 # image's rows, its columns and the slices advance. These are DICOM's sagittal, coronal and axial images.

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from whyserve.core.errors import MalformedInputError, NotAnImageError, WhyserveError
 from whyserve.core.results import ResultWarning
 from whyserve.images.dicom.messages import FileLayout
-from whyserve.images.readers import FORMATS, kind_of, open_file
+from whyserve.images.readers import FORMATS, is_series, kind_of, open_file
 from whyserve.images.readers.base import ReadOptions, Stacks
 from whyserve.images.readers.dicom import DicomReader
-from whyserve.images.volumes.members import Files, Member, is_numbered_run, is_series, members
+from whyserve.images.volumes.members import Files, Member, is_numbered_run, members
 from whyserve.images.volumes.order import slices_among, spatial_stacks
 
 _PREVIEWS_PER_FRAME = 4  # A disc may have a picture and a thumbnail of each. With more, the pictures are no previews.

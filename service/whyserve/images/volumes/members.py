@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from whyserve.core.errors import MalformedInputError, NotAnImageError, TooLargeError, require_memory
+from whyserve.images.readers import is_zip
 from whyserve.images.readers.base import ReadOptions, corrupt
 
 # One file, a folder, or several files in the order in which they were sent.
@@ -21,14 +22,6 @@ class Member(NamedTuple):
     place: int  # among the files as they were sent, from 0
     read: Callable[[], bytes]
     name: str | None = None  # in a zip or a folder
-
-
-def is_zip(data: bytes) -> bool:
-    return data.startswith((b"PK\x03\x04", b"PK\x05\x06")) and data[128:132] != b"DICM"
-
-
-def is_series(source: object) -> bool:
-    return is_zip(source) if isinstance(source, bytes) else isinstance(source, Path | list | tuple)
 
 
 def members(files: Files, options: ReadOptions) -> list[Member]:
@@ -56,10 +49,6 @@ def is_numbered_run(names: Sequence[str | None]) -> bool:
         return False
     differing = [at for at, values in enumerate(zip(*parts, strict=True)) if len(set(values)) > 1]
     return len(differing) == 1 and differing[0] % 2 == 1
-
-
-def files_at(path: Path) -> bytes | Path:
-    return path if path.is_dir() else path.read_bytes()
 
 
 def zipped(folder: Path, paths: Sequence[Path] | None = None) -> bytes:

@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,10 @@ from whyserve.core.results import ResultWarning
 from whyserve.images.display import needs_statistics, statistics_of
 from whyserve.images.geometry import LPS_TO_RAS
 from whyserve.images.image import Grid, Image, ValueStatistics
-from whyserve.images.readers import open_file
+from whyserve.images.readers import is_series, open_file
 from whyserve.images.readers.base import ReadOptions, no_such_frame
 from whyserve.images.volumes.listing import list_frames, naming
-from whyserve.images.volumes.members import Files, Member, is_series
+from whyserve.images.volumes.members import Files, Member
 from whyserve.images.volumes.order import mixed_sizes
 
 # A stack that needs one grey scale is held in memory while that is found, up to this size. A larger one is read twice.
@@ -45,6 +46,10 @@ class Frame:
     @property
     def grid(self) -> Grid:
         return self.locate() if self.locate else Grid((1, *self.image.values.shape[1:]), self.image.affine, 0, 0)
+
+
+def files_at(path: Path) -> bytes | Path:
+    return path if path.is_dir() else path.read_bytes()
 
 
 def read_frame(source: Any, options: ReadOptions) -> Frame | None:

@@ -14,12 +14,7 @@ class Autograd(nn.Module):
     name = "autograd"
 
     def __init__(
-        self,
-        encoder: nn.Module,
-        head: nn.Module,
-        classes: list[int],
-        latents: list[int],
-        activation: Activation | None,
+        self, encoder: nn.Module, head: nn.Module, classes: list[int], latents: list[int], activation: Activation | None
     ) -> None:
         super().__init__()
         self.encoder = encoder

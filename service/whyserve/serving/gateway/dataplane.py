@@ -187,7 +187,7 @@ class DataPlane:
             sample, original = decoded
             output.check(plan, sample.geometry.original)
             sizes, shown = output.size(sample.geometry.original, most), original.nbytes if original else 0
-            base_memory = COPIES * request.size + shown
+            base_memory = COPIES * request.size
             if is_rendered := bool(original or assessment):
                 admission.large_tasks.check(base_memory + sizes.working)
                 reservation.charge(answer=max(sizes.answer, shown))  # The scan waits in its answer's place.

@@ -11,9 +11,10 @@ from whyserve.core.errors import NeedsMemoryError, UnfitOptionError
 from whyserve.core.options import ExplainOptions, PredictOptions
 from whyserve.core.plan import Plan
 from whyserve.core.types import Values
+from whyserve.images.readers import is_series
 from whyserve.images.readers.base import ReadOptions
 from whyserve.images.sample import Sample
-from whyserve.images.volumes.members import Files, is_series
+from whyserve.images.volumes.members import Files
 from whyserve.images.volumes.volume import Frame, Volume, read_frame
 from whyserve.model.bundle.reading import Bundle
 from whyserve.render.original import Original

@@ -10,8 +10,8 @@ from whyserve.core.options import PredictOptions
 from whyserve.core.results import PredictResult
 from whyserve.explain.cost import prediction_bytes
 from whyserve.explain.planning import normal_label
+from whyserve.images.readers import is_series
 from whyserve.images.sample import Sample
-from whyserve.images.volumes.members import is_series
 from whyserve.model.volumes import Assessment, assess
 from whyserve.serving.gateway.admission import Admission
 from whyserve.serving.gateway.coalescing import Coalescer

@@ -7,7 +7,7 @@ from whyserve.core.plan import Plan
 from whyserve.core.storage.jobs import Arrays
 from whyserve.core.types import Floats, Values, as_floats
 from whyserve.explain import faithfulness
-from whyserve.explain.fusion.fuse import fuse
+from whyserve.explain.fusion import FUSIONS
 from whyserve.explain.fusion.spec import FusionContext, gather
 from whyserve.model.classifier import Classifier
 from whyserve.workflows.evaluation import overlap
@@ -45,7 +45,7 @@ class ImageMaps:
             for name in plan.fusion:
                 sources = gather({source: singles[source] for source in plan.sources_of(name)} | added)
                 # In float32, as /explain returns and scores them.
-                self._maps[name + suffix] = fuse(name, sources, context).values.astype(np.float32)
+                self._maps[name + suffix] = FUSIONS[name].fuse(sources, context).values.astype(np.float32)
 
     def faithfulness(self, blur: bool) -> Arrays:
         on_blur = faithfulness.Scorer(self._probability, self._image, _BATCH, faithfulness.blurred(self._image))

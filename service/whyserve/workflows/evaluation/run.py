@@ -18,7 +18,7 @@ from whyserve.core.storage.jobs import Arrays, ResumableJobs
 from whyserve.core.types import Floats, Progress, as_floats, silent
 from whyserve.datasets.dataset import Dataset
 from whyserve.explain.faithfulness import IROF_SEGMENTS, STEPS
-from whyserve.explain.fusion.fuse import FUSIONS
+from whyserve.explain.fusion import FUSIONS
 from whyserve.model.bundle.membership import trained_share
 from whyserve.model.bundle.reading import Bundle
 from whyserve.model.classifier import BATCH, Classifier

@@ -12,13 +12,7 @@ from whyserve.core.types import Floats, Progress, silent
 from whyserve.datasets.dataset import Dataset
 from whyserve.images.preprocessing.pictures import ResizePicture
 from whyserve.model.bundle.card import escape
-from whyserve.model.bundle.manifest import (
-    ENCODER,
-    HEAD,
-    Manifest,
-    MethodDefaults,
-    occlusion_defaults,
-)
+from whyserve.model.bundle.manifest import ENCODER, HEAD, Manifest, MethodDefaults, occlusion_defaults
 from whyserve.model.session import Graph
 from whyserve.model.tasks import MultiLabel
 from whyserve.workflows.builder import BundleBuilder

@@ -41,8 +41,10 @@ def import_classifier(
     if settings.window:  # Unless the source or the user says more, the network takes the window's values as they are.
         imported = replace(imported, knows_scaling=True)
     if arguments["data"] is not None:
-        data = _without_test_part(_read_data(imported, arguments, say, progress), say)
-        steps = imported.preprocessing
+        steps, source = imported.preprocessing, DatasetLocation.from_flags(arguments, imported.task)
+        for line in summary(data := read_dataset(source, ImageStack(steps), progress=progress)):
+            say(line)
+        data = _without_test_part(data, say)
         if settings.preprocess is not None:  # Steps that keep the file's units leave the range to the data.
             imported = replace(imported, preprocessing=settings.preprocessing(steps.size, steps.channels, data.images))
     logits = bundling.logits_of(imported)
@@ -55,18 +57,6 @@ def import_classifier(
         _check_variation(imported, logits, data)
     say("\n".join([*filter(None, [note]), *bundling.summary(imported)]))
     return write_bundle(out, *bundling.package(imported, origin, name, settings, data, say, progress), overwrite)
-
-
-def _read_data(
-    imported: Imported, arguments: Mapping[str, Any], say: Callable[[str], None], progress: Progress
-) -> Dataset:
-    columns = {name: arguments[name] for name in ("skip_unreadable", "label_column", "group_column")}
-    csv = arguments["csv"] and Path(arguments["csv"])
-    source = DatasetLocation(Path(arguments["data"]), csv=csv, task=imported.task, **columns)
-    data = read_dataset(source, ImageStack(imported.preprocessing), progress=progress)
-    for line in summary(data):
-        say(line)
-    return data
 
 
 def _without_test_part(data: Dataset, say: Callable[[str], None]) -> Dataset:

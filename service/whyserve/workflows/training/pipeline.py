@@ -12,12 +12,7 @@ from whyserve.core.settings import Device
 from whyserve.core.types import Progress, silent
 from whyserve.datasets.dataset import Dataset
 from whyserve.datasets.split import Split, split
-from whyserve.model.bundle.manifest import (
-    CURVES,
-    Manifest,
-    MethodDefaults,
-    occlusion_defaults,
-)
+from whyserve.model.bundle.manifest import CURVES, Manifest, MethodDefaults, occlusion_defaults
 from whyserve.model.bundle.membership import bloom_filter
 from whyserve.model.bundle.reading import Bundle
 from whyserve.model.bundle.writing import check_destination, write_bundle

@@ -67,7 +67,7 @@ def test_a_refusal_is_a_problem_in_every_format(server, accept):
 
 
 def test_a_capture_needs_a_map(server):
-    assert "give none" in ask(server, "application/dicom", paths="latent_to_prediction").json()["detail"]
+    assert "give none" in ask(server, "application/dicom", paths="latent_to_prediction", concepts=0).json()["detail"]
 
 
 def test_only_listed_origins_may_call_from_a_browser(server):

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from whyserve.core.problem import MEDIA_TYPE, STATUSES, Problem
 from whyserve.core.stream import MEDIA_TYPE as STREAM
-from whyserve.explain.fusion.fuse import FUSIONS
+from whyserve.explain.fusion import FUSIONS
 from whyserve.render.formats import BY_MEDIA_TYPE
 
 _FILE = {"type": "string", "format": "binary"}

@@ -13,8 +13,8 @@ from fastapi import Request
 from python_multipart.multipart import Field, File, FormParser, parse_options_header
 
 from whyserve.core.errors import BadOptionError, MalformedInputError, quoted, require_memory
-from whyserve.images.readers import kind_of
-from whyserve.images.volumes.members import Files, is_zip
+from whyserve.images.readers import is_zip, kind_of
+from whyserve.images.volumes.members import Files
 from whyserve.serving.gateway.request import Content, Upload
 from whyserve.serving.observability.context import current_request
 from whyserve.serving.web.connection import Connection

@@ -89,3 +89,9 @@ def test_a_shipped_bundle_holds_no_pixels_and_came_from_its_recipe(name):
     bundle = open_bundle(name)
     assert set(bundle.arrays()) == {"codes", "novelty_mean", "novelty_whitening"}
     assert Recipe(**bundle.manifest.origin["recipe"]) == read_recipe(bundle.folder / RECIPE_FILE)
+
+
+def test_an_input_that_lists_no_steps_is_the_picture(copy):
+    expected = open_bundle(copy).manifest.input
+    edit(copy, input={"size": expected.size[0], "channels": expected.channels})
+    assert open_bundle(copy).manifest.input == expected

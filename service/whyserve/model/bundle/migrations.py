@@ -28,7 +28,7 @@ class Migrated(NamedTuple):
 def migrate(stored: dict[str, Any], read: Callable[[str], bytes]) -> Migrated:
     """`read` gives a stored file."""
     if stored["format_version"] == FORMAT_VERSION:
-        return Migrated(stored, {})
+        return Migrated({**stored, "input": _with_steps(stored.get("input"))}, {})
     manifest = {key: value for key, value in stored.items() if key != "has_extra_sources"}
     manifest["input"] = _with_steps(stored.get("input"))
     upgrades: dict[str, Upgrade] = {CARD: _upgraded_card}
@@ -43,8 +43,8 @@ def migrate(stored: dict[str, Any], read: Callable[[str], bytes]) -> Migrated:
 
 
 def _with_steps(spec: Any) -> Any:
-    """Formats 1 and 2 had one preprocessing, with a few settings: the 8-bit picture, resized to a square."""
-    if not isinstance(spec, dict):
+    """An input that lists no steps, as in formats 1 and 2, is the 8-bit picture, resized to a square."""
+    if not isinstance(spec, dict) or "steps" in spec:
         return spec
     size = [spec.get("size")] * 2
     steps = [

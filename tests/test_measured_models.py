@@ -37,9 +37,9 @@ STEPS = [
 LABELS, BARE = ["a", "b"], {"fusion": "none", "include": "input"}
 
 
-def network(channels=1):
+def network(channels=1, width=6):
     torch.manual_seed(0)
-    layers = nn.Conv2d(channels, 6, 3, 2), nn.ReLU(), nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(6, 2)
+    layers = nn.Conv2d(channels, width, 3, 2), nn.ReLU(), nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(width, 2)
     return nn.Sequential(*layers).eval()
 
 
@@ -119,6 +119,13 @@ def test_neighbours_fill_the_channels_in_spatial_order_and_repeat_at_the_ends(tm
     result.save(tmp_path)
     with pytest.raises(UnsuitableImageError, match="5 adjacent slices"):
         model.predict(files[0])
+
+
+def test_a_pooled_tensor_is_not_taken_for_the_feature_map_of_an_oblong_input():
+    model = whyserve.from_torch(
+        network(width=2), size=(20, 40), channels=1, labels=LABELS, window=(0, 9), unchecked=True
+    )
+    assert model.description.feature_layer.grid == (9, 19)
 
 
 def test_a_picture_is_refused_by_a_model_that_needs_a_spacing_or_real_units(stepped):

@@ -1,5 +1,6 @@
 """Reading a scan in the viewer, in headless Chromium."""
 
+import base64
 import io
 import json
 import re
@@ -11,14 +12,21 @@ import pytest
 import torch
 from PIL import Image
 from playwright.sync_api import expect
+from scipy.ndimage import center_of_mass
 
 import whyserve
+from tests.decoding import sample_of
 from tests.extended.browser import button, finished, open_files, pixels, screenshot, visit
 from tests.files import dicom, series
+from tests.measured import write
 from tests.processes import WHYSERVE, Server, invoke, wait_until
 from tests.support import AS_IT_IS_FLAGS, CASES, EXAMPLES, encode, find, spotted, spotted_volume, write_npz
 from tests.workflows.importing.networks import export
 from whyserve.explain.faithfulness import beats
+from whyserve.images.geometry import on_seen_box
+from whyserve.images.preprocessing import Preprocessing
+from whyserve.images.preprocessing.monai import read_steps
+from whyserve.images.preprocessing.spatial import LoadImage
 from whyserve.render.figures.overlays import scale_of
 from whyserve.render.figures.patches import OUTLINE_LEVEL, strength
 
@@ -309,3 +317,26 @@ def test_real_scans_open_with_their_concepts_outlined(viewer, public_data):
         expect(viewer.locator("#verdict")).to_have_class("sure")
         expect(viewer.locator(".badges .badge").first).to_be_visible()
         screenshot(viewer, name)
+
+
+@pytest.mark.parametrize("kind", ["dicom", "nii.gz"])
+def test_the_page_puts_a_turned_and_padded_map_where_the_figures_do(viewer, kind, tmp_path):
+    steps = read_steps(
+        [{"_target_": "Orientation", "axcodes": "RA"}, {"_target_": "ResizeWithPadOrCrop", "spatial_size": [36, 40]}]
+    )
+    affine = np.array([[0, -1.5, 0, 0], [0.8, 0, 0, 0], [0, 0, 4, 0], [0, 0, 0, 1]])
+    path = write(np.ones((50, 30, 1), "i2"), affine, tmp_path, kind)
+    geometry = sample_of(path, Preprocessing(steps=[LoadImage(), *steps], size=(36, 40), channels=1)).geometry
+    values = np.zeros((36, 40), np.float32)
+    values[9:13, 25:30] = 1
+    array = {"shape": values.shape, "data": base64.b64encode(values.tobytes()).decode()}
+    script = """async ([array, geometry]) => {
+        const { values, width, height } = (await import("./viewer/placing.js")).onSeenBox(array, geometry);
+        return [Array.from(values), height, width];
+    }"""
+    flat, *shape = viewer.evaluate(script, [array, geometry.model_dump(mode="json")])
+    found, expected = (
+        (np.array(center_of_mass(each)) + 0.5) / each.shape
+        for each in (np.reshape(flat, shape), on_seen_box(values, geometry))
+    )
+    np.testing.assert_allclose(found, expected, atol=0.02)

@@ -54,16 +54,16 @@ def as_stored(values: Values, orientation: int) -> Values:
 
 
 def geometry_of(
-    stored: Sequence[int], model: Sequence[int], to_stored: Floats, orientation: int, crops: bool = False
+    stored: Sequence[int], model: Sequence[int], to_stored: Floats, orientation: int, crops: bool | None
 ) -> Geometry:
-    """The geometry of two grids and the map between them. With `crops`, it has a `crop` even if nothing is cut off."""
+    """The geometry of two grids and the map between them. `crops` says whether it has a `crop`, where that is known."""
     geometry = Geometry(
         original=Size.of(stored),
         model=Size.of(model),
         orientation=orientation,
         model_to_original=_reversed(to_stored)[:-1].tolist(),
     )
-    if len(model) == 2:
+    if len(model) == 2 and crops is not False:
         corners = _to_upright_shares(geometry) @ [
             [-0.5, model[0] - 0.5] * 2,
             [-0.5] * 2 + [model[1] - 0.5] * 2,

@@ -157,7 +157,7 @@ class Preprocessing(BaseModel):
                 f"takes {spelt(self.size)}. Its steps do not bring every image to that size, so send one that fits."
             )
         values = np.array(np.broadcast_to(as_floats(stage.values), self.shape), order="C")
-        if not np.isfinite(values).all():
+        if stage.values.dtype != np.uint8 and not np.isfinite(values).all():
             raise UnsuitableImageError(
                 "The image's values are too large for the model's preprocessing. Check its units."
             )
@@ -170,8 +170,10 @@ class Preprocessing(BaseModel):
         return [step for step in self.steps if isinstance(step, Step)]
 
     @property
-    def _crops(self) -> bool:
-        return any(getattr(step, "crop", None) for step in self.steps)
+    def _crops(self) -> bool | None:
+        """None where that depends on the image."""
+        crops = [step.crop for step in self._later_steps if isinstance(step, pictures.ResizePicture)]
+        return any(crops) if len(crops) == len(self._later_steps) else None
 
     def _checked_input(self, values: Floats) -> Floats:
         if values.shape != self.shape:

@@ -41,9 +41,11 @@ class RasterReader(Reader):
 
     def __init__(self, source: bytes | PIL.Image.Image, options: ReadOptions) -> None:
         self._source, self._options = source, options
+        self._unread: list[ImageFile.ImageFile] = []  # opened to count its frames, and still at the first
         if isinstance(source, bytes):
             with explained(_PLUGINS[source[:2]].format):
-                self._count = getattr(self._open(source), "n_frames", 1)
+                self._count = getattr(file := self._open(source), "n_frames", 1)
+            self._unread += [file] * (self._count == 1)
             return
         self._count = 1
         if options.frame not in (None, source.tell()):
@@ -67,7 +69,7 @@ class RasterReader(Reader):
             with explained(source.format):
                 yield from_pillow(source, options)
             return
-        with explained((file := self._open(source)).format):
+        with explained((file := self._unread.pop() if self._unread else self._open(source)).format):
             for number in numbers:
                 # Each frame of an animation is painted on the ones before it.
                 options.check_size(*file.size, max(1, number + 1 - file.tell() - (number != numbers[0])))

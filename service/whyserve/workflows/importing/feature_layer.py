@@ -90,7 +90,7 @@ def _on_grid(
         return height * width > 1 and (height == width if aspect == 1 else abs(height - aspect * width) <= 1 + aspect)
 
     name = node.output[0]
-    if len(shape) == 4 and shape[0] == batch:
+    if len(shape) == 4 and shape[0] == batch and shape[2:] != (1, 1):  # [N, C, 1, 1] is already pooled.
         first, last = fits(*shape[2:]), fits(*shape[1:3])
         if last and (not first or node.op_type == "LayerNormalization"):
             return FeatureLayer(name=name, layout="channels_last", height=shape[1], width=shape[2])

@@ -122,9 +122,8 @@ def test_neighbours_fill_the_channels_in_spatial_order_and_repeat_at_the_ends(tm
 
 
 def test_a_pooled_tensor_is_not_taken_for_the_feature_map_of_an_oblong_input():
-    model = whyserve.from_torch(
-        network(width=2), size=(20, 40), channels=1, labels=LABELS, window=(0, 9), unchecked=True
-    )
+    (module := network(width=2))[0].weight.data.abs_()
+    model = whyserve.from_torch(module, size=(20, 40), channels=1, labels=LABELS, window=(0, 9), unchecked=True)
     assert model.description.feature_layer.grid == (9, 19)
 
 

@@ -170,6 +170,7 @@ def hounsfield(tmp_path_factory):
     return root
 
 
+@pytest.mark.extended
 def test_training_and_evaluation_apply_the_steps(hounsfield, tmp_path):
     model = whyserve.load(hounsfield / "model")
     low, high = model.description.input.range
@@ -193,6 +194,7 @@ def test_training_and_evaluation_apply_the_steps(hounsfield, tmp_path):
     assert (tmp_path / "all/map.nii.gz").exists()
 
 
+@pytest.mark.extended
 def test_a_server_and_its_audit_apply_the_steps(hounsfield, stepped, tmp_path):
     path, command = (
         write(CT, AFFINE, tmp_path, "nrrd"),

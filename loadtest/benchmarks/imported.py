@@ -43,7 +43,8 @@ def _rows(setup: Setup, title: str) -> Iterator[Row]:
     peer = CaptumPeer(model, setup, module)
     batch = _best_batch(peer, module)
     gradient_batch = _best_batch(peer, lambda images: Saliency(module).attribute(images.requires_grad_(), peer.target))
-    exact = [name for name in _EXACT_SOURCES if name in model.description.offers.methods]
+    # Both sides compute DeepLIFT. But Captum's rule loses contributions in overlapping max pools, so the maps differ.
+    exact = [name for name in _EXACT_SOURCES if name in model.description.offers.methods and name != "deeplift"]
     checked = model.explain(image, methods="none", fuse=exact, fusion="mean", include="sources")
     ours, result = timed(lambda: model.explain(image))
     found = {each.method: each for each in (*checked.attributions, *result.attributions)}

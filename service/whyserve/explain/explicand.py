@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -83,14 +84,18 @@ def ungrouped(points: Tensor, factors: Tensor | float) -> GradientBatch:
 
 def summed(explicand: Explicand, count: int, batches: Iterable[GradientBatch], absolute: bool = False) -> Floats:
     """The maps of Σ factor · share · ∇f(point), over the `count` points of batches that are made one at a time."""
-    total, done = explicand.network.tensor(np.zeros(())), 0
+    network = explicand.network
+    total, done = network.tensor(np.zeros(())), 0
+
+    def part(batch: GradientBatch) -> tuple[Tensor, int]:
+        gradients = network.gradients(*batch[:2], explicand.outputs, partial(explicand.report, done, count))
+        return (gradients.abs_() if absolute else gradients).mul_(batch.factors).sum(1), batch.shares.numel()
+
     explicand.report(0, count)
-    for points, shares, factors in batches:
-        gradients = explicand.network.gradients(
-            points, shares, explicand.outputs, partial(explicand.report, done, count)
-        )
-        total, done = total + (gradients.abs_() if absolute else gradients).mul_(factors).sum(1), done + shares.numel()
-        explicand.report(done, count)
+    with closing(network.each(part, batches)) as parts:
+        for values, points in parts:
+            total, done = total + values, done + points
+            explicand.report(done, count)
     return explicand.to_maps(total)
 
 

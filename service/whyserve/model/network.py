@@ -11,7 +11,7 @@ Only this class chooses an engine, and it notes each choice for the result's pro
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import and_
@@ -30,6 +30,7 @@ from whyserve.model.concepts import StoredConcepts
 from whyserve.model.engines.autograd import Autograd
 from whyserve.model.engines.cnn import Chain, CnnBackward
 from whyserve.model.engines.cnn_occlusion import Occluder
+from whyserve.model.engines.worker_pool import Item, Result, cpu_workers, in_order
 from whyserve.model.nets.cut import Cut, as_grid
 from whyserve.model.session import Graph
 from whyserve.model.tasks import Task
@@ -127,6 +128,10 @@ class Network:
         """For each output and group, Σ share · gradient: points [G, M, ...] and shares [G, M] give [K, G, ...]."""
         self.engines.add((engine := self._gradient_engine(outputs)).name)
         return engine.gradients(points, shares, check_cancelled)
+
+    def each(self, function: Callable[[Item], Result], batches: Iterable[Item]) -> Generator[Result, None, None]:
+        """`map` over batches of gradients. For whyserve's own CNN on a CPU, each core takes whole batches."""
+        return in_order(function, batches, cpu_workers() if self.chain and self.device.type == "cpu" else 1)
 
     def hookable(self, outputs: Outputs) -> nn.Module:
         """A module for Captum's hooks, which no other explanation runs through. It shares the weights."""

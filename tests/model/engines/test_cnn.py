@@ -25,6 +25,12 @@ from whyserve.workflows.training.fit import seeded
 pytestmark = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 
 
+@pytest.fixture(autouse=True)
+def two_workers(monkeypatch):
+    """Whatever the machine's number of threads."""
+    monkeypatch.setattr("whyserve.model.network.cpu_workers", lambda: 2)
+
+
 @st.composite
 def shapes(draw):
     widths = draw(st.lists(st.integers(5, 8), min_size=1, max_size=3))

@@ -94,9 +94,8 @@ class BundleBuilder:
             rows = data.one_per_group(data.balanced_rows(len(data), seed))[: count * PATIENTS_PER_MEAN]
             images = coarse_means(data.images[rows[np.argsort(data.strata[rows], kind="stable")]], steps.range)
         self._arrays["images"] = np.ascontiguousarray(images)
-        if (
-            self.manifest.lifted
-        ):  # Expected gradients needs them, and a large network would take seconds at every start.
+        # Expected gradients needs their scores, and a large network would take seconds over them at every start.
+        if self.manifest.lifted:
             self._arrays["scores"] = in_batches(self._encoder, images, silent)
         self._update(references="scans" if data is not None and keep_patient_pixels else "means")
 

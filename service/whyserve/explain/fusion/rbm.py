@@ -1,4 +1,4 @@
-"""A Bernoulli RBM with one hidden unit, hidden_probability to one image's pixels.
+"""A Bernoulli RBM with one hidden unit, fitted to one image's pixels.
 
 `visible` is [pixels, sources] in [0, 1] throughout.
 """

@@ -41,11 +41,11 @@ class RasterReader(Reader):
 
     def __init__(self, source: bytes | PIL.Image.Image, options: ReadOptions) -> None:
         self._source, self._options = source, options
-        self._unread: list[ImageFile.ImageFile] = []  # opened to count its frames, and still at the first
+        self._unread: ImageFile.ImageFile | None = None  # opened to count its frames, and still at the first
         if isinstance(source, bytes):
             with explained(_PLUGINS[source[:2]].format):
                 self._count = getattr(file := self._open(source), "n_frames", 1)
-            self._unread += [file] * (self._count == 1)
+            self._unread = file if self._count == 1 else None
             return
         self._count = 1
         if options.frame not in (None, source.tell()):
@@ -69,7 +69,8 @@ class RasterReader(Reader):
             with explained(source.format):
                 yield from_pillow(source, options)
             return
-        with explained((file := self._unread.pop() if self._unread else self._open(source)).format):
+        file, self._unread = self._unread or self._open(source), None
+        with explained(file.format):
             for number in numbers:
                 # Each frame of an animation is painted on the ones before it.
                 options.check_size(*file.size, max(1, number + 1 - file.tell() - (number != numbers[0])))

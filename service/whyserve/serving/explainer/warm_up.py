@@ -28,6 +28,5 @@ def warm_up(network: Network, manifest: Manifest) -> None:
     sample = steps(Frame([Image(ramp)]), ReadOptions(prepared_range=steps.range))
     for each in (options, {"preset": "quick"})[: 1 + ("grad_cam" in offers(manifest).methods)]:
         explain(network, sample, resolve(ExplainOptions.parse(each), manifest))
-    superpixels(
-        np.linspace(0, 1, 64).reshape(1, 8, 8), 4
-    )  # LIME and the scores, which use them, would take hundreds of passes.
+    # LIME and the scores, which use superpixels, would take hundreds of passes.
+    superpixels(np.linspace(0, 1, 64).reshape(1, 8, 8), 4)

@@ -226,8 +226,12 @@ def test_a_data_set_of_dicom_slices_finds_each_ones_neighbours(tmp_path):
     for z, each in enumerate(slices(CT, np.diag([-1, -1, 4, 1]))):
         (folder := tmp_path / LABELS[z % 2]).mkdir(exist_ok=True)
         (folder / f"{9 - z}.dcm").write_bytes(dicom(each))
-    stack = ImageStack(Preprocessing.for_pictures((30, 50), 3, window=(0, 4000), neighbours=3))
-    data = read_dataset(DatasetLocation(tmp_path), stack)
+    steps = Preprocessing.for_pictures((30, 50), 3, window=(0, 4000), neighbours=3)
+    data = read_dataset(DatasetLocation(tmp_path), ImageStack(steps))
     found = dict(zip(data.names.tolist(), data.images, strict=True))
     np.testing.assert_allclose(found["b/8.dcm"], CT.T[:3] / 4000 + 0.5, atol=1e-6)
     np.testing.assert_allclose(found["a/5.dcm"], CT.T[[3, 4, 4]] / 4000 + 0.5, atol=1e-6)
+    (tmp_path / "b/6.dcm").unlink()
+    data = read_dataset(DatasetLocation(tmp_path, skip_unreadable=True), ImageStack(steps))
+    assert sorted(data.names.tolist()) == ["a/9.dcm", "b/8.dcm"]
+    assert ["3 adjacent slices" in each for each in data.unreadable] == [True, True]

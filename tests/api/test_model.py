@@ -2,10 +2,12 @@ import base64
 import json
 import shutil
 import sys
+from contextlib import suppress
 
 import numpy as np
 import pytest
 import torch
+from pydantic import BaseModel, ValidationError
 
 import whyserve
 from tests.processes import run
@@ -42,6 +44,36 @@ def test_changing_the_public_modules_leaves_explanations_alone(tiny_folder, bar)
     before = model.explain(bar, fusion="none").attributions[0].values
     model.encoder.train().mean.weight.zero_()
     np.testing.assert_array_equal(model.explain(bar, fusion="none").attributions[0].values, before)
+
+
+def overwrite(value):
+    """Change, in place, all that can be changed of a result."""
+    if isinstance(value, np.ndarray):
+        value[...] = 7
+    elif isinstance(value, BaseModel):
+        for name, field in list(value):
+            overwrite(field)
+            with suppress(ValidationError):
+                setattr(value, name, None)
+    elif isinstance(value, list | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            overwrite(each)
+        value.clear()
+
+
+def test_changing_a_result_leaves_later_ones_alone(tiny_folder):
+    model, blank = whyserve.load(tiny_folder), np.zeros((33, 33), np.uint8)
+
+    def answers():
+        return model.description, model.predict(blank), model.explain(blank, include="input,sources,traversals")
+
+    def as_json(found):
+        return [each.model_dump_json(exclude={"provenance": {"timings"}}) for each in found]
+
+    before = as_json(first := answers())
+    assert "blank_image" in before[1]
+    overwrite(list(first))
+    assert as_json(answers()) == before
 
 
 def test_predicting_does_not_import_torch():

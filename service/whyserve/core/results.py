@@ -20,7 +20,7 @@ def optional(description: str) -> Any:
     return Field(default=None, description=description, exclude_if=_absent)
 
 
-class ModelId(BaseModel):
+class ModelId(BaseModel, frozen=True):  # A model's results all share one.
     name: str
     version: str = Field(description="A hash of the bundle's contents.")
 
@@ -49,7 +49,7 @@ class Prediction(BaseModel):
         return next(iter(self.answered), self.label)
 
 
-class ResultWarning(BaseModel):
+class ResultWarning(BaseModel, frozen=True):  # Those with a fixed message are shared.
     code: str
     message: str
 

@@ -13,6 +13,7 @@ from tests import decoding
 from tests.files import PATIENT, dicom, instance, item
 from tests.images.test_twins import oriented
 from tests.support import ROOT, find
+from whyserve.core.results import ModelId
 from whyserve.render.formats import npz, report, secondary_capture, traversals
 from whyserve.render.formats.saving import overlays
 from whyserve.render.formats.spec import Explained
@@ -95,7 +96,7 @@ def test_a_capture_of_another_format_gets_fresh_identifiers_and_burned_in_notice
     data = oriented(bar, 1)
     explained = pointing_at_the_bright_pixels(tiny, data)
     first = pydicom.dcmread(io.BytesIO(secondary_capture.SPEC.write(explained)))
-    explained.result.model.version = "another"
+    explained.result.model = ModelId(name=tiny.name, version="another")
     second = pydicom.dcmread(io.BytesIO(secondary_capture.SPEC.write(replace(explained))))
     assert (first.StudyInstanceUID, first.PatientID) != (second.StudyInstanceUID, second.PatientID)
     assert "SourceImageSequence" not in first

@@ -1,6 +1,8 @@
 """Models that take real values: their preprocessing travels with them through every workflow."""
 
 import json
+from dataclasses import replace
+from unittest.mock import patch
 
 import monai.transforms as mt
 import nibabel
@@ -16,12 +18,14 @@ import whyserve
 from tests.files import dicom, zipped
 from tests.measured import slices, write
 from tests.processes import WHYSERVE, Server, invoke
-from tests.support import assert_same_map, encode, find, spotted, tiny_flags
+from tests.support import assert_same_map, bars, encode, find, spotted, tiny_flags
 from tests.workflows.importing.networks import export
 from whyserve.core.errors import BadOptionError, ConfigurationError, UnsuitableImageError
 from whyserve.datasets.reading import DatasetLocation, read_dataset
 from whyserve.datasets.stack import ImageStack
 from whyserve.images.preprocessing import Preprocessing
+from whyserve.workflows.audit import page as audit_page
+from whyserve.workflows.audit.run import audit
 
 # Sagittal-looking in storage, with uneven pixels: nothing lines up by chance.
 AFFINE = np.array([[0, -1.5, 0, 20], [0.8, 0, 0, -30], [0, 0, 4, 5], [0, 0, 0, 1]])
@@ -119,6 +123,15 @@ def test_neighbours_fill_the_channels_in_spatial_order_and_repeat_at_the_ends(tm
     result.save(tmp_path)
     with pytest.raises(UnsuitableImageError, match="5 adjacent slices"):
         model.predict(files[0])
+
+
+def test_the_audit_draws_the_middle_one_of_three_slices_and_not_their_colours(tmp_path):
+    model = whyserve.from_torch(network(3), size=33, channels=3, labels=LABELS, mean=0, std=1, neighbours=3)
+    data = replace(bars(8), labels=np.arange(8) % 2, classes=model.labels)
+    data.images[:, 1, 20:] = 0
+    with patch.object(audit_page, "picture", wraps=audit_page.picture) as drawn:
+        audit(model, model.description, data, tmp_path)
+    assert {(len(image), image[:, 20:].any()) for (image,), _ in drawn.call_args_list} == {(1, False)}
 
 
 def test_a_pooled_tensor_is_not_taken_for_the_feature_map_of_an_oblong_input():

@@ -43,8 +43,7 @@ def _rows(setup: Setup, title: str) -> Iterator[Row]:
     peer = CaptumPeer(model, setup, module)
     batch = _best_batch(peer, module)
     gradient_batch = _best_batch(peer, lambda images: Saliency(module).attribute(images.requires_grad_(), peer.target))
-    # Both sides compute DeepLIFT. But Captum's rule loses contributions in overlapping max pools, so the maps differ.
-    exact = [name for name in _EXACT_SOURCES if name in model.description.offers.methods and name != "deeplift"]
+    exact = [name for name in _EXACT_SOURCES if name in model.description.offers.methods]
     checked = model.explain(image, methods="none", fuse=exact, fusion="mean", include="sources")
     ours, result = timed(lambda: model.explain(image))
     found = {each.method: each for each in (*checked.attributions, *result.attributions)}
@@ -59,6 +58,10 @@ def _rows(setup: Setup, title: str) -> Iterator[Row]:
 
     theirs, (maps, sources, scores) = timed(all_but_the_rbm)
     their_rbm, fused = timed(lambda: by_sklearn(gather(sources).visible))
+    if "deeplift" in exact:  # Captum's map loses contributions in overlapping max pools, so ours is held to the total.
+        exact.remove("deeplift")
+        logits = module(torch.cat([peer.x, torch.full_like(peer.x, model.description.defaults.baseline)])).detach()
+        require_same(found["deeplift"].values.sum(), float(torch.sub(*logits[:, peer.target])), "DeepLIFT totals")
     for name, values in (maps | {name: sources[name] for name in exact}).items():
         require_same(found[name].values, values, f"{name} maps", 1e-3 if name == "occlusion" else _GRADIENT_TOLERANCE)
     require_same([[*each.model_dump()["scores"].values()] for each in result.attributions], scores[:-1], "scores")

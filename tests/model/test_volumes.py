@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+from unittest.mock import patch
 
 import nibabel
 import numpy as np
@@ -14,6 +15,7 @@ from tests.files import dicom, series, tiff, zipped
 from tests.processes import invoke
 from tests.support import EXAMPLES, encode, spotted_volume
 from whyserve.core.errors import BadOptionError, DataError, MalformedInputError
+from whyserve.images.preprocessing import Preprocessing
 from whyserve.render.figures.captions import frames_line
 
 FRAMES = spotted_volume([0] * 17 + [1] * 4 + [0] * 3)
@@ -31,6 +33,14 @@ def test_a_few_frames_decide_and_each_has_the_result_that_it_has_alone(spots):
     assert spots.predict(dicom(FRAMES), frame="all", normal="bright").prediction.label == "none"
     with pytest.raises(BadOptionError, match="'normal'"):
         spots.predict(dicom(FRAMES), frame="all", normal="fine")
+
+
+@pytest.mark.parametrize(("include", "again"), [("none", 0), ("input", 1)])
+def test_a_prediction_prepares_its_key_frame_again_only_to_return_it(spots, include, again):
+    with patch.object(Preprocessing, "__call__", autospec=True, side_effect=Preprocessing.__call__) as prepared:
+        alone, whole = spots.predict([FRAMES[0], dicom(FRAMES)], include=include)
+    assert (alone.prediction.label, whole.prediction.label) == ("none", "bright")
+    assert prepared.call_count == 1 + len(FRAMES) + again
 
 
 def test_an_explanation_is_of_the_key_frame_and_says_how_much_it_covers(spots):

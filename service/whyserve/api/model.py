@@ -22,7 +22,7 @@ from whyserve.explain.planning import for_key_frame, normal_label, read_options,
 from whyserve.images.preprocessing import Preprocessing
 from whyserve.images.readers.base import ReadOptions
 from whyserve.images.sample import Sample
-from whyserve.images.volumes.volume import Frame, Volume, files_at, read_frame
+from whyserve.images.volumes.volume import Volume, files_at, read_frame
 from whyserve.model.bundle.reading import Bundle, open_bundle
 from whyserve.model.classifier import BATCH, Classifier
 from whyserve.model.volumes import Assessment, assess
@@ -43,7 +43,7 @@ ImageSource = str | os.PathLike[str] | bytes | bytearray | Image | NDArray[Any]
 
 
 class _Input(NamedTuple):
-    sample: Sample
+    sample: Sample | None  # A volume has one only if the answer needs its pixels.
     original: Original | None  # if it is to be explained
     assessment: Assessment | None  # of a volume, whose key frame the others are
 
@@ -95,10 +95,11 @@ class Model:
 
         def classify(inputs: Iterator[_Input]) -> Iterator[Predicted]:
             while batch := list(islice(inputs, BATCH)):
-                results = self._classifier.predict([each.sample for each in batch])
-                for (sample, _, volume), result in zip(batch, results, strict=True):
-                    predicted = Predicted.model_construct(**dict(volume.result if volume else result))
-                    predicted.input = sample.values if parsed.include else None
+                single = [sample for sample, _, volume in batch if sample and not volume]
+                results = iter(self._classifier.predict(single) if single else ())
+                for sample, _, volume in batch:
+                    predicted = Predicted.model_construct(**dict(volume.result if volume else next(results)))
+                    predicted.input = sample.values if sample and parsed.include else None
                     yield predicted
 
         return self._each(image, parsed, classify)
@@ -121,6 +122,7 @@ class Model:
         def explain_all(inputs: Iterator[_Input]) -> Iterator[Explanation]:
             # All are read first, so that a bad last image does not waste the work on the others.
             for sample, original, volume in list(inputs):
+                assert sample
                 assert original
                 result = explain(
                     self._network, sample, for_key_frame(plan, volume.result) if volume else plan, progress
@@ -179,20 +181,14 @@ class Model:
         progress: Progress = silent,
     ) -> Result | Batch[Result]:
         several, files = _is_batch(given := _plain(given)), []
-        normal = normal_label(options, self._bundle.manifest)
-        how_to_read, is_explained = (
-            read_options(options, self.preprocessing, self._settings),
-            isinstance(options, ExplainOptions),
-        )
+        normal_label(options, self._bundle.manifest)  # A wrong one is refused, whatever the images are.
+        how_to_read = read_options(options, self.preprocessing, self._settings)
 
         def decoded() -> Iterator[_Input]:
             for number, image in enumerate(map(_plain, given) if several else [given]):
                 files.append(file := os.fspath(image) if isinstance(image, str | os.PathLike) else None)
                 try:
-                    source = image if file is None else files_at(Path(file))
-                    frame, assessment = self._read(source, how_to_read, normal, progress)
-                    original = Original.of(frame, self.preprocessing, how_to_read) if is_explained else None
-                    found = _Input(self.preprocessing(frame, how_to_read), original, assessment)
+                    found = self._read(image if file is None else files_at(Path(file)), options, how_to_read, progress)
                 except WhyserveError as error:
                     if several:
                         error.args = (f"Image {number} of the batch{f' ({file})' if file else ''}: {error}",)
@@ -203,17 +199,20 @@ class Model:
         return Batch(results, files) if several else results[0]
 
     def _read(
-        self, source: Any, options: ReadOptions, normal: str | None, progress: Progress
-    ) -> tuple[Frame, Assessment | None]:
-        source = bytes(source) if isinstance(source, bytearray) else source
-        if frame := read_frame(source, options):
-            return frame, None
-        volume, predict = Volume(source, options), self._classifier.predict
-        with ThreadPoolExecutor(1) as thread:
-            assessment = assess(
-                volume, self.preprocessing, lambda samples: thread.submit(predict, samples), normal, progress
-            )
-        return assessment.key_frame(volume), assessment
+        self, source: Any, options: PredictOptions | ExplainOptions, how_to_read: ReadOptions, progress: Progress
+    ) -> _Input:
+        source, steps = bytes(source) if isinstance(source, bytearray) else source, self.preprocessing
+        frame, assessment = read_frame(source, how_to_read), None
+        if frame is None:
+            volume, normal = Volume(source, how_to_read), normal_label(options, self._bundle.manifest)
+            with ThreadPoolExecutor(1) as thread:
+                predict = self._classifier.predict
+                assessment = assess(volume, steps, lambda samples: thread.submit(predict, samples), normal, progress)
+            frame = assessment.key_frame(volume, options)
+        if frame is None:
+            return _Input(None, None, assessment)
+        original = Original.of(frame, steps, how_to_read) if isinstance(options, ExplainOptions) else None
+        return _Input(steps(frame, how_to_read), original, assessment)
 
 
 def _plain(image: Any) -> Any:

@@ -89,7 +89,8 @@ def _one_class(
     others = np.bincount(labels[is_finding & (own > 0)], minlength=len(names))
     warnings = _dissent({name: count for name, count in zip(names, others, strict=True) if name != names[index]})
     if normal is None and warnings:
-        warnings[0].message += " This is a majority vote. If a class means no finding, name it in the option 'normal'."
+        advice = " This is a majority vote. If a class means no finding, name it in the option 'normal'."
+        warnings[0] = ResultWarning(code=warnings[0].code, message=warnings[0].message + advice)
         if 2 * len(deciding) <= len(voters):
             warnings.append(ResultWarning(code="uncertain", message="No class has over half of the frames."))
     return VolumeAnswer(key, frames[key].prediction.model_copy(update=changes), warnings), deciding

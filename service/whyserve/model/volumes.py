@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TypeVar
 
+from whyserve.core.options import ExplainOptions, PredictOptions
 from whyserve.core.results import FrameResult, PredictResult, ResultWarning
 from whyserve.core.types import Progress, silent
 from whyserve.images.preprocessing import Preprocessing
@@ -30,9 +31,9 @@ class Assessment:
 
     result: PredictResult  # Its `frame` is the key frame.
 
-    def key_frame(self, volume: Volume) -> Frame:
-        """Read the key frame again. It is known only after the last, and all frames might not fit in memory."""
-        return volume.frame(self.result.frame or 0)
+    def key_frame(self, volume: Volume, options: PredictOptions | ExplainOptions) -> Frame | None:
+        """Read the key frame again, if the answer needs its pixels. All frames might not have fitted in memory."""
+        return volume.frame(self.result.frame or 0) if isinstance(options, ExplainOptions) or options.include else None
 
     def around(self, answer: Result) -> Result:
         """An answer for the key frame, as the volume's."""

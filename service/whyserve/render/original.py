@@ -29,9 +29,8 @@ class Original:
     @classmethod
     def of(cls, frame: Frame, preprocessing: Preprocessing, options: ReadOptions) -> Self:
         """The frame in the request's window, or else in the model's, or else in the file's own."""
-        image, window, loader = frame.image, options.window, preprocessing.steps[0]
-        if preprocessing.neighbours > 1 and len(image.values) == preprocessing.neighbours:
-            image = replace(image, values=image.values[preprocessing.neighbours // 2, None])
+        image = replace(frame.image, values=preprocessing.shown(frame.image.values))
+        window, loader = options.window, preprocessing.steps[0]
         if isinstance(loader, Window) and len(image.values) == 1 and not options.prepared_range:
             window = loader.center, loader.width
         levels, hints = to_levels(image, window, preprocessing.background), image.display

@@ -135,8 +135,12 @@ class Preprocessing(BaseModel):
 
     def as_picture(self, values: Floats) -> Pixels:
         """A 2-D input as [1 or 3, rows, columns] of levels, for a figure that has no file to place it in."""
-        shown = values[self.neighbours // 2, None] if self.neighbours > 1 else values
-        return self.by_rows(eight_bit(self.to_unit(shown).clip(0, 1)))
+        return self.by_rows(eight_bit(self.to_unit(self.shown(values)).clip(0, 1)))
+
+    def shown(self, values: Values) -> Values:
+        """The channels of [..., C, *space] that a figure draws. Of adjacent slices, that is the middle one."""
+        axis = -len(self.shape)
+        return values.take([self.neighbours // 2], axis) if values.shape[axis] == self.neighbours > 1 else values
 
     def by_rows(self, values: Values) -> Values:
         """An input or its map with rows before columns. MONAI's LoadImage puts the columns first."""

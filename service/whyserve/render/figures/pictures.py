@@ -1,6 +1,8 @@
 """Arrays to Pillow images, and images to files."""
 
 import io
+from functools import reduce
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -8,9 +10,10 @@ from PIL import Image
 
 from whyserve.core.types import Floats
 from whyserve.images.display import as_pillow, eight_bit
+from whyserve.images.geometry import TURNS
 
-# By EXIF code: the turn from the stored grid to the upright one. Pillow numbers its own from 0.
-_TURNS = dict(enumerate(map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), 2))
+# What the three flags of an entry in TURNS stand for. Each is its own inverse.
+_MOVES = (Image.Transpose.TRANSPOSE, Image.Transpose.FLIP_TOP_BOTTOM, Image.Transpose.FLIP_LEFT_RIGHT)
 
 
 def latent_title(index: int, name: str | None) -> str:
@@ -22,8 +25,8 @@ def concept_title(index: int, name: str | None, model_labelled: bool = False) ->
 
 
 def picture(image: Floats) -> Image.Image:
-    """[C, H, W] in [0, 1]. Of more channels than a colour has, the middle one."""
-    return as_pillow(eight_bit((image if len(image) <= 3 else image[len(image) // 2, None]).clip(0, 1)))
+    """[1 or 3, H, W] in [0, 1]."""
+    return as_pillow(eight_bit(image.clip(0, 1)))
 
 
 def strip(images: Floats) -> Image.Image:
@@ -44,9 +47,9 @@ def png(image: Image.Image, **options: Any) -> bytes:
 
 
 def to_upright(image: Image.Image, orientation: int) -> Image.Image:
-    return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
+    return reduce(Image.Image.transpose, compress(_MOVES, TURNS[orientation]), image)
 
 
 def to_stored(image: Image.Image, orientation: int) -> Image.Image:
-    """Undo `to_upright`. Only the two quarter turns are not their own inverses."""
-    return to_upright(image, {6: 8, 8: 6}.get(orientation, orientation))
+    """Undo `to_upright`."""
+    return reduce(Image.Image.transpose, compress(_MOVES[::-1], TURNS[orientation][::-1]), image)

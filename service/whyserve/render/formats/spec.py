@@ -41,8 +41,7 @@ class Explained:
         for item in drawn.concepts.items if drawn.concepts else ():
             item.values = on_seen_box(item.values, drawn.geometry)
         for traversal in drawn.traversals or ():
-            images = traversal.images[:, steps.neighbours // 2, None] if steps.neighbours > 1 else traversal.images
-            traversal.images = on_seen_box(steps.to_unit(images), drawn.geometry)
+            traversal.images = on_seen_box(steps.to_unit(steps.shown(traversal.images)), drawn.geometry)
         return drawn
 
 

@@ -154,7 +154,7 @@ class DataPlane:
                 return await predictor.send(request.job(decoded.sample, options))
         async with turn or nullcontext():
             assessment, key = await assessed(request, reservation, self._predictions, predictor)
-        result = assessment.result.model_copy(update={"input": key.sample.values if options.include else None})
+        result = assessment.result.model_copy(update={"input": key.sample.values if key else None})
         return await self._predictions.compute(
             "render", reservation.caller, lambda _: result.model_dump_json().encode(), 0
         )
@@ -184,6 +184,7 @@ class DataPlane:
             if not (decoded := await _single_frame(request, admission, reservation)):
                 assessment, decoded = await assessed(request, reservation, admission, self._coalescer(request.bundle))
                 request, plan = replace(request, is_pinned=True), for_key_frame(plan, assessment.result)
+            assert decoded
             sample, original = decoded
             output.check(plan, sample.geometry.original)
             sizes, shown = output.size(sample.geometry.original, most), original.nbytes if original else 0

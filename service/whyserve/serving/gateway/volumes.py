@@ -23,8 +23,8 @@ _AS_OBJECTS = 3  # A result takes this many times the memory of its JSON.
 
 async def assessed(
     request: Request[Options], reservation: Reservation, admission: Admission, predictor: Coalescer
-) -> tuple[Assessment, Decoded]:
-    """The volume's answer, and its key frame. One version of the model classifies all frames."""
+) -> tuple[Assessment, Decoded | None]:
+    """The volume's answer, and its key frame if the request needs that. One version of the model classifies all."""
     request = replace(request, is_pinned=True)
     loop, manifest, abandoned = asyncio.get_running_loop(), request.bundle.manifest, threading.Event()
     per_frame = _AS_OBJECTS * prediction_bytes(manifest)
@@ -39,11 +39,12 @@ async def assessed(
             classify([request.job(each, PredictOptions()) for each in samples]), loop
         )
 
-    def work(memory: int) -> tuple[Assessment, Decoded]:
+    def work(memory: int) -> tuple[Assessment, Decoded | None]:
         with request.volume(memory) as volume:
             require_memory(per_frame * len(volume.frames), volume.options.memory)
             assessment = assess(volume, manifest.input, submit, normal_label(request.options, manifest))
-            return assessment, request.prepare(assessment.key_frame(volume), volume.options)
+            key = assessment.key_frame(volume, request.options)
+            return assessment, request.prepare(key, volume.options) if key else None
 
     try:
         assessment, key = await admission.compute(
@@ -51,6 +52,6 @@ async def assessed(
         )
     finally:
         abandoned.set()
-    member = len(key.original.file) if key.original and is_series(request.image) else 0
+    member = len(key.original.file) if key and key.original and is_series(request.image) else 0
     reservation.charge(body=request.size + member, frames=per_frame * len(assessment.result.frames or ()))
     return assessment, key

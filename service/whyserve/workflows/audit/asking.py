@@ -28,7 +28,7 @@ class Audited(NamedTuple):
         return self.preprocessing.by_rows(self.preprocessing.to_unit(inputs))
 
     def ask(self, image: Floats, **options: Any) -> ExplainResult:
-        """The image is such a picture, and so are the result's maps and traversals."""
+        """The image is such a picture, and so are the result's maps. Its traversals are ready to draw."""
         described, steps = self.description, self.preprocessing
         values = as_floats(eight_bit(image.clip(0, 1))) if steps.gives_levels else steps.by_rows(steps.from_unit(image))
         nothing = {"fusion": "none", "include": "none", "concepts": 0, "preprocess": "none"}
@@ -43,7 +43,7 @@ class Audited(NamedTuple):
         for item in result.concepts.items if result.concepts else ():
             item.values = steps.by_rows(item.values)
         for traversal in result.traversals or ():
-            traversal.images = self.as_pictures(traversal.images)
+            traversal.images = self.as_pictures(steps.shown(traversal.images))
         return result
 
 

@@ -64,6 +64,7 @@ class ConceptSurvey:
             return stacked([self._effects(erase(self._image(row), mask)) for row, mask in pairs])
 
         shown = zip(concepts, strongest, jobs.run("Finding examples", examples, concepts), strict=True)
+        drawn = self._audited.preprocessing.shown
         erased = zip(stamps, jobs.run("Erasing stamps", erasing, list(range(len(stamps)))), strict=True)
         return ConceptObservations(
             activations=seen["activations"],
@@ -73,7 +74,7 @@ class ConceptSurvey:
             strongest=strongest,
             examples=[
                 [
-                    ConceptExample(data.images[row], place, data.label_text(row), seen["effects"][row, at])
+                    ConceptExample(drawn(data.images[row]), place, data.label_text(row), seen["effects"][row, at])
                     for row, place in zip(rows, found["places"], strict=False)
                 ]
                 for at, rows, found in shown

@@ -60,7 +60,8 @@ def audit(
     if jobs.reused:
         say(f"Resumed: {jobs.reused} results came from an earlier run.")
     report = conclude(seen, read, data, description, seed, notes, share)
-    for filename, text in ((JSON, report.model_dump_json(indent=2)), (PAGE, render(report, seen, read, data))):
+    page = render(report, seen, read, replace(data, images=audited.preprocessing.shown(data.images)))
+    for filename, text in ((JSON, report.model_dump_json(indent=2)), (PAGE, page)):
         with replacing(out / filename) as partial:
             partial.write_text(text, encoding="utf-8")
     jobs.discard()

@@ -136,3 +136,15 @@ def test_any_result_is_drawn_at_any_shape_with_any_names(tiny, options, shape):
     assert 200 < height < 2500
     if result.traversals:
         assert opened(traversals.write(explained)).n_frames == 2 * len(result.traversals[0].values) - 2
+
+
+@pytest.mark.parametrize("output", [report, traversals])
+def test_a_traversal_is_drawn_where_the_model_saw_and_is_not_stretched(tiny, bar, output):
+    result = tiny.explain(bar, methods="none", fusion="none", concepts=0, latents=0, include="traversals")
+    result.traversals[0].images[:] = np.reshape([0, 1, 0], (3, 1, 1))
+
+    def green_area(crop):
+        (explained := decoding.explained(result, bar)).drawn.geometry.crop = crop
+        return (np.asarray(opened(output.write(explained)).convert("RGB")) == (0, 255, 0)).all(2).sum()
+
+    assert green_area([0.25, 0, 0.75, 1]) / green_area(None) == pytest.approx(0.5, abs=0.03)

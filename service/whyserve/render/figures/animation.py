@@ -9,6 +9,7 @@ from whyserve.core.results import NOTICE, ExplainResult, Traversal
 from whyserve.core.verdict import percent
 from whyserve.render.figures.canvas import FAINT, Canvas
 from whyserve.render.figures.captions import caution, frames_line
+from whyserve.render.figures.overlays import in_its_place
 from whyserve.render.figures.pictures import fitted, latent_title, picture
 
 _BOX, _GAP, _ACROSS = 160, 8, 5
@@ -32,7 +33,7 @@ def _frame(result: ExplainResult, traversals: list[Traversal], step: int, size: 
         left, top = _GAP + number % _ACROSS * (_BOX + _GAP), _GAP + number // _ACROSS * row_height
         title = latent_title(traversal.latent, result.prediction.latent_names[traversal.latent])
         canvas.text(title, left, top, _BOX, 12, bold=True, most_lines=1)
-        canvas.paste(picture(traversal.images[step]).resize(size, Image.Resampling.BICUBIC), left, top + 18)
+        canvas.paste(in_its_place(picture(traversal.images[step]), result.geometry.crop, size), left, top + 18)
         chances = traversal.probabilities[step]
         answer = f"{traversal.values[step]:+.2f}: {labels[chances.argmax()]} ({percent(chances.max())})"
         canvas.text(answer, left, top + size[1] + 20, _BOX, 12, FAINT, most_lines=1)

@@ -69,11 +69,21 @@ def darken_unseen(scan: Image.Image, crop: list[float] | None) -> Image.Image:
     return image
 
 
-def _within(levels: Image.Image, crop: list[float], size: tuple[int, int]) -> Image.Image:
-    """The map in its place on an upright image of this size. The last level marks what the model did not see."""
+def in_its_place(seen: Image.Image, crop: list[float] | None, size: tuple[int, int]) -> Image.Image:
+    """A picture of what the model saw, where that lies on an upright scan of this size. The rest is black."""
+    return _within(seen, crop or [0, 0, 1, 1], size, 0, Image.Resampling.BICUBIC)
+
+
+def _within(
+    seen: Image.Image,
+    crop: list[float],
+    size: tuple[int, int],
+    unseen: int = 255,  # In a map's palette, the last level marks what the model did not see.
+    resample: Image.Resampling = Image.Resampling.BILINEAR,
+) -> Image.Image:
     left, top, right, bottom = (round(share * side) for share, side in zip(crop, size * 2, strict=True))
-    whole = Image.new("L", size, 255)
-    whole.paste(levels.resize((max(1, right - left), max(1, bottom - top)), Image.Resampling.BILINEAR), (left, top))
+    whole = Image.new(seen.mode, size, unseen)
+    whole.paste(seen.resize((max(1, right - left), max(1, bottom - top)), resample), (left, top))
     return whole
 
 

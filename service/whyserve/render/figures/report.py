@@ -9,7 +9,7 @@ from whyserve.render.figures.captions import frames_line, headline, model_line, 
 from whyserve.render.figures.contributions import draw_contributions
 from whyserve.render.figures.decision import decision_of, draw_decision
 from whyserve.render.figures.outlines import with_concepts
-from whyserve.render.figures.overlays import draw_legend, overlay, scale_of
+from whyserve.render.figures.overlays import draw_legend, in_its_place, overlay, scale_of
 from whyserve.render.figures.pictures import fitted, latent_title, picture
 
 _MARGIN, _GAP = 24, 12
@@ -146,6 +146,6 @@ class _Report:
         count, (width, height) = len(traversal.values), self.cell.size
         for column, step in enumerate(np.linspace(0, count - 1, min(count, _STEPS_SHOWN)).round().astype(int)):
             left = _MARGIN + _LABEL_WIDTH + column * (width + 2)
-            image = picture(traversal.images[step]).resize((width, height), Image.Resampling.BICUBIC)
+            image = in_its_place(picture(traversal.images[step]), self.result.geometry.crop, (width, height))
             self.canvas.paste(image, left, top)
             self.canvas.text(f"{traversal.values[step]:.2f}", left, top + height + 1, width, 10, FAINT, most_lines=1)

@@ -24,6 +24,8 @@ export function showTraversal(
   const [images, chances] = [values.map((value) => (value - low) / (high - low)), floats(traversal.probabilities)];
   // Of adjacent slices, the middle one is shown.
   const shape = [0, traversal.images.shape[1] / neighbours, height, width];
+  const [left, top, right, bottom] = result.geometry.crop ?? [0, 0, 1, 1];
+  byId("decoded").style.aspectRatio = `calc(var(--aspect) * ${(right - left) / (bottom - top)})`;
   const own = result.prediction.latent[traversal.latent];
   const distances = traversal.values.map((value) => Math.abs(value - own));
   const slider = Object.assign(input("slider"), { max: String(distances.length - 1) });

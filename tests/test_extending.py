@@ -45,6 +45,7 @@ def assert_right(digits, result, table):
     np.testing.assert_allclose(values, list(predicted.prediction.probabilities.values()), atol=1e-6)
 
 
+@pytest.mark.extended
 def test_over_http(extended, digits, tmp_path):
     with Server([*WHYSERVE, "serve", "--model=digits"], tmp_path, **extended) as server:
         answers = [

@@ -150,6 +150,7 @@ def test_an_import_takes_its_thresholds_from_the_data_unless_they_are_given(trai
     )
 
 
+@pytest.mark.extended
 def test_over_http_a_graphs_probabilities_are_its_own_and_a_finding_that_was_found_is_explained(tmp_path):
     flags = ["--labels", ",".join(FINDINGS), "--thresholds=0.9,0.1,0.2", "--crop=0.9", "--resize=bicubic"]
     invoke("import", GRAPH, *AS_IT_IS_FLAGS, "--out", tmp_path / "chest", *flags)

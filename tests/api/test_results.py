@@ -113,6 +113,7 @@ def test_plots_show_each_map_and_keep_a_label_as_text(digits):
     pyplot.close("all")
 
 
+@pytest.mark.extended
 def test_the_example_notebook_runs_and_is_stored_without_outputs(tmp_path):
     notebook = nbformat.read(ROOT / "examples/notebook.ipynb", 4)
     assert not any(cell.get("outputs") for cell in notebook.cells)

@@ -10,6 +10,8 @@ from tests.pacs.nodes import Node, archive, replaced_by, said, store
 from tests.processes import WHYSERVE, Server, free_port, wait_until
 from tests.support import spotted_volume, variant
 
+pytestmark = pytest.mark.extended  # Most of these wait for the node's timers.
+
 FRAMES = spotted_volume([0, 0, 1, 1, 1, 0])
 RULES = """
 allowed_callers = ["PACS"]

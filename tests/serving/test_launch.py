@@ -11,6 +11,7 @@ from tests.support import EXAMPLES
 SERVE = [*WHYSERVE, "serve", "--model", "digits"]
 
 
+@pytest.mark.extended
 def test_ctrl_c_during_a_long_explanation_leaves_no_process_behind(tmp_path):
     with Server(SERVE, tmp_path) as server, ThreadPoolExecutor(1) as pool:
         image = EXAMPLES[0].read_bytes()

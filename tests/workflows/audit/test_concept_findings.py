@@ -52,12 +52,14 @@ def test_a_stamp_inside_the_image_heads_the_suspects_with_its_place_and_its_remo
     assert "The repeated pattern" in (tmp_path / "audit.html").read_text()
 
 
+@pytest.mark.extended
 def test_a_concept_on_the_background_is_a_suspect(tmp_path):
     first = audited(framed(48, 1), tmp_path, training=framed(120, 0)).concepts[0]
     assert first.evidence[0].kind == "background"
     assert first.on_background > 0.4
 
 
+@pytest.mark.extended
 def test_a_lesion_is_no_suspect_until_a_column_tracks_it_and_training_images_are_known(spots, tmp_path):
     data = spotted(360).select(np.arange(72))
     report = audited(data, tmp_path, spots)

@@ -104,6 +104,7 @@ def test_a_relied_on_latent_that_tracks_a_column_is_a_suspect(report, tiny, tmp_
     assert "uid" in found.notes[-1]
 
 
+@pytest.mark.extended
 def test_an_interrupted_audit_resumes_without_repeating_work(report, tiny, tmp_path, tmp_path_factory):
     def interrupt(call):
         if call >= 160:

@@ -42,6 +42,7 @@ def test_any_size_trains_exports_and_decodes(tmp_path, size, channels):
     assert all((reference == data.images).all((1, 2, 3)).any() for reference in stored)
 
 
+@pytest.mark.extended
 def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(tmp_path):
     data = write_folders(bars(30), tmp_path / "data")
 

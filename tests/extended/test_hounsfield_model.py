@@ -43,7 +43,9 @@ def served(request, paths, tmp_path_factory):
     is_windowed, folder = request.param == "window", tmp_path_factory.mktemp("ct")
     inputs = torch.stack([windowed(path) if is_windowed else COMPOSE(path).as_tensor() for path in paths])
     torch.manual_seed(0)
-    layers = nn.Conv2d(1, 8, 5, 4), nn.ReLU(), nn.Conv2d(8, 8, 3, 2), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()
+    # Two short means, not one long one: the batch norm magnifies a float32 sum's rounding some 2,000 times.
+    pooling = nn.AvgPool2d(7 if is_windowed else 1), nn.AdaptiveAvgPool2d(1), nn.Flatten()
+    layers = nn.Conv2d(1, 8, 5, 4), nn.ReLU(), nn.Conv2d(8, 8, 3, 2), nn.ReLU(), *pooling
     module = nn.Sequential(*layers, nn.Linear(8, 2), nn.BatchNorm1d(2, eps=1e-12, momentum=1)).requires_grad_(False)
     module(inputs)
     module[-1].weight[0] = -1 if torch.corrcoef(module(inputs).T)[0, 1] > 0 else 1

@@ -11,7 +11,7 @@ from PIL import Image
 from whyserve.images.display import as_pillow, eight_bit, to_levels
 from whyserve.images.preprocessing import Preprocessing
 from whyserve.images.readers.base import ReadOptions
-from whyserve.images.volumes.volume import read_frame
+from whyserve.images.volumes.reading import read_at_once
 from whyserve.render.formats.spec import Explained
 from whyserve.render.original import Original
 
@@ -27,7 +27,7 @@ class Shown(NamedTuple):
 
 def frame_of(source, options):
     source = Path(source).read_bytes() if isinstance(source, str | os.PathLike) else source
-    return read_frame(
+    return read_at_once(
         bytes(source) if isinstance(source, bytearray) else source, replace(options, frame=options.frame or 0)
     )
 

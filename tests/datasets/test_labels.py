@@ -144,7 +144,7 @@ def test_a_rare_finding_reaches_every_part_of_a_split():
     data.labels[10:, 2] = 0
     data.labels[:10, 2] = 1
     parts = split(data, 0.2, 0.1, 0)
-    assert [part.counts()[2] for part in (parts.train, parts.validation, parts.test)] == [7, 1, 2]
+    assert [(part.labels[:, 2] == 1).sum() for part in (parts.train, parts.validation, parts.test)] == [7, 1, 2]
 
 
 def test_a_finding_that_the_data_does_not_name_is_unknown_to_a_model_that_has_it():

@@ -23,7 +23,7 @@ def test_no_group_is_on_two_sides_even_across_classes(seed, count):
 
 def test_each_class_gets_its_share():
     parts = split(DATA, 0.2, 0.1, 0)
-    assert (parts.train.counts(), parts.validation.counts(), parts.test.counts()) == ([35] * 3, [5] * 3, [10] * 3)
+    assert tuple(np.bincount(each.labels).tolist() for each in vars(parts).values()) == ([35] * 3, [5] * 3, [10] * 3)
 
 
 def test_a_split_of_groups_depends_on_the_seed_and_not_on_the_order_of_rows():
@@ -54,4 +54,4 @@ def test_balanced_rows_take_the_classes_in_turn_without_repeats():
     data = DATA.select((DATA.labels > 0) | (np.arange(150) < 9))
     rows = data.balanced_rows(23, 0)
     assert len(set(rows)) == 23
-    assert data.select(rows).counts() == [3, 10, 10]
+    assert np.bincount(data.labels[rows]).tolist() == [3, 10, 10]

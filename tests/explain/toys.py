@@ -15,7 +15,7 @@ from whyserve.model.engines.cnn_occlusion import Occluder
 from whyserve.model.nets.built_in import Encoder
 from whyserve.model.network import Network, Outputs
 from whyserve.model.session import Graph
-from whyserve.model.tasks import SINGLE_LABEL
+from whyserve.model.tasks import SingleLabel
 
 PLAN = resolve(ExplainOptions(), open_bundle("digits").manifest)
 
@@ -42,7 +42,7 @@ def explicand(shape, linear=False, latents=(0, 1, 2), references=5, chunk=7, pro
 
 def network_of(encoder, head, references, chunk):
     encoder, head = encoder.requires_grad_(False), head.requires_grad_(False)
-    whole = Network(SINGLE_LABEL, references.device, chunk, encoder=encoder, head=head)
+    whole = Network(SingleLabel(), references.device, chunk, encoder=encoder, head=head)
     return replace(whole, references=references, reference_latents=encoder(references))
 
 

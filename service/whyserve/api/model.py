@@ -22,9 +22,10 @@ from whyserve.explain.planning import for_key_frame, normal_label, read_options,
 from whyserve.images.preprocessing import Preprocessing
 from whyserve.images.readers.base import ReadOptions
 from whyserve.images.sample import Sample
-from whyserve.images.volumes.volume import Volume, files_at, read_frame
+from whyserve.images.volumes.reading import files_at, read_scan
+from whyserve.images.volumes.volume import Frame
 from whyserve.model.bundle.reading import Bundle, open_bundle
-from whyserve.model.classifier import BATCH, Classifier
+from whyserve.model.classifier import Classifier, batch_size
 from whyserve.model.volumes import Assessment, assess
 from whyserve.render.original import Original
 
@@ -39,7 +40,7 @@ def load(name_or_folder: str | os.PathLike[str]) -> "Model":
     return Model(open_bundle(name_or_folder), read_settings())
 
 
-ImageSource = str | os.PathLike[str] | bytes | bytearray | Image | NDArray[Any]
+ImageSource = str | os.PathLike[str] | bytes | bytearray | Image | NDArray[Any] | Mapping[str, Any]
 
 
 class _Input(NamedTuple):
@@ -89,12 +90,13 @@ class Model:
         """Classify a path, a file's bytes, a PIL image, an array or a tensor; or a batch of them.
 
         The options are those of /predict. A file of several frames, or a folder, is one volume.
+        A dictionary gives each of a model's sequences by name.
         """
         parsed = PredictOptions.parse(options)
         self._check_name(parsed)
 
         def classify(inputs: Iterator[_Input]) -> Iterator[Predicted]:
-            while batch := list(islice(inputs, BATCH)):
+            while batch := list(islice(inputs, batch_size(self.preprocessing.shape))):
                 single = [sample for sample, _, volume in batch if sample and not volume]
                 results = iter(self._classifier.predict(single) if single else ())
                 for sample, _, volume in batch:
@@ -180,7 +182,7 @@ class Model:
         work: Callable[[Iterator[_Input]], Iterator[Result]],
         progress: Progress = silent,
     ) -> Result | Batch[Result]:
-        several, files = _is_batch(given := _plain(given)), []
+        several, files = _is_batch(given := _plain(given), len(self.preprocessing.size)), []
         normal_label(options, self._bundle.manifest)  # A wrong one is refused, whatever the images are.
         how_to_read = read_options(options, self.preprocessing, self._settings)
 
@@ -188,7 +190,7 @@ class Model:
             for number, image in enumerate(map(_plain, given) if several else [given]):
                 files.append(file := os.fspath(image) if isinstance(image, str | os.PathLike) else None)
                 try:
-                    found = self._read(image if file is None else files_at(Path(file)), options, how_to_read, progress)
+                    found = self._read(_source(image), options, how_to_read, progress)
                 except WhyserveError as error:
                     if several:
                         error.args = (f"Image {number} of the batch{f' ({file})' if file else ''}: {error}",)
@@ -201,14 +203,15 @@ class Model:
     def _read(
         self, source: Any, options: PredictOptions | ExplainOptions, how_to_read: ReadOptions, progress: Progress
     ) -> _Input:
-        source, steps = bytes(source) if isinstance(source, bytearray) else source, self.preprocessing
-        frame, assessment = read_frame(source, how_to_read), None
-        if frame is None:
-            volume, normal = Volume(source, how_to_read), normal_label(options, self._bundle.manifest)
+        scan, steps, assessment = read_scan(source, how_to_read), self.preprocessing, None
+        if isinstance(scan, Frame):
+            frame: Frame | None = scan
+        else:
+            normal = normal_label(options, manifest := self._bundle.manifest)
             with ThreadPoolExecutor(1) as thread:
                 predict = self._classifier.predict
-                assessment = assess(volume, steps, lambda samples: thread.submit(predict, samples), normal, progress)
-            frame = assessment.key_frame(volume, options)
+                assessment = assess(scan, manifest, lambda samples: thread.submit(predict, samples), normal, progress)
+            frame = assessment.key_frame(scan, options)
         if frame is None:
             return _Input(None, None, assessment)
         original = Original.of(frame, steps, how_to_read) if isinstance(options, ExplainOptions) else None
@@ -223,8 +226,17 @@ def _plain(image: Any) -> Any:
     return (tensor.float() if tensor.is_floating_point() else tensor).numpy()
 
 
-def _is_batch(images: Any) -> bool:
-    """An array of four axes, or any collection of images."""
+def _source(image: Any) -> Any:
+    """What the readers take."""
+    if isinstance(image, Mapping):
+        return {name: _source(_plain(each)) for name, each in image.items()}
+    if isinstance(image, str | os.PathLike):
+        return files_at(Path(image))
+    return bytes(image) if isinstance(image, bytearray) else image
+
+
+def _is_batch(images: Any, dimensions: int) -> bool:
+    """An array with axes for images, channels and space; or any collection of images."""
     if isinstance(images, np.ndarray):
-        return images.ndim == 4 or (images.ndim == 1 and images.dtype.kind in "OU")
+        return images.ndim == dimensions + 2 or (images.ndim == 1 and images.dtype.kind in "OU")
     return isinstance(images, Iterable) and not isinstance(images, str | bytes | bytearray | Mapping | Image)

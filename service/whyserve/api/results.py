@@ -26,10 +26,10 @@ class Predicted(PredictResult):
         return isinstance(other, PredictResult) and dict(self) == dict(other)
 
     def plot(self) -> "Figure":
-        """The likeliest classes as bars."""
-        from whyserve.render.figures.plots import plot_probabilities
+        """The likeliest classes as bars, or the values with their intervals."""
+        from whyserve.render.figures.plots import plot_prediction
 
-        return plot_probabilities(self)
+        return plot_prediction(self)
 
     def show(self) -> None:
         """`plot`, in the notebook or in a window."""
@@ -113,7 +113,10 @@ class Batch(list[Result]):
         self._files = list(zip(results, files, strict=True))  # by result, since a list can be sorted or cut
 
     def to_dataframe(self) -> "DataFrame":
-        """A row for each image: its file, label, probability, verdict, findings, warnings, and each p(CLASS)."""
+        """A row for each image: its file, label, probability, verdict, findings, warnings, and each p(CLASS).
+
+        A regression has each value(NAME) and interval(NAME) in place of the label and the probabilities.
+        """
         import pandas
 
         files = {id(result): file for result, file in self._files}
@@ -122,9 +125,10 @@ class Batch(list[Result]):
 
 def _row(result: PredictResult) -> dict[str, Any]:
     prediction = result.prediction
+    values = {f"value({name})": value for name, value in (prediction.values or {}).items()}
     return {
-        "label": prediction.label,
-        "probability": prediction.probabilities[prediction.label],
+        **(values or {"label": prediction.label, "probability": prediction.probabilities[prediction.label]}),
+        **{f"interval({name})": ends for name, ends in (prediction.intervals or {}).items()},
         "verdict": result.verdict.status,
         **({} if prediction.prediction_set is None else {"prediction_set": prediction.prediction_set}),
         **({} if prediction.findings is None else {"findings": prediction.findings}),

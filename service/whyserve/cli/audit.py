@@ -38,6 +38,7 @@ def audit(
     if isinstance(chosen, RemoteModel):
         chosen.pin()
     described = chosen.description
+    run.check_auditable(described)
     dataset = shared.read_data(
         locals(), ImageStack(described.input.preprocessing()), described.task, described.group_pattern
     )

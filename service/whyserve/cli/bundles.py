@@ -22,7 +22,7 @@ def import_classifier(
         typer.Option(help="The classes in order: a,b,c, or a file with one on each line. Default: the source's."),
     ] = None,
     task: Annotated[
-        TaskName | None, typer.Option(help="Default: multi_label if the source ends in a sigmoid, or says so.")
+        TaskName | None, typer.Option(help="Default: what the source says; multi_label if it ends in a sigmoid.")
     ] = None,
     thresholds: Annotated[
         str | None, typer.Option(help="Multi-label: one probability, or one per finding. Default: from --data, or 0.5.")
@@ -33,7 +33,9 @@ def import_classifier(
     ] = None,
     size: Annotated[
         str | None,
-        typer.Option(metavar="H,W", help="The input's axes, or one side. Default: the source's, or 224 for weights."),
+        typer.Option(
+            metavar="[D,]H,W", help="The input's axes, or one side. Default: the source's, or 224 for weights."
+        ),
     ] = None,
     window: Annotated[
         str | None,
@@ -43,7 +45,10 @@ def import_classifier(
         Path | None, typer.Option(help="MONAI's transforms as JSON, or a MONAI bundle's inference.json.")
     ] = None,
     neighbours: Annotated[int, typer.Option(help="Fill the channels with this many adjacent slices.")] = 1,
-    channels: Annotated[int | None, typer.Option(help="1 or 3. Default: the source's.")] = None,
+    channels: Annotated[
+        str | None,
+        typer.Option(help="How many, or the sequences' names in order, as t1,t2,flair. Default: the source's."),
+    ] = None,
     crop: Annotated[
         str | None,
         typer.Option(
@@ -78,13 +83,13 @@ def import_classifier(
     skip_unreadable: shared.SkipOption = False,
     overwrite: shared.OverwriteOption = False,
 ) -> None:
-    """Make a bundle from an existing classifier."""
+    """Make a bundle from an existing model."""
     arguments = dict(locals())
     from whyserve.model.bundle.writing import bundle_name, check_destination
 
     bundle_name(out, name)  # These two are refused before the wait for PyTorch.
     check_destination(out, overwrite)
-    complain("Reading and checking the classifier...")
+    complain("Reading and checking the model...")
     from whyserve.workflows.importing import pipeline, sources
     from whyserve.workflows.importing.labels import read_labels
 

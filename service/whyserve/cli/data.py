@@ -46,24 +46,13 @@ def read_data(
     return data
 
 
-def print_findings(accuracy: dict[str, Any]) -> None:
-    for name, scores in accuracy.get("findings", {}).items():
-        cells = (
-            "{} {:.3f} ({:.3f} to {:.3f})".format(title, scores[key], *scores[f"{key}_interval"])
-            for key, title in (("auc", "AUC"), ("sensitivity", "sensitivity"), ("specificity", "specificity"))
-        )
-        print(printable(f"  {name}: {', '.join(cells)}, with {scores['positives']} positives"))
-
-
 def announce_bundle(bundle: "Bundle", accuracy: bool = True) -> None:
+    from whyserve.model.tasks import task_of
+
     metrics = bundle.manifest.metrics if accuracy else {}
     for part in PARTS:
         if scores := metrics.get(part):
-            print(
-                f"{part}: accuracy {scores['accuracy']:.4f}, balanced {scores['balanced_accuracy']:.4f}, "
-                f"on {scores['images']} images"
-            )
-            print_findings(scores)
+            print(printable(f"{part}: " + "\n".join(task_of(bundle.manifest).measured_in_words(scores))))
     if "active_latents" in metrics:
         print(
             f"active latents: {metrics['active_latents']}, total correlation: {metrics['total_correlation']:.2f} nats"

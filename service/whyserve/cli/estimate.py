@@ -115,7 +115,9 @@ def _measure(model: "Model | RemoteModel", options: dict[str, Any], gradients: b
     rates = probe(2)
     if (spent := 5 * sum(rates)) > _LONG_PROBE_SECONDS:
         return rates
-    return probe(min(8, max(3, round(2 * (_PROBE_SECONDS / max(spent, 1e-3)) ** 0.5))))
+    return probe(
+        min(8 if len(described.shape) == 3 else 4, max(3, round(2 * (_PROBE_SECONDS / max(spent, 1e-3)) ** 0.5)))
+    )
 
 
 def _about(seconds: float) -> str:

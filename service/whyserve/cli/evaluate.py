@@ -12,6 +12,8 @@ from whyserve.core.errors import ConfigurationError, DataError
 
 if TYPE_CHECKING:
     from whyserve.datasets.dataset import Dataset
+    from whyserve.model.metrics.accuracy import Accuracy
+    from whyserve.workflows.evaluation.diagnostic import Diagnostics
     from whyserve.workflows.evaluation.run import Evaluation
 
 Part = Literal["train", "validation", "test", "all"]
@@ -76,30 +78,40 @@ def evaluate(
 def _summarise(result: "Evaluation") -> None:
     from whyserve.workflows.evaluation import localisation, table
 
-    scores, found = result.accuracy, result.diagnostics
     if result.training_share:
         complain(f"Warning: about {result.training_share:.0%} of these images were trained on. Try --part test.")
-    print(
-        "Accuracy {:.4f} ({:.4f} to {:.4f}),".format(scores.accuracy, *scores.accuracy_interval),
-        "balanced {:.4f} ({:.4f} to {:.4f}),".format(scores.balanced_accuracy, *scores.balanced_accuracy_interval),
-        f"on {scores.images} images (part: {result.parameters.part}).",
-    )
-    shared.print_findings({"findings": found.model_dump()["classes"]})
-    print(
-        "Expected calibration error {:.3f} ({:.3f} to {:.3f}).".format(
-            found.reliability.error, *found.reliability.error_interval
-        )
-    )
-    if sets := found.sets:
-        print(
-            f"Of the prediction sets, {sets.coverage.mean:.1%} hold the class; {sets.uncertain.mean:.1%} are uncertain."
-        )
+    if result.accuracy and result.diagnostics:
+        _summarise_classes(result.accuracy, result.diagnostics, result.parameters.part)
+    if result.errors:
+        print(f"On {result.errors.images} images (part: {result.parameters.part}):")
+        print(printable("\n".join(f"  {name}: {each.in_words()}" for name, each in result.errors.values.items())))
+    if result.volumes:
+        print(f"By volume: {result.volumes.in_words()}.")
     if places := result.localisation:
         print(
             printable(f"\nMaps against the masks of {len(places.images)} images.\n\n{localisation.as_markdown(places)}")
         )
     if result.table:
-        print(f"\nFaithfulness on {len(result.scored)} correctly classified images. {table.as_markdown(result.table)}")
+        which = "correctly classified images" if result.accuracy else "images"
+        print(f"\nFaithfulness on {len(result.scored)} {which}. {table.as_markdown(result.table)}")
+
+
+def _summarise_classes(scores: "Accuracy", found: "Diagnostics", part: str) -> None:
+    from whyserve.model.tasks.base import findings_in_words
+
+    print(
+        "Accuracy {:.4f} ({:.4f} to {:.4f}),".format(scores.accuracy, *scores.accuracy_interval),
+        "balanced {:.4f} ({:.4f} to {:.4f}),".format(scores.balanced_accuracy, *scores.balanced_accuracy_interval),
+        f"on {scores.images} images (part: {part}).",
+    )
+    for line in findings_in_words(found.model_dump()["classes"]):
+        print(printable(line))
+    error, ends = found.reliability.error, found.reliability.error_interval
+    print("Expected calibration error {:.3f} ({:.3f} to {:.3f}).".format(error, *ends))
+    if sets := found.sets:
+        print(
+            f"Of the prediction sets, {sets.coverage.mean:.1%} hold the class; {sets.uncertain.mean:.1%} are uncertain."
+        )
 
 
 def _select(data: "Dataset", part: Part, recipe: dict[str, Any]) -> "Dataset":

@@ -39,7 +39,7 @@ def predict(
     as_json: Annotated[bool, typer.Option("--json", help="Print each whole result as one line of JSON.")] = False,
     **flags: str | None,
 ) -> None:
-    """Classify images. Prints each file, its label or findings, and their probabilities."""
+    """Classify images. Prints each file, its label or findings, and their probabilities; or its values."""
     options = _given(flags)
     PredictOptions.parse(options)
     chosen = open_model(model, url)
@@ -66,7 +66,8 @@ def explain(
     from whyserve.cli.estimate import announce_work
     from whyserve.core.settings import read_settings
     from whyserve.explain.planning import read_options
-    from whyserve.images.volumes.volume import Volume, read_frame
+    from whyserve.images.volumes.reading import read_scan
+    from whyserve.images.volumes.volume import Frame
     from whyserve.render.formats import FORMATS
     from whyserve.render.formats.saving import save
     from whyserve.render.formats.spec import Explained, with_needs
@@ -92,7 +93,8 @@ def explain(
         if isinstance(result, Explanation):
             result.save(out / folders[path])
         else:  # A server has decoded the file, and sends none of its pixels back.
-            frame = read_frame(data, how_to_read) or Volume(data, how_to_read).frame(result.frame or 0)
+            scan = read_scan(data, how_to_read)
+            frame = scan if isinstance(scan, Frame) else scan.frame(result.frame or 0)
             save(Explained(result, Original.of(frame, steps, how_to_read), steps), out / folders[path])
         _summarise(path, result, str(out / folders[path]))
 
@@ -153,7 +155,7 @@ def _for_each(images: list[Path], work: Callable[[Path, bytes | Path], None]) ->
 
 
 def _read(path: Path) -> bytes | Path:
-    from whyserve.images.volumes.volume import files_at
+    from whyserve.images.volumes.reading import files_at
 
     try:
         return files_at(path)
@@ -163,9 +165,8 @@ def _read(path: Path) -> bytes | Path:
 
 def _summarise(path: Path, result: PredictResult, *more: str) -> None:
     prediction, verdict = result.prediction, result.verdict
-    chances = "|".join(
-        f"{min(prediction.probabilities[label], _SHORT_OF_CERTAIN):.4f}" for label in prediction.answered
-    )
+    scores = [prediction.scores[label] for label in prediction.answered]
+    chances = "|".join(f"{each:.6g}" if prediction.values else f"{min(each, _SHORT_OF_CERTAIN):.4f}" for each in scores)
     answer = (
         (verdict.headline, "")
         if verdict.status == "unreliable"
@@ -173,7 +174,7 @@ def _summarise(path: Path, result: PredictResult, *more: str) -> None:
     )
     cells = (str(path), *answer, *more)
     print(*map(printable, cells), sep="\t", flush=True)
-    if verdict.status != "sure":
+    if verdict.status != "sure" or prediction.intervals:
         complain(f"{path}: {verdict.headline}. {verdict.detail}")
     if result.frames and result.frame_count:
         complain(f"{path}: of {result.frame_count} frames, the key one is --frame {result.frame}.")

@@ -12,7 +12,10 @@ from whyserve.core.types import TaskName
 def train(
     data: shared.DataArgument,
     out: shared.OutOption,
-    recipe: Annotated[str, typer.Option(help="A shipped recipe's name, or a TOML file.")] = "default",
+    recipe: Annotated[
+        str | None,
+        typer.Option(help="A shipped recipe's name, or a TOML file. Default: default, or default-3d for volumes."),
+    ] = None,
     overrides: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one key of the recipe; repeatable.")
     ] = None,
@@ -27,11 +30,16 @@ def train(
 ) -> None:
     """Train a model and write its bundle. Repeat the command to resume a run that was stopped."""
     from whyserve.core.settings import read_settings
+    from whyserve.datasets.reading import DatasetLocation
+    from whyserve.images.preprocessing import spelt
     from whyserve.model.bundle.writing import bundle_name, check_destination
-    from whyserve.workflows.training.recipe import read_recipe
+    from whyserve.workflows.training.recipe import recipe_for
 
-    chosen, name, device = (read_recipe(recipe, overrides or ()), bundle_name(out, name), read_settings().device)
+    name, device = bundle_name(out, name), read_settings().device
     check_destination(out, overwrite)
+    chosen = recipe_for(DatasetLocation.from_flags(locals(), task), recipe, overrides or ())
+    if chosen.dimensions == 3:
+        complain(f"The model takes whole volumes, as {spelt(chosen.preprocessing().size)} voxels.")
     dataset = shared.read_data(locals(), chosen.stack(), task, chosen.group_pattern, will_split=True)
 
     from whyserve.workflows.training import pipeline

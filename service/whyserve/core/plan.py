@@ -31,6 +31,7 @@ class Plan(BaseModel):
     rbm_solver: Solver
     target: str | None  # a label; None until the prediction is known
     concepts: int
+    sequences: int = 0  # how many of the model's sequences are weighed against each other
     latents: list[int]
     output: Literal["logit", "probability"]
     samples: int

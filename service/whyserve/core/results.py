@@ -6,13 +6,17 @@ from typing import Any, Self, get_args
 from pydantic import BaseModel, Field, computed_field
 
 from whyserve.core.types import Array, PathName, PixelPath
-from whyserve.core.verdict import Verdict, verdict_of
+from whyserve.core.verdict import Verdict, number, percent, verdict_of
 
 NOTICE = "Research software, not a medical device. Not for diagnostic use."
 
 
 def _absent(value: object) -> bool:
     return value is None
+
+
+def _empty(value: object) -> bool:
+    return not value
 
 
 def optional(description: str) -> Any:
@@ -26,9 +30,15 @@ class ModelId(BaseModel, frozen=True):  # A model's results all share one.
 
 
 class Prediction(BaseModel):
-    label: str = Field(description="The class. For a multi-label model, the likeliest finding, however unlikely.")
+    label: str = Field(
+        description="The class. For a multi-label model, the likeliest finding; for a regression, a value's name."
+    )
     index: int
-    probabilities: dict[str, float]
+    probabilities: dict[str, float] = Field(default={}, description="Of a classifier.", exclude_if=_empty)
+    values: dict[str, float] | None = optional("Of a regression model, in place of probabilities.")
+    intervals: dict[str, tuple[float, float]] | None = optional(
+        "Calibrated regression models: a conformal interval for each value. It holds the truth for 90% of images."
+    )
     logits: list[float]
     latent: list[float] = Field(description="The latent means; empty for a model with no latent space.")
     latent_names: list[str | None] = Field(description="What the bundle calls each latent, if anything.")
@@ -39,9 +49,24 @@ class Prediction(BaseModel):
     thresholds: dict[str, float] | None = optional("Multi-label: the probability at which each finding is listed.")
 
     @property
+    def scores(self) -> dict[str, float]:
+        """The probabilities or the values, by label."""
+        return self.values or self.probabilities
+
+    @property
     def answered(self) -> list[str]:
-        """The class, or the findings that were found."""
-        return [self.label] if self.findings is None else self.findings
+        """The class, the findings that were found, or the values' names."""
+        return list(self.values or [self.label]) if self.findings is None else self.findings
+
+    def score_in_words(self, score: float) -> str:
+        return number(score) if self.values else percent(score)
+
+    def in_words(self, label: str) -> str:
+        """A label with its probability, or with its value and interval."""
+        if not self.values:
+            return f"{label} ({percent(self.probabilities[label])})"
+        ends = " to ".join(map(number, self.intervals[label])) if self.intervals else ""
+        return f"{label} {number(self.values[label])}{f' ({ends})' * bool(ends)}"
 
     @property
     def leading(self) -> str:
@@ -76,8 +101,9 @@ class Geometry(BaseModel):
     model: Size
     orientation: int = Field(description="The EXIF code of the turn that makes that grid upright; 1 is none.")
     model_to_original: list[list[float]] = Field(
-        description="2 x 3 affine map, applied to (x, y, 1) of a map's values[y][x]."
+        description="The affine map of (x, y, 1) of a map's values[y][x], or of (x, y, z, 1) of its values[z][y][x]."
     )
+    spacing: list[float] | None = optional("Of a 3-D input: the millimetres between voxels, for each axis of a map.")
     crop: list[float] | None = optional(
         "What the model saw, if not all: left, top, right and bottom, as shares, upright."
     )
@@ -86,7 +112,8 @@ class Geometry(BaseModel):
 class FrameResult(BaseModel):
     index: int = Field(description="The value of the option 'frame' that picks it.")
     label: str
-    probabilities: dict[str, float]
+    probabilities: dict[str, float] = Field(default={}, exclude_if=_empty)
+    values: dict[str, float] | None = optional("Of a regression model.")
     findings: list[str] | None = optional("Multi-label: those that reach their thresholds.")
     warnings: list[ResultWarning]
     file: int | None = optional("In a series: which of the files holds it, as they were sent, from 0.")
@@ -97,7 +124,7 @@ class PredictResult(BaseModel):
     prediction: Prediction
     warnings: list[ResultWarning]
     geometry: Geometry
-    input: Array | None = optional("[C, H, W]: what the model saw, which is its preprocessing's output.")
+    input: Array | None = optional("[C, *space]: what the model saw, which is its preprocessing's output.")
     frame_count: int | None = optional("The frames in the file or series, where it has several.")
     frame: int | None = optional("Of a volume: the index of the key frame, which /explain explains.")
     frames: list[FrameResult] | None = optional("Of a volume: each frame's result, in spatial order.")
@@ -121,7 +148,9 @@ class Attribution(BaseModel):
     path: PathName
     method: str = Field(description="A method's name, or a fusion's.")
     latent: int | None = Field(default=None, description="The latent explained, on image_to_latent.")
-    values: Array = Field(description="[H, W], summed over channels; latent_to_prediction: [classes, latents].")
+    values: Array = Field(
+        description="In the model's spatial shape, summed over channels; latent_to_prediction: [classes, latents]."
+    )
     parameters: dict[str, Any] = Field(default_factory=dict)
     base_values: list[float] | None = Field(
         default=None, description="The output at the baseline, for methods whose values add up."
@@ -139,8 +168,8 @@ class Traversal(BaseModel):
     latent: int
     collapsed: bool = Field(description="The latent hardly varies over the training data.")
     values: list[float] = Field(description="The latent's value at each step.")
-    images: Array = Field(description="[steps, C, H, W] in [0, 1].")
-    probabilities: Array = Field(description="[steps, classes]: the head's answer at each step.")
+    images: Array = Field(description="[steps, C, *space], in the model's range.")
+    probabilities: Array = Field(description="[steps, classes]: the head's probabilities, or values, at each step.")
 
 
 class ConceptContribution(BaseModel):
@@ -150,7 +179,7 @@ class ConceptContribution(BaseModel):
     contribution: float = Field(description="To the target's logit.")
     activation: float = Field(description="Its mean code over the image: how much of it there is, in its own units.")
     logits_without: list[float] = Field(description="Every class's, with this concept taken out of the feature map.")
-    values: Array = Field(description="[H, W]: where it lies. It sums to the contribution.")
+    values: Array = Field(description="Where it lies, in the model's spatial shape. It sums to the contribution.")
     examples: Array | None = optional("[K, C, h, w] in [0, 1]: patches of K patients, if the bundle holds some.")
 
 
@@ -164,6 +193,14 @@ class Concepts(BaseModel):
     items: list[ConceptContribution] = Field(description="By falling magnitude of contribution.")
 
 
+class SequenceShares(BaseModel):
+    """base_value + the contributions = the target's output."""
+
+    base_value: float = Field(description="The output with every sequence replaced by the flat baseline.")
+    contributions: dict[str, float] = Field(description="Each sequence's Shapley value.")
+    is_exact: bool = Field(description="If not, the contributions are estimated from some orders of the sequences.")
+
+
 class Provenance(BaseModel):
     options: dict[str, Any] = Field(description="The options with every default filled in.")
     versions: dict[str, str]
@@ -175,6 +212,7 @@ class Provenance(BaseModel):
 class ExplainResult(PredictResult):
     target: str
     concepts: Concepts | None = optional("Where the model has a dictionary.")
+    sequences: SequenceShares | None = optional("Where the model takes several sequences: what each adds.")
     attributions: list[Attribution]
     random_scores: Scores | None = optional("The scores of a random map, to compare with.")
     traversals: list[Traversal] | None = optional("One per latent.")
@@ -182,5 +220,5 @@ class ExplainResult(PredictResult):
 
 
 def pixel_maps(result: ExplainResult) -> list[Attribution]:
-    """The attributions that lie on the image, as [H, W]."""
+    """The attributions that lie on the image."""
     return [found for found in result.attributions if found.path in get_args(PixelPath)]

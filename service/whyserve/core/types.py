@@ -57,7 +57,7 @@ PathName = Literal["image_to_prediction", "latent_to_prediction", "image_to_late
 PixelPath = Literal["image_to_prediction", "image_to_latent"]
 Extra = Literal["input", "scores", "sources", "traversals"]
 Solver = Literal["flow", "sklearn"]
-TaskName = Literal["single_label", "multi_label"]
+TaskName = Literal["single_label", "multi_label", "regression"]
 
 PATHS: tuple[PathName, ...] = get_args(PathName)
 

@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whyserve.core.errors import DataError, quoted
-from whyserve.core.types import NO_FINDING, Indices, Values
-from whyserve.model.metrics.findings import UNKNOWN
-from whyserve.model.tasks import SINGLE_LABEL, MultiLabel, Task
+from whyserve.core.types import Indices, Values
+from whyserve.model.tasks import Classification, Task, task_for
 
 Texts = NDArray[np.str_]
 
@@ -29,48 +28,44 @@ PART_NAMES = {
 @dataclass(frozen=True)
 class Dataset:
     images: Values  # [N, C, *space]: the model's inputs, as floats or as bytes. `as_floats` takes both.
-    labels: Indices  # [N], into `classes`; or for several findings an image, [N, classes] of 1, 0 and UNKNOWN
-    classes: tuple[str, ...]
+    labels: Values  # the truth, in its task's form: [N] classes, [N, classes] of 1, 0 and UNKNOWN, or [N, values]
+    classes: tuple[str, ...]  # or the values' names
     names: Texts  # [N], for messages and reports
     groups: Texts | None = None  # [N]: patients or lesions, which a split keeps whole
     parts: Texts | None = None  # [N] of PARTS, where the source brings its own split
     metadata: dict[str, Texts] = field(default_factory=dict)  # column to [N]
-    masks: NDArray[np.bool_] | None = None  # [N, H, W]: the lesions' outlines, blank where an image has none
+    masks: NDArray[np.bool_] | None = None  # [N, *space]: the lesions' outlines, blank where an image has none
     unreadable: tuple[str, ...] = ()  # what was left out, and why
     notes: tuple[str, ...] = ()  # how the source was understood
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    @property
-    def is_multi_label(self) -> bool:
-        return self.labels.ndim == 2
-
-    @property
+    @cached_property
     def task(self) -> Task:
         """What the labels ask of a model."""
-        return MultiLabel(self.classes) if self.is_multi_label else SINGLE_LABEL
+        return task_for(self.classes, self.labels)
+
+    @property
+    def is_multi_label(self) -> bool:
+        return self.task.name == "multi_label"
 
     @cached_property
     def indicators(self) -> Indices:
-        """[N, classes] of 1, 0 and UNKNOWN, whatever the task."""
-        if self.is_multi_label:
-            return self.labels
-        return (self.labels[:, None] == np.arange(len(self.classes))).astype(np.int8)
+        """[N, classes] of 1, 0 and UNKNOWN, for any task with classes."""
+        assert isinstance(self.task, Classification)
+        return self.task.indicators(self.labels, len(self.classes))
 
     @cached_property
     def strata(self) -> Indices:
-        """[N]: what splits and samples are balanced by. An image's class; or its rarest finding, else len(classes)."""
-        if not self.is_multi_label:
-            return self.labels
-        present = self.labels == 1
-        return np.where(present.any(1), np.where(present, self.counts(), np.inf).argmin(1), len(self.classes))
+        """[N]: what splits and samples are balanced by, such as an image's class."""
+        return self.task.strata(self.labels)
 
     def stratum_name(self, stratum: int) -> str:
-        return (*self.classes, "none of these")[stratum]
+        return self.task.stratum_name(self.classes, stratum)
 
     def label_text(self, row: int) -> str:
-        return "|".join(self.classes[at] for at in np.flatnonzero(self.indicators[row] == 1)) or NO_FINDING
+        return self.task.truth_in_words(self.classes, self.labels[row])
 
     def select(self, rows: NDArray[Any]) -> "Dataset":
         """The rows that these indices, or this mask, pick."""
@@ -88,24 +83,17 @@ class Dataset:
     def in_classes(self, model: str, labels: Sequence[str]) -> "Dataset":
         """Renumbered to a model's labels, by name: the data may have fewer, or another order or case."""
         places = [place_of(name, labels) for name in self.classes]
+        if len(labels) == len(places) == 1 and not isinstance(self.task, Classification):  # One value needs no name.
+            places = [0]
         if unknown := [name for name, place in zip(self.classes, places, strict=True) if place is None]:
             some = ", ".join(labels[:20]) + (", ..." if len(labels) > 20 else "")
             raise DataError(f"{model} has no class {quoted(unknown[0])}. Name the data's classes as it does: {some}.")
-        indices = np.array(places)
-        if not self.is_multi_label:
-            return replace(self, labels=indices[self.labels], classes=tuple(labels))
-        table = np.full((len(self), len(labels)), UNKNOWN, np.int8)
-        table[:, indices] = self.labels
-        return replace(self, labels=table, classes=tuple(labels))
+        truth = self.task.renumbered(self.labels, [place or 0 for place in places], len(labels))
+        return replace(self, labels=truth, classes=tuple(labels))
 
     def one_per_group(self, rows: Indices) -> Indices:
         """The first of these rows from each patient, in their order."""
         return rows if self.groups is None else rows[np.sort(np.unique(self.groups[rows], return_index=True)[1])]
-
-    def counts(self) -> list[int]:
-        if self.is_multi_label:
-            return (self.labels == 1).sum(0).tolist()
-        return np.bincount(self.labels, minlength=len(self.classes)).tolist()
 
     def balanced_rows(self, count: int, seed: int) -> Indices:
         """Up to `count` different rows, drawn from the strata in turn."""

@@ -1,36 +1,43 @@
 """Data sets whose images are files."""
 
-import os
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from whyserve.core.errors import DataError, MalformedInputError, WhyserveError
-from whyserve.core.types import Mask, Progress
+from whyserve.core.errors import DataError, WhyserveError
+from whyserve.core.types import Progress
 from whyserve.datasets.dataset import PART_NAMES, Dataset, encode_labels
-from whyserve.datasets.masks import mask_of, masks_among
+from whyserve.datasets.masks import masks_among
 from whyserve.datasets.neighbours import with_neighbours
+from whyserve.datasets.scans import CLUTTER, masks_inside, read_mask, read_one, scans_below, subfolders
 from whyserve.datasets.stack import ImageStack
-from whyserve.images.image import Image
-from whyserve.images.readers import is_series
-from whyserve.images.readers.base import ReadOptions
-from whyserve.images.volumes.volume import Frame, Volume, read_frame
 
-_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom", ".nii", ".nrrd", ".mha"}
-_CLUTTER = re.compile(r"\..*|__MACOSX|thumbs\.db|desktop\.ini", re.IGNORECASE)
+_SUFFIXES = {
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".tif",
+    ".tiff",
+    ".bmp",
+    ".webp",
+    ".dcm",
+    ".dicom",
+    ".nii",
+    ".nrrd",
+    ".mha",
+    ".npy",
+}
 
 
 @dataclass(frozen=True)
 class LabelledFile:
-    """One labelled file."""
+    """One labelled file, or a folder that holds one scan."""
 
     path: Path
     name: str
-    label: str | tuple[int, ...]  # a class; or 1, 0 or UNKNOWN for each finding
+    label: str | tuple[float, ...]  # a class; 1, 0 or UNKNOWN for each finding; or values, as floats
     group: str | None = None
     part: str | None = None
     metadata: dict[str, str] = field(default_factory=dict)
@@ -38,18 +45,7 @@ class LabelledFile:
 
 
 def has_image_suffix(path: Path) -> bool:
-    return Path(path.name.removesuffix(".gz")).suffix.lower() in _SUFFIXES and not _CLUTTER.fullmatch(path.name)
-
-
-def subfolders(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if path.is_dir() and not _CLUTTER.fullmatch(path.name))
-
-
-def files_below(folder: Path) -> Iterator[Path]:
-    """Every file in a fixed order, through links, without what operating systems leave behind."""
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = sorted(name for name in folders if not _CLUTTER.fullmatch(name))
-        yield from (Path(parent, name) for name in sorted(names) if not _CLUTTER.fullmatch(name))
+    return Path(path.name.removesuffix(".gz")).suffix.lower() in _SUFFIXES and not CLUTTER.fullmatch(path.name)
 
 
 def read_class_folders(root: Path, stack: ImageStack, progress: Progress) -> Dataset:
@@ -62,7 +58,7 @@ def read_class_folders(root: Path, stack: ImageStack, progress: Progress) -> Dat
     entries = []
     for parent, part in parents.items():
         for folder in subfolders(parent):
-            paths = list(files_below(folder))
+            paths = scans_below(folder, stack.read_options)
             if not paths:
                 raise DataError(f"The class folder {folder} is empty. Add images, or remove it.")
             masks = masks_among(paths)
@@ -91,8 +87,9 @@ def read_entries(
     for done, (at, in_series) in enumerate(with_neighbours([each.path for each in entries], stack.read_options), 1):
         entry = entries[at]
         try:
-            frame = in_series or _single_frame(entry.path, stack.read_options)
-            stack.add(frame, [_read_mask(path, frame.image) for path in entry.masks])
+            frame = in_series or read_one(entry.path, stack.read_options)
+            masks = entry.masks or masks_inside(entry.path)
+            stack.add(frame, [read_mask(path, frame.image, stack.read_options) for path in masks])
             kept.append(entry)
         except WhyserveError as error:
             problems.append(f"{entry.name}: {str(error).partition('. ')[0]}")
@@ -102,7 +99,8 @@ def read_entries(
     if not kept:
         raise DataError("No image could be read:\n  " + "\n  ".join(problems))
     given: list[Any] = [entry.label for entry in kept]
-    labels, classes = (np.array(given, np.int8), findings) if findings else encode_labels(given)
+    labels, classes = (np.array(given), findings) if findings else encode_labels(given)
+    labels = labels.astype(np.int8) if findings and labels.dtype.kind == "i" else labels
     return Dataset(
         images=stack.finish(),
         labels=labels,
@@ -113,21 +111,3 @@ def read_entries(
         metadata={column: np.array([entry.metadata[column] for entry in kept]) for column in kept[0].metadata},
         unreadable=tuple(problems),
     )
-
-
-def _single_frame(path: Path, options: ReadOptions) -> Frame:
-    data = path.read_bytes()
-    if is_series(data) or (frame := read_frame(data, options)) is None:
-        raise DataError(
-            f"It is a volume of {len(Volume(data, options).frames)} frames, and a data set takes single images: "
-            "save each frame as a file, with its own label."
-        )
-    return frame
-
-
-def _read_mask(path: Path, image: Image) -> Mask:
-    try:
-        mask = _single_frame(path, ReadOptions(is_displayed=False)).image
-    except WhyserveError as error:
-        raise MalformedInputError(f"Its mask {path.name} cannot be read: {error}") from None
-    return mask_of(mask, image)

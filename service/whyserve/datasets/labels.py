@@ -1,5 +1,6 @@
-"""What the texts of labels mean: several findings in one, and two spellings of one class."""
+"""What the texts of labels mean: several findings in one, a quantity, or two spellings of one class."""
 
+import math
 import re
 import unicodedata
 from collections import defaultdict
@@ -9,12 +10,50 @@ from dataclasses import replace
 import numpy as np
 
 from whyserve.core.errors import DataError, quoted
-from whyserve.core.types import NO_FINDING
+from whyserve.core.types import NO_FINDING, TaskName
 from whyserve.datasets.dataset import Dataset, encode_labels
 
 _NONE = re.compile(r"no[ _-]?findings?|none", re.IGNORECASE)
 _PYTHON_LIST = re.compile(r"""\[(\s*(['"]).*\2\s*)?]""")
+_QUANTITY = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
+_FEW_GRADES = 12
 _NUMBER = re.compile(r"[-+\d.,]+")
+
+
+def for_task(data: Dataset, task: TaskName | None) -> Dataset:
+    """A data set that was read with one text for each image, for the task that is asked for or that those show."""
+    if data.task.name != "single_label":
+        return data
+    if task == "multi_label" or (not task and lists_findings(data.classes)):
+        return as_findings(data)
+    values = [quantity(name) for name in data.classes]
+    if task == "regression":
+        if None in values:
+            raise DataError(
+                f"A regression's labels are numbers, and {quoted(data.classes[values.index(None)])} is not."
+            )
+        return replace(data, labels=np.array(values)[data.labels, None], classes=value_names(1))
+    if not task and None not in values and len(values) > _FEW_GRADES:
+        note = f"Warning: {len(values)} numbers count as classes. If they are a quantity, train with --task regression."
+        return replace(data, notes=(*data.notes, note))
+    return data
+
+
+def value_names(count: int) -> tuple[str, ...]:
+    """For quantities that nobody has named."""
+    return ("value",) if count == 1 else tuple(f"value {at}" for at in range(count))
+
+
+def quantity(text: str) -> float | None:
+    """A finite number, with a decimal point or comma. None for any other text."""
+    text = text.replace("−", "-").replace(",", ".")
+    return float(text) if _QUANTITY.fullmatch(text) and math.isfinite(float(text)) else None
+
+
+def are_measured(values: Sequence[float | None]) -> bool:
+    """Whether labels are plainly a quantity. Whole numbers may be classes, and so may a few grades such as 0.5."""
+    known = {each for each in values if each is not None}
+    return len(known) > _FEW_GRADES and any(each % 1 for each in known) and values.count(None) < len(values) / 2
 
 
 def lists_findings(labels: Sequence[str]) -> bool:

@@ -11,11 +11,11 @@ from whyserve.core.errors import MalformedInputError
 from whyserve.core.results import Geometry
 from whyserve.core.types import Mask
 from whyserve.images.display import to_levels
-from whyserve.images.geometry import mask_on_model_grid
+from whyserve.images.geometry import mask_on_model_grid, on_grid_of
 from whyserve.images.image import Image
 from whyserve.images.preprocessing import spelt
 
-_MASK_STEM = re.compile(r"(.+)[_-](?:mask|segmentation)(?:[_-]?\d+)?", re.IGNORECASE)
+_MASK_STEM = re.compile(r"(?:(.+)[_-])?(?:mask|seg|segmentation)(?:[_-]?\d+)?", re.IGNORECASE)
 # Low values number the lesions of a label map. Where many of them stand beside white, they are compression noise.
 _FEW_LEVELS, _NOISE = 4, 32
 
@@ -32,16 +32,34 @@ def masks_among(paths: Sequence[Path], anywhere: bool = False) -> dict[Path, tup
     return {owner: tuple(masks) for owner, masks in found.items()}
 
 
+def is_mask_name(path: Path) -> bool:
+    return bool(_MASK_STEM.fullmatch(stem_of(path)))
+
+
 def mask_of(mask: Image, image: Image) -> Mask:
-    """A mask file's outline, on the grid that it stores. What is not black is inside."""
-    if mask.display.orientation != image.display.orientation:
+    """A mask file's outline, on its image's stored grid. What is not black is inside."""
+    if mask.values.ndim == 4:
+        mask = _placed(mask, image)
+    elif mask.display.orientation != image.display.orientation:
         raise MalformedInputError("Its mask has another orientation, so the two may not align. Save both upright.")
     levels = to_levels(mask, (128, 256) if len(mask.values) == 1 else None).max(0)  # In any depth, a 1 must stay a 1.
     return levels > (0 if len(np.unique(levels)) <= _FEW_LEVELS or levels.max() < 2 * _NOISE else _NOISE)
 
 
+def _placed(mask: Image, image: Image) -> Image:
+    """A 3-D mask lies where its affine says. One that was saved with none of its own has its image's voxels."""
+    if mask.affine is None or image.affine is None:
+        return mask
+    if mask.values.shape[1:] == image.values.shape[1:] and np.array_equal(np.abs(mask.affine), np.eye(4)):
+        return mask
+    placed = on_grid_of(mask, image, order=0)[0]
+    if mask.values.any() and not placed.values.any():
+        raise MalformedInputError("Its mask lies outside it in the patient. Save the mask with its image's affine.")
+    return placed
+
+
 def stem_of(path: Path) -> str:
-    return Path(path.name.removesuffix(".gz")).stem
+    return path.name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem
 
 
 def on_model_grid(masks: Sequence[Mask], geometry: Geometry) -> Mask:

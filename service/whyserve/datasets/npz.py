@@ -11,14 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whyserve.core.errors import DataError, MalformedInputError, UnsuitableImageError
-from whyserve.core.types import Indices, Mask, Progress, TaskName
+from whyserve.core.types import Floats, Indices, Mask, Progress, TaskName, Values
 from whyserve.datasets.dataset import PART_NAMES, Dataset, Texts, encode_labels
+from whyserve.datasets.labels import are_measured, value_names
 from whyserve.datasets.stack import ImageStack
 from whyserve.images.readers.arrays import ArrayReader, npy_header
+from whyserve.images.readers.base import ReadOptions
 from whyserve.images.volumes.volume import Frame
 from whyserve.model.metrics.findings import UNKNOWN
 
 Arrays = dict[str, NDArray[Any]]
+_AXES = {2: "H, W", 3: "D, H, W"}
 _NOT_METADATA = {"labels", "classes", "names", "groups"}
 _IMAGE_KEYS = {prefix + key for prefix in ("", *(f"{name}_" for name in PART_NAMES)) for key in ("images", "masks")}
 
@@ -35,8 +38,8 @@ def read_npz(path: Path, task: TaskName | None, stack: ImageStack, progress: Pro
             "or train_images and train_labels."
         )
     for prefix in parts:
-        if len(stacks[prefix + "images"]) not in (3, 4):
-            raise DataError(f"{prefix}images in {path} must be [N, H, W] or [N, H, W, C].")
+        if len(stacks[prefix + "images"]) - (axes := stack.read_options.dimensions) not in (1, 2):
+            raise DataError(f"{prefix}images in {path} must be [N, {_AXES[axes]}] or [N, {_AXES[axes]}, C].")
     sizes = {prefix: stacks[prefix + "images"][0] for prefix in parts}
 
     def column(key: str) -> NDArray[Any] | None:
@@ -53,12 +56,22 @@ def read_npz(path: Path, task: TaskName | None, stack: ImageStack, progress: Pro
     raw_labels, names, groups = column("labels"), column("names"), column("groups")
     if raw_labels is None or not len(raw_labels):
         raise DataError(f"{path} holds no images.")
-    if raw_labels.ndim == 2:
+    labels: Values
+    if task == "regression" or (
+        not task and raw_labels.dtype.kind == "f" and are_measured(raw_labels.ravel().tolist())
+    ):
+        (labels, classes), note = (
+            _values(raw_labels, arrays.get("classes"), path),
+            "Regression: the labels are a quantity.",
+        )
+    elif raw_labels.ndim == 2:
         labels, classes, note = _label_table(raw_labels, arrays.get("classes"), task, path)
     else:
         (labels, classes), note = _labels(raw_labels, arrays.get("classes"), path), None
     places = [f"{prefix}images[{row}]" for prefix, size in sizes.items() for row in range(size)]
-    for row, (image, masks) in enumerate(pair for prefix in parts for pair in _with_masks(path, prefix, stacks)):
+    for row, (image, masks) in enumerate(
+        pair for prefix in parts for pair in _with_masks(path, prefix, stacks, stack.read_options)
+    ):
         try:
             stack.add(Frame(list(ArrayReader(image, stack.read_options).images([0]))), masks)
         except (MalformedInputError, UnsuitableImageError) as error:
@@ -84,6 +97,11 @@ def read_npz(path: Path, task: TaskName | None, stack: ImageStack, progress: Pro
     )
 
 
+def image_shape(path: Path) -> tuple[int, ...]:
+    """That of one image. Empty if there are none."""
+    return next((shape[1:] for key, shape in _open(path)[1].items() if key.endswith("images")), ())
+
+
 def _open(path: Path) -> tuple[Arrays, dict[str, tuple[int, ...]]]:
     """The small arrays, and the shapes of those that hold images or masks."""
     with _reading(path), np.load(path, allow_pickle=False) as archive, zipfile.ZipFile(path) as members:
@@ -96,14 +114,19 @@ def _open(path: Path) -> tuple[Arrays, dict[str, tuple[int, ...]]]:
         return {key: archive[key] for key in archive.files if key not in shapes}, shapes
 
 
-def _with_masks(path: Path, prefix: str, stacks: dict[str, tuple[int, ...]]) -> Iterator[tuple[Any, list[Mask]]]:
+def _with_masks(
+    path: Path, prefix: str, stacks: dict[str, tuple[int, ...]], options: ReadOptions
+) -> Iterator[tuple[Any, list[Mask]]]:
     images, shape = _rows(path, prefix + "images"), stacks.get(prefix + "masks")
     if shape is None:
         return ((image, []) for image in images)
     sides = [side for side in shape[1:] if side != 1]
-    if shape[0] != stacks[prefix + "images"][0] or len(sides) != 2:
-        raise DataError(f"{prefix}masks in {path} must be [N, H, W], with one mask for each image.")
-    return zip(images, ([mask.reshape(sides) > 0.5] for mask in _rows(path, prefix + "masks")), strict=True)
+    if shape[0] != stacks[prefix + "images"][0] or len(sides) != options.dimensions:
+        raise DataError(
+            f"{prefix}masks in {path} must be [N, {_AXES[options.dimensions]}], with one mask for each image."
+        )
+    masks = (mask.reshape(sides) > 0.5 for mask in _rows(path, prefix + "masks"))
+    return zip(images, ([mask.T if mask.ndim == 3 and options.is_x_first else mask] for mask in masks), strict=True)
 
 
 def _rows(path: Path, key: str) -> Iterator[NDArray[Any]]:
@@ -139,6 +162,18 @@ def _class_names(classes: NDArray[Any], path: Path) -> tuple[str, ...]:
     return names
 
 
+def _values(labels: NDArray[Any], classes: NDArray[Any] | None, path: Path) -> tuple[Floats, tuple[str, ...]]:
+    if labels.dtype.kind not in "uif" or not np.isfinite(labels).all():
+        raise DataError(f"The labels in {path} are for a regression, so each must be a finite number.")
+    values = labels.reshape(len(labels), -1).astype(np.float64)
+    usual = value_names(values.shape[1])
+    if len(names := _class_names(np.array(usual) if classes is None else classes, path)) != len(usual):
+        raise DataError(
+            f"classes in {path} names {len(names)} values, and its labels have {len(usual)} for each image."
+        )
+    return values, names
+
+
 def _label_table(
     table: NDArray[Any], classes: NDArray[Any] | None, task: TaskName | None, path: Path
 ) -> tuple[Indices, tuple[str, ...], str]:
@@ -160,7 +195,9 @@ def _label_table(
 def _labels(labels: NDArray[Any], classes: NDArray[Any] | None, path: Path) -> tuple[Indices, tuple[str, ...]]:
     if labels.dtype.kind in "fb":
         if not np.all(np.isfinite(labels) & (labels == np.round(labels))):
-            raise DataError(f"The labels in {path} must be whole numbers or class names.")
+            raise DataError(
+                f"The labels in {path} must be whole numbers or class names, or else need --task regression."
+            )
         labels = labels.astype(int)
     if classes is None:
         return encode_labels(_texts(labels).tolist())

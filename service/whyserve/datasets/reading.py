@@ -13,7 +13,7 @@ from whyserve.core.types import Progress, TaskName, silent
 from whyserve.datasets.dataset import Dataset
 from whyserve.datasets.files import read_class_folders
 from whyserve.datasets.label_csv.reading import read_labelled
-from whyserve.datasets.labels import as_findings, lists_findings, near_twins
+from whyserve.datasets.labels import for_task, near_twins
 from whyserve.datasets.npz import read_npz
 from whyserve.datasets.stack import ImageStack
 
@@ -46,7 +46,7 @@ def read_dataset(
     path = source.path
     if not path.exists():
         raise DataError(f"There is no data set at {path}. Give a folder, a CSV file or an .npz file.")
-    if table := _table(source):
+    if table := label_table(source):
         root = path if path.is_dir() else path.parent
         data = read_labelled(root, table, source.label_column, source.group_column, source.task, stack, progress)
     elif source.label_column or source.group_column:
@@ -60,8 +60,7 @@ def read_dataset(
             f"{len(data.unreadable)} of the images cannot be used:\n  " + "\n  ".join(data.unreadable) + "\n"
             "Fix or remove them, or pass --skip-unreadable to go on without them."
         )
-    if not data.is_multi_label and (source.task == "multi_label" or (not source.task and lists_findings(data.classes))):
-        data = as_findings(data)
+    data = for_task(data, source.task)
     if group_pattern and data.groups is None:
         data = _grouped(data, group_pattern, source.every_name_has_group)
     if data.is_multi_label and data.groups is None:
@@ -74,11 +73,11 @@ def _mask_note(data: Dataset) -> list[str]:
     """The share shows up masks that are inverted."""
     if data.masks is None:
         return []
-    shares = data.masks.mean((1, 2))
+    shares = data.masks.reshape(len(data), -1).mean(1)
     return [f"{np.count_nonzero(shares)} images have a mask, which covers {shares[shares > 0].mean():.1%} on average."]
 
 
-def _table(source: DatasetLocation) -> Path | None:
+def label_table(source: DatasetLocation) -> Path | None:
     """The CSV that was named, or the one at the top of the folder."""
     if source.path.is_file():
         if source.csv:
@@ -115,6 +114,6 @@ def _grouped(data: Dataset, pattern: str, strict: bool) -> Dataset:
 
 def summary(data: Dataset) -> list[str]:
     """What was found, for the user."""
-    counts = ", ".join(f"{name} {count}" for name, count in zip(data.classes, data.counts(), strict=True))
+    counts = data.task.data_in_words(data.classes, data.labels)
     groups = "no groups" if data.groups is None else f"{len(set(data.groups.tolist()))} groups"
     return [*data.notes, *(f"Left out: {each}" for each in data.unreadable), f"{len(data)} images, {groups}: {counts}"]

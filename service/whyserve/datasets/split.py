@@ -20,9 +20,6 @@ class Split:
 def split(data: Dataset, test_fraction: float, validation_fraction: float, seed: int) -> Split:
     parts = assign_parts(data, test_fraction, validation_fraction, seed)
     result = Split(*(data.select(parts == part) for part in PARTS))
-    for name, count in zip(data.classes, result.train.counts(), strict=True):
-        if not count:
-            raise DataError(f"Class {quoted(name)} has no training images. Add some, or remove the class.")
     return result
 
 

@@ -12,21 +12,26 @@ from whyserve.core.plan import Plan
 from whyserve.explain.faithfulness import SCORE_PASSES
 from whyserve.explain.fusion import FUSIONS
 from whyserve.explain.methods import find_method, method_passes
+from whyserve.explain.sequences import sequence_passes
 from whyserve.model.bundle.manifest import Manifest
 
+_VOXELS_PER_PASS = 2**16  # as in a picture of 256 x 256
 _REMEDIES = {
     "concepts": "set 'concepts' to 0",
     "fusion": "list fewer in 'fusion' or 'fuse_paths', or set 'rbm_solver' to flow",
     "traversals": "lower 'traversal_steps', or list fewer 'latents'",
+    "sequences": "leave image_to_prediction out of 'paths'",
     "scores": "take scores out of 'include'",
 }
 
 
-def passes(plan: Plan, size: tuple[int, ...]) -> Counter[str]:
+def passes(plan: Plan, size: tuple[int, ...], spacing: list[float] | None = None) -> Counter[str]:
     """An estimate per method, and for the fusion, the scores and the traversals."""
-    cost = Counter(method_passes(plan, size))
+    cost = Counter(method_passes(plan, size, spacing))
     if plan.concepts:
         cost["concepts"] = 1
+    if plan.sequences:
+        cost["sequences"] = sequence_passes(plan.sequences)
     cost["fusion"] = len(plan.outputs(plan.fuse_paths)) * sum(FUSIONS[name].passes(plan) for name in plan.fusion)
     if "scores" in plan.include and "image_to_prediction" in plan.paths:
         is_fused = "image_to_prediction" in plan.fuse_paths
@@ -51,17 +56,24 @@ def result_bytes(plan: Plan, manifest: Manifest) -> int:
     numbers = math.prod(size) * (maps + plan.concepts + channels * images) + classes * (
         steps + len(plan.methods) * len(manifest.latents)
     )
-    return numbers * 16 // 3 + 1024 * maps + prediction_bytes(manifest) * (1 + plan.concepts + len(plan.methods))
+    return (
+        numbers * 16 // 3
+        + 1024 * maps
+        + 64 * plan.sequences
+        + prediction_bytes(manifest) * (1 + plan.concepts + len(plan.methods))
+    )
 
 
 def prediction_bytes(manifest: Manifest) -> int:
     """An upper bound on a prediction as JSON, without the model's input."""
-    return 2304 + sum(6 * len(label.encode()) + 104 for label in manifest.labels) + 256 * len(manifest.latents)
+    return 2304 + sum(6 * len(label.encode()) + 128 for label in manifest.labels) + 256 * len(manifest.latents)
 
 
-def check_cost(plan: Plan, size: tuple[int, ...], limit: int) -> int:
-    """Returns the passes in all."""
-    cost = passes(plan, size)
+def check_cost(plan: Plan, size: tuple[int, ...], limit: int, spacing: list[float] | None = None) -> int:
+    """Returns the passes in all. A volume's count by its voxels, so fewer of them reach the limit."""
+    cost = passes(plan, size, spacing)
+    if len(size) == 3:
+        limit = min(limit, limit * _VOXELS_PER_PASS // math.prod(size))
     if (total := cost.total()) > limit:
         parts = [
             f"{name} takes {count:,}: {_REMEDIES.get(name) or find_method(name)[0].remedy}."

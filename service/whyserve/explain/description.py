@@ -16,6 +16,7 @@ from whyserve.model.bundle.manifest import (
     Latent,
     MethodDefaults,
     References,
+    VolumeRule,
 )
 from whyserve.model.bundle.reading import Bundle
 
@@ -26,6 +27,7 @@ class InputDescription(BaseModel):
     size: int | list[int] = Field(description="The side of a square, or else the network's spatial axes.")
     channels: int
     neighbours: int = Field(description="How many adjacent slices fill the channels.")
+    sequences: list[str] = Field(default=[], description="The channels' names, where each is a scan of its own.")
     range: tuple[float, float] = Field(description="About where the input's values lie.")
     steps: list[dict[str, Any]] = Field(description="From the file's real values to the input, in MONAI's notation.")
     background: float = Field(description="What shows through transparent pixels.")
@@ -49,7 +51,7 @@ class InputDescription(BaseModel):
 
     def preprocessing(self) -> Preprocessing:
         return Preprocessing(
-            **self.model_dump(include={"channels", "neighbours", "range", "steps"}), size=self.shape[1:]
+            **self.model_dump(include={"channels", "neighbours", "sequences", "range", "steps"}), size=self.shape[1:]
         )
 
 
@@ -71,6 +73,7 @@ class ModelDescription(BaseModel):
     feature_layer: FeatureLayer | None = Field(default=None, description="An imported model's, for Grad-CAM.")
     single_score: bool = Field(default=False, description="Two classes from one score z. The logits are [-z, z].")
     calibration: Calibration | None = Field(default=None, description="How logits become probabilities and sets.")
+    volume_rule: VolumeRule | None = Field(default=None, description="How frames decide a volume, if that was fitted.")
     concepts: ConceptDictionary | None = Field(default=None, description="Their names, and how well they explain.")
     references: References | None = Field(default=None, description="What expected gradients starts from.")
     holds_patient_pixels: bool = Field(default=False, description="Its answers can show patients' scans, or patches.")

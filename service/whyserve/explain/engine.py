@@ -13,7 +13,16 @@ import onnxruntime
 
 from whyserve._version import __version__
 from whyserve.core.plan import Output, Plan
-from whyserve.core.results import Attribution, Concepts, ExplainResult, Provenance, ResultWarning, Scores, Traversal
+from whyserve.core.results import (
+    Attribution,
+    Concepts,
+    ExplainResult,
+    Provenance,
+    ResultWarning,
+    Scores,
+    SequenceShares,
+    Traversal,
+)
 from whyserve.core.types import PATHS, Floats, PixelPath, Progress, silent
 from whyserve.explain.concepts import explain_by_concepts
 from whyserve.explain.explicand import Explicand, Maps, random_stream
@@ -21,6 +30,7 @@ from whyserve.explain.faithfulness import ArrayLibrary, Scorer, beats
 from whyserve.explain.fusion import FUSIONS
 from whyserve.explain.fusion.spec import FusionContext, gather
 from whyserve.explain.methods import find_method, method_passes
+from whyserve.explain.sequences import is_exact, shapley_values
 from whyserve.explain.traversals import traversals
 from whyserve.images.sample import Sample
 from whyserve.model.nets.device import is_out_of_memory
@@ -60,7 +70,8 @@ class _Explanation:
         self.progress, self.publish = progress, publish
         self.manifest, self.device = network.classifier.bundle.manifest, network.classifier.device
         self.predicted, self.network = network.for_sample(sample)
-        self.image = sample.values
+        self.image, self.spacing = sample.values, sample.geometry.spacing
+        self.sequences: SequenceShares | None = None
         self.predicted.input = sample.values if "input" in plan.include else None
         self.label = self.predicted.prediction.leading if plan.target is None else plan.target
         self.target = self.manifest.labels.index(self.label)
@@ -71,10 +82,11 @@ class _Explanation:
 
     def result(self) -> ExplainResult:
         plan, concepts = self.plan, self._concepts()
+        self.sequences = self._sequences() if plan.sequences else None
         if self.publish:
             self.publish(self._assembled(concepts, []))
         shown = dict.fromkeys([*plan.methods, *(plan.sources if "sources" in plan.include else [])])
-        work, cost = plan.pixel_work(), method_passes(plan, self.image.shape[1:])
+        work, cost = plan.pixel_work(), method_passes(plan, self.image.shape[1:], self.spacing)
         maps: dict[str, dict[Output, Attribution]] = {}
         for name in sorted(work, key=lambda name: (name not in shown, cost[name])):
             maps[name] = self._pixel_maps(name, work[name])
@@ -112,7 +124,7 @@ class _Explanation:
     ) -> ExplainResult:
         timings = {**self.timings, "total": time.perf_counter() - self.started}
         provenance = Provenance(
-            options=self.plan.model_dump(exclude={"baseline", "warnings"}),
+            options=self.plan.model_dump(exclude={"baseline", "warnings", "sequences"}),
             versions=_versions(),
             device=self.device,
             engines={stage: sorted(names) for stage, names in self.engines.items() if names},
@@ -122,6 +134,7 @@ class _Explanation:
             **{**dict(self.predicted), "warnings": self.warnings},
             target=self.label,
             concepts=concepts,
+            sequences=self.sequences,
             attributions=attributions,
             random_scores=random_scores,
             traversals=swept,
@@ -146,6 +159,20 @@ class _Explanation:
             logits = np.array(self.predicted.prediction.logits)
             return explain_by_concepts(self.network, described, self.image, logits, self.target, self.plan.concepts)
 
+    def _sequences(self) -> SequenceShares:
+        plan, followed = self.plan, Outputs([self.target], [], self.plan.output == "probability")
+
+        def output(images: Floats) -> Floats:
+            self.progress("sequences", 0, 1)
+            return self.network.forward(images, followed)[:, 0]
+
+        with self._stage("sequences"):
+            rng = random_stream(plan.seed, "sequences")
+            base_value, values = shapley_values(output, self.image, plan.baseline, self.network.chunk, rng)
+        self.progress("sequences", 1, 1)
+        contributions = dict(zip(self.manifest.input.sequences, values.tolist(), strict=True))
+        return SequenceShares(base_value=base_value, contributions=contributions, is_exact=is_exact(plan.sequences))
+
     def _pixel_maps(self, name: str, outputs: list[Output]) -> dict[Output, Attribution]:
         classes, latents = [self.target] * (None in outputs), [each for each in outputs if each is not None]
         with self._stage(name):
@@ -154,7 +181,7 @@ class _Explanation:
                 np.full_like(self.image, self.plan.baseline),
             )
             report, value_range = partial(self.progress, name), self.manifest.input.range
-            explicand = Explicand(self.image, baseline, self.network, followed, report, value_range)
+            explicand = Explicand(self.image, baseline, self.network, followed, report, value_range, self.spacing)
             maps = _attribute(name, explicand, self.plan)
             errors = _completeness_errors(maps, explicand)
         return {
@@ -215,14 +242,18 @@ class _Explanation:
             )
 
     def _scorer(self, output: Output, report: Callable[[], None]) -> Scorer:
-        """Follows the target's probability, or a latent's value."""
+        """Follows the target's probability or value, or a latent's value."""
         network, followed = self.network, Outputs([self.target], [], True) if output is None else Outputs([], [output])
 
         def follow(images: Any) -> Floats:
             report()
             return network.forward(images, followed)[:, 0]
 
-        return Scorer(follow, self.image, network.chunk, arrays=ArrayLibrary(network.place, network.where))
+        arrays, is_quantity = (
+            ArrayLibrary(network.place, network.where),
+            output is None and bool(self.predicted.prediction.values),
+        )
+        return Scorer(follow, self.image, network.chunk, None, arrays, self.spacing, is_quantity)
 
     def _score(self, attributions: list[Attribution]) -> Scores | None:
         """Score the image_to_prediction maps in place, and return a random map's scores."""

@@ -32,6 +32,7 @@ class Explicand:
     outputs: Outputs
     report: ReportProgress  # may raise, to cancel the work
     value_range: tuple[float, float] = (0, 1)  # about where x's values lie
+    spacing: list[float] | None = None  # of a volume's voxels, where it is known
 
     @property
     def is_image(self) -> bool:

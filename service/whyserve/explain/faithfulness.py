@@ -69,8 +69,15 @@ class Scorer:
         chunk: int = 32,
         baseline: Floats | None = None,
         arrays: ArrayLibrary = ON_HOST,
+        spacing: list[float] | None = None,
+        is_quantity: bool = False,
     ) -> None:
-        """`output` maps [N, C, *space] to the [N] values to follow, usually the target's probability."""
+        """`output` maps [N, C, *space] to the [N] values to follow, usually the target's probability.
+
+        A quantity has no scale of its own. It counts from 0 to 1 between the baseline's value and the image's, with 1
+        for the higher, since a map ranks first what raises the output.
+        """
+        self._spacing, self._is_quantity = spacing, is_quantity
         self._output, self._image, self._chunk, self._arrays = output, image, chunk, arrays
         mean = np.broadcast_to(image.mean(tuple(range(1, image.ndim)), keepdims=True), image.shape)
         self._both = arrays.place(np.stack([image, mean if baseline is None else baseline]))
@@ -95,7 +102,7 @@ class Scorer:
 
     @cached_property
     def _segments(self) -> Indices:
-        return superpixels(self._image, IROF_SEGMENTS)
+        return superpixels(self._image, IROF_SEGMENTS, self._spacing)
 
     def _both_curves(self, values: Floats, shares: Floats) -> tuple[Floats, Floats]:
         places, counts = ranks(values), np.rint(shares * values.size)
@@ -117,4 +124,4 @@ class Scorer:
         parts = (ranked < inner[first : first + self._chunk] for first in range(0, len(inner), self._chunk))
         batches = (arrays.where(part, self._both[1 - start], self._both[start]) for part in parts)
         curve[is_inner] = np.concatenate([curve[:0], *map(self._output, batches)])
-        return curve
+        return ((curve - self._ends.min()) / (np.ptp(self._ends) or 1)).clip(0, 1) if self._is_quantity else curve

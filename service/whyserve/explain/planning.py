@@ -16,6 +16,7 @@ from whyserve.explain.methods import METHODS
 from whyserve.images.preprocessing import Preprocessing
 from whyserve.images.readers.base import ReadOptions
 from whyserve.model.bundle.manifest import Capability, Manifest
+from whyserve.model.tasks import Classification, task_of
 
 
 class Offers(BaseModel):
@@ -63,6 +64,8 @@ def resolve(options: ExplainOptions, manifest: Manifest) -> Plan:
     check_names(options)
     _check_latents(options, manifest, offered)
     _check_needs(options, manifest, offered)
+    if options.output == "probability" and not isinstance(task_of(manifest), Classification):
+        raise BadOptionError(f"Bad option 'output': {manifest.name} gives values, and no probabilities. Leave it out.")
     return with_defaults(options, manifest, offered)
 
 
@@ -89,6 +92,8 @@ def with_defaults(options: ExplainOptions, manifest: "Manifest | ModelDescriptio
         if options.fuse is None and FUSIONS[fusion].extra_sources
     }
     values["concepts"] = _concept_count(options.concepts, manifest)
+    is_weighed = len(manifest.input.sequences) > 1 and "image_to_prediction" in values["paths"]
+    values["sequences"] = len(manifest.input.sequences) * is_weighed
     values["fuse_paths"] = [path for path in options.fuse_paths if path in values["paths"] and options.fusion]
     if options.occlusion_stride is None:
         values["occlusion_stride"] = min(values["occlusion_stride"], values["occlusion_window"])
@@ -202,8 +207,10 @@ def read_options(options: PredictOptions | ExplainOptions, model: Preprocessing,
 
 def normal_label(options: PredictOptions | ExplainOptions, manifest: Manifest) -> str | None:
     """The class that the request names as a volume's normal one, if it names any."""
-    if options.normal is not None and manifest.task == "multi_label":
-        raise BadOptionError(f"Bad option 'normal': {manifest.name} judges each finding by itself. Leave it out.")
+    if options.normal is not None and (manifest.task != "single_label" or manifest.input.is_volumetric):
+        raise BadOptionError(
+            f"Bad option 'normal': it is for a 2-D model that gives each frame one class, and {manifest.name} is none."
+        )
     return label_of(options.normal, manifest, "normal")
 
 

@@ -59,5 +59,5 @@ def traverse(network: Network, z: Tensor, sweep: Tensor, index: int, latent: Lat
         collapsed=latent.collapsed,
         values=sweep[:, index].tolist(),
         images=network.decoder(codes).cpu().numpy(),
-        probabilities=network.task.torch_probabilities(network.head(codes)).cpu().numpy(),
+        probabilities=network.task.torch_scores(network.head(codes)).cpu().numpy(),
     )

@@ -32,9 +32,10 @@ def to_levels(image: Image, window: Window | None = None, background: float = 0)
             np.copyto(levels, 0, where=image.padding)
     if image.alpha is None:
         return levels
-    shown = as_pillow(levels)
+    shown = as_pillow(levels.reshape(len(levels), -1, width := levels.shape[-1]))  # A volume's slices lie end to end.
     backdrop = PIL.Image.new(shown.mode, shown.size, (round(background * 255),) * len(levels))
-    return channels_first(PIL.Image.composite(shown, backdrop, PIL.Image.fromarray(image.alpha)))
+    alpha = PIL.Image.fromarray(image.alpha.reshape(-1, width))
+    return channels_first(PIL.Image.composite(shown, backdrop, alpha)).reshape(levels.shape)
 
 
 def _is_ready(image: Image, window: Window | None) -> bool:

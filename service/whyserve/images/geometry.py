@@ -5,14 +5,17 @@ A map here is a homogeneous matrix on array indices, from a grid that was made t
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from whyserve.core.results import Geometry, Size
 from whyserve.core.types import Floats, Mask, Values
+from whyserve.images.image import DisplayHints, Image
 
 LPS_TO_RAS = np.diag([-1.0, -1, 1, 1])  # from the patient's axes in DICOM and ITK to those in NIfTI and MONAI
 
+_SAME_GRID = 0.01  # in voxels, at the far corner
 # By EXIF code: whether the upright image swaps the stored axes, and then reverses its rows, and its columns.
 TURNS = {
     1: (False, False, False),
@@ -24,6 +27,11 @@ TURNS = {
     7: (True, True, True),
     8: (True, True, False),
 }
+
+
+# By the patient's axis that the slices lie across (right, anterior, superior): the axis and the direction in which an
+# image's rows, its columns and the slices advance. These are DICOM's sagittal, coronal and axial images.
+VIEWS = {0: ((2, -1), (1, -1), (0, 1)), 1: ((2, -1), (0, -1), (1, -1)), 2: ((1, -1), (0, -1), (2, 1))}
 
 
 def scaling(factors: Sequence[float] | Floats, offsets: Sequence[float] | Floats) -> Floats:
@@ -42,27 +50,30 @@ def reoriented(values: Values, order: Sequence[int], flips: Sequence[bool]) -> t
     return turned, matrix
 
 
-def upright(values: Values, orientation: int) -> tuple[Values, Floats]:
-    """Stored [C, H, W] as a viewer shows it, and the map back."""
-    swaps, *flips = TURNS[orientation]
-    return reoriented(values, (1, 0) if swaps else (0, 1), flips)
+def upright(values: Values, hints: DisplayHints) -> tuple[Values, Floats]:
+    """Stored [C, H, W] as a viewer shows it, or [C, z, y, x] as its frames in a viewer's order; and the map back."""
+    swaps, *flips = TURNS[hints.orientation]
+    across = [hints.slice_axis] * (values.ndim == 4)
+    in_plane = [axis for axis in range(values.ndim - 1) if axis not in across]
+    order = [*across, *(in_plane[::-1] if swaps else in_plane)]
+    return reoriented(values, order, [*[hints.is_reversed] * len(across), *flips])
 
 
 def as_stored(values: Values, orientation: int) -> Values:
-    """Undo `upright`. Only the two quarter turns are not their own inverses."""
-    return upright(values, {6: 8, 8: 6}.get(orientation, orientation))[0]
+    """Undo `upright`, for [C, H, W]. Only the two quarter turns are not their own inverses."""
+    return upright(values, DisplayHints(orientation={6: 8, 8: 6}.get(orientation, orientation)))[0]
 
 
-def geometry_of(
-    stored: Sequence[int], model: Sequence[int], to_stored: Floats, orientation: int, crops: bool | None
-) -> Geometry:
-    """The geometry of two grids and the map between them. `crops` says whether it has a `crop`, where that is known."""
+def geometry_of(image: Image, model: Sequence[int], to_stored: Floats, crops: bool | None) -> Geometry:
+    """Where a model's grid lies in an image's. `crops` says whether it has a `crop`, where that is known."""
     geometry = Geometry(
-        original=Size.of(stored),
+        original=Size.of(image.values.shape[1:]),
         model=Size.of(model),
-        orientation=orientation,
+        orientation=image.display.orientation,
         model_to_original=_reversed(to_stored)[:-1].tolist(),
     )
+    if len(model) == 3 and image.affine is not None:
+        geometry.spacing = np.linalg.norm(image.affine[:3, 2::-1] @ to_stored[:3, :3], axis=0).round(6).tolist()
     if len(model) == 2 and crops is not False:
         corners = _to_upright_shares(geometry) @ [
             [-0.5, model[0] - 0.5] * 2,
@@ -109,6 +120,44 @@ def on_seen_box(values: Floats, geometry: Geometry) -> Floats:
         return values
     planes = [_resampled(plane, to_model, shape.tolist()) for plane in values.reshape(-1, *values.shape[-2:])]
     return np.reshape(planes, (*values.shape[:-2], *shape))
+
+
+def at_stored_points(values: Floats, geometry: Geometry, points: Floats, unseen: float = 0) -> Floats:
+    """A map of the model's input, read at [axes, ...] indices of the grid that the file stores."""
+    from scipy.ndimage import map_coordinates
+
+    to_model = np.linalg.inv(_to_stored(geometry))
+    places = np.moveaxis(np.moveaxis(points, 0, -1) @ to_model[:-1, :-1].T + to_model[:-1, -1], -1, 0)
+    is_seen = np.all(
+        [(each >= -0.5) & (each <= side - 0.5) for each, side in zip(places, values.shape, strict=True)], 0
+    )
+    return np.where(is_seen, map_coordinates(values, places, order=1, mode="nearest"), unseen)
+
+
+def stored_point(index: Sequence[int], geometry: Geometry) -> list[int]:
+    """The stored voxel that is nearest to one of the model's."""
+    point = np.rint(_to_stored(geometry) @ [*index, 1])[:-1].astype(int)
+    return point.clip(0, np.subtract(geometry.original.shape, 1)).tolist()
+
+
+def on_grid_of(image: Image, other: Image, order: int = 1) -> tuple[Image, Mask]:
+    """A 3-D image, resampled to another's voxels by their places in the patient; and where on those it has values."""
+    from scipy.ndimage import affine_transform
+
+    assert image.affine is not None
+    assert other.affine is not None
+    back, shape = _reversed(np.linalg.solve(image.affine, other.affine)), other.values.shape[1:]
+    if shape == image.values.shape[1:] and np.allclose(back, np.eye(4), atol=_SAME_GRID / max(shape)):
+        return replace(image, affine=other.affine), np.ones(shape, bool)
+
+    def nearest(values: Values) -> Values:
+        return affine_transform(values, back, output_shape=shape, order=0, mode="grid-constant")
+
+    is_covered = nearest(np.ones(image.values.shape[1:], bool))
+    values = np.stack([affine_transform(each, back, 0, shape, order=order, mode="nearest") for each in image.values])
+    values[:, ~is_covered] = np.nanmin(image.values)
+    alpha, padding = (None if each is None else nearest(each) for each in (image.alpha, image.padding))
+    return replace(image, values=values, affine=other.affine, alpha=alpha, padding=padding), is_covered
 
 
 def _resampled(values: Floats, to_values: Floats, shape: Sequence[int]) -> Floats:

@@ -1,6 +1,6 @@
 """`Image`: what a file holds, before anything is scaled, turned or resized."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +42,8 @@ class DisplayHints:
     is_inverted: bool = False
     orientation: int = 1  # the EXIF code of the turn that makes the stored grid upright
     pixel_aspect: float = 1.0  # a stored pixel's height over its width
+    slice_axis: int = 0  # of a volume: the axis of [z, y, x] that its frames lie across
+    is_reversed: bool = False  # A viewer counts those frames from the last stored one.
     stack: ValueStatistics | None = None  # of the stack that this is a frame of, so that its frames share one scale
 
 
@@ -60,6 +62,12 @@ class Image:
     def nbytes(self) -> int:
         return sum(each.nbytes for each in (self.values, self.alpha, self.padding) if each is not None)
 
+    def at(self, index: tuple[slice | int | None, ...]) -> "Image":
+        """The image with this index applied to its spatial axes. Its affine is left as it is."""
+        alpha = None if self.alpha is None else self.alpha[index]
+        padding = None if self.padding is None else self.padding[index]
+        return replace(self, values=self.values[:, *index], alpha=alpha, padding=padding)
+
 
 class Grid(NamedTuple):
     """The voxel grid that a frame is a slice of."""
@@ -67,9 +75,9 @@ class Grid(NamedTuple):
     shape: tuple[int, ...]  # [z, y, x]
     affine: Floats | None
     axis: int  # across the slices, as an index into `shape`
-    position: int  # of the frame along that axis
+    position: int | None  # of the frame along that axis; None for the whole volume
 
     @property
     def frame(self) -> tuple[slice | int, ...]:
         """The index that picks the frame out of an array of this shape."""
-        return (*[slice(None)] * self.axis, self.position)
+        return (*[slice(None)] * self.axis, slice(None) if self.position is None else self.position)

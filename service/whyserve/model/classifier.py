@@ -1,5 +1,6 @@
 """Predictions from a bundle's two graphs."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -15,9 +16,10 @@ from whyserve.model.novelty import Gaussian, feature_rows, statistics, with_mean
 from whyserve.model.session import Graph
 from whyserve.model.tasks import task_of
 
-BATCH = 16
+_BATCH = 16
+_BATCH_VALUES = 2**22  # Volumes go in smaller batches, so that memory does not grow with their voxels.
 # ONNX Runtime keeps the memory of its largest pass, and on a CPU a larger one than this is no faster.
-_CPU_PASS = 4
+_CPU_PASS, _GPU_PASS = 4, 256
 _CLASSES_NAMED = 6
 
 
@@ -44,6 +46,7 @@ class Classifier:
         self.encoder = encoder or Graph(with_mean_outputs(bundle.read(ENCODER), manifest.novelty_tensors), device)
         self.head = head or Graph(bundle.read(HEAD), device)
         self.device = self.encoder.device
+        self._pass = batch_size(manifest.input.shape, _CPU_PASS if self.device == "cpu" else _GPU_PASS)
         self._training = None if manifest.novelty_threshold is None else Gaussian.from_arrays(bundle.arrays())
         if self.encoder.input_shape != manifest.input.shape:
             raise damaged(bundle.folder, MANIFEST, f"gives an input size that {ENCODER} does not take")
@@ -62,18 +65,11 @@ class Classifier:
     def _results(self, samples: Sequence[Sample], latents: Floats, distances: Floats) -> list[PredictResult]:
         manifest, results = self.bundle.manifest, []
         for sample, latent, logits, distance in zip(samples, latents, self.head(latents), distances, strict=True):
-            index, found = int(self.task.label(logits)), self.task.findings(logits)
-            possible = self.task.prediction_set(logits)
             prediction = Prediction(
-                label=manifest.labels[index],
-                index=index,
-                probabilities=dict(zip(manifest.labels, self.task.probabilities(logits).tolist(), strict=True)),
+                **self.task.answer(manifest.labels, logits),
                 logits=logits.tolist(),
                 latent=latent.tolist() if manifest.latents else [],
                 latent_names=[each.name for each in manifest.latents],
-                prediction_set=None if possible is None else [manifest.labels[each] for each in possible],
-                findings=None if found is None else [manifest.labels[each] for each in found],
-                thresholds=dict(zip(manifest.labels, manifest.thresholds, strict=False)) or None,
             )
             warnings = [*sample.warnings, *self._novelty(distance), *_uncertainty(prediction.prediction_set)]
             results.append(
@@ -89,7 +85,7 @@ class Classifier:
 
     def encode(self, images: Floats, outputs: list[Floats] | None = None) -> tuple[Floats, Floats]:
         """The encoder's outputs, and [N] distances from the training images: 0 where there is no threshold."""
-        latents, *means = outputs or self.encoder.outputs(images, _CPU_PASS if self.device == "cpu" else None)
+        latents, *means = outputs or self.encoder.outputs(images, self._pass)
         if self._training is None:
             return latents, np.zeros(len(images))
         to_unit = self.bundle.manifest.input.to_unit
@@ -118,12 +114,17 @@ def _uncertainty(possible: list[str] | None) -> list[ResultWarning]:
     return [ResultWarning(code="uncertain", message=f"The model is unsure of this image: {cause}.")]
 
 
+def batch_size(shape: Sequence[int], most: int = _BATCH) -> int:
+    """How many inputs of [C, *space] to take at once."""
+    return most if len(shape) == 3 else max(1, min(most, _BATCH_VALUES * most // _BATCH // math.prod(shape)))
+
+
 def in_batches(
     function: Callable[[Floats], Floats], images: Values, progress: Progress, stage: str = "Classifying"
 ) -> Floats:
     """The function, usually the logits, of a whole data set's stored images."""
-    answers = []
-    for start in range(0, len(images), BATCH):
-        answers.append(function(as_floats(images[start : start + BATCH])))
-        progress(stage, min(start + BATCH, len(images)), len(images))
+    answers, step = [], batch_size(images.shape[1:])
+    for start in range(0, len(images), step):
+        answers.append(function(as_floats(images[start : start + step])))
+        progress(stage, min(start + step, len(images)), len(images))
     return np.concatenate(answers)

@@ -15,7 +15,7 @@ from whyserve.core.settings import Device
 from whyserve.core.types import as_floats
 from whyserve.model.bundle.manifest import ENCODER, HEAD, MANIFEST, WEIGHTS, Capability, Manifest
 from whyserve.model.bundle.reading import Bundle, damaged
-from whyserve.model.classifier import Classifier
+from whyserve.model.classifier import Classifier, batch_size
 from whyserve.model.concepts import load_concepts
 from whyserve.model.engines.cnn import Chain, chain_of
 from whyserve.model.nets.built_in import BuiltInNetwork, Encoder
@@ -32,6 +32,7 @@ logger = logging.getLogger("whyserve")
 # Activations per pass. A CPU is fastest while they stay near its cache. A GPU wants large batches, and the
 # rest of its memory goes to gradients and cuDNN's workspace.
 _CPU_CHUNK_BYTES = 24 * 2**20
+_LARGE_PASS_BYTES = 2**28  # An input whose activations take this much, as a volume's do, goes through alone.
 _GPU_CHUNK_SHARE = 1 / 8
 _BLACK_BOX_GPU_CHUNK_BYTES = 2**30  # Asking PyTorch for the free memory would start a second allocator.
 _ASSUMED_ACTIVATIONS = 100  # floats per input pixel, in a black box, where they cannot be measured
@@ -96,7 +97,7 @@ def load_modules(bundle: Bundle, device: torch.device, crossing: Sequence[str] =
         cut = cut_built_in(built.encoder, head, layer or last_stage(built.encoder, manifest.input))
     codes = torch.tensor(arrays["codes"], device=device) if "codes" in arrays else None
     if decoder and codes is not None:
-        references = torch.cat([decoder(part) for part in codes.split(16)]).contiguous()
+        references = torch.cat([decoder(part) for part in codes.split(batch_size(manifest.input.shape))]).contiguous()
     else:
         references = torch.tensor(as_floats(arrays["images"]), device=device)
     concepts = load_concepts(bundle, device) if manifest.concepts else None
@@ -137,7 +138,7 @@ def _checked_scores(bundle: Bundle, network: Network, classifier: Classifier) ->
 
 
 def _chain(encoder: nn.Module, manifest: Manifest) -> Chain | None:
-    chain = chain_of(encoder) if isinstance(encoder, Encoder) else None
+    chain = chain_of(encoder) if isinstance(encoder, Encoder) and not manifest.input.is_volumetric else None
     if chain and len(set(manifest.input.size)) > 1:
         _log_fall_back(manifest, "autograd", "the CNN's own engines take only square images")
         return None
@@ -169,7 +170,8 @@ def _log_fall_back(manifest: Manifest, slower: str, cause: str) -> None:
 
 
 def _chunk(bytes_per_image: int, room: float) -> int:
-    return min(LARGEST_CHUNK, max(2, int(room // bytes_per_image)))
+    fewest = 2 if bytes_per_image < _LARGE_PASS_BYTES else 1
+    return min(LARGEST_CHUNK, max(fewest, int(room // bytes_per_image)))
 
 
 def _activation_bytes(encoder: nn.Module, image: Tensor) -> int:

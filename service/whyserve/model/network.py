@@ -110,7 +110,7 @@ class Network:
                 return self._module(outputs)(self.tensor(inputs)).cpu().numpy()
         z = self.classifier.encoder(np.asarray(inputs))
         logits = self.classifier.head(z)
-        classes = self.task.probabilities(logits) if outputs.as_probabilities else logits
+        classes = self.task.scores(logits) if outputs.as_probabilities else logits
         return np.concatenate([classes[:, outputs.classes], z[:, outputs.latents]], 1)
 
     def at_references(self, outputs: Outputs) -> Floats:
@@ -208,7 +208,7 @@ class Network:
     def _module(self, outputs: Outputs) -> Autograd:
         if self.encoder is None or self.head is None:
             raise TypeError("A black box has no gradients.")
-        activation = self.task.torch_probabilities if outputs.as_probabilities else None
+        activation = self.task.torch_scores if outputs.as_probabilities else None
         return Autograd(self.encoder, self.head, outputs.classes, outputs.latents, activation)
 
     def _gradient_engine(self, outputs: Outputs) -> Autograd:

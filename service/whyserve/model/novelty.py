@@ -13,7 +13,8 @@ from whyserve.core.types import Floats
 from whyserve.images.display import eight_bit
 from whyserve.model.session import Graph
 
-Tensors = dict[str, Literal[3, 4]]  # by name, their ranks: [N, tokens, C] or [N, C, h, w]
+Rank = Literal[3, 4, 5]  # [N, tokens, C], or [N, C, *grid]
+Tensors = dict[str, Rank]
 
 _LAYERS = 5
 _CHANNELS = 96  # of each layer. More would need more images to estimate their covariance.
@@ -38,9 +39,9 @@ def choose_tensors(model: bytes, image: Floats) -> Tensors:
     count = len(graph.output)
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     probe = Graph(parsed.SerializeToString())
-    usable: list[tuple[str, Literal[3, 4]]] = []
+    usable: list[tuple[str, Rank]] = []
     for name, values in zip(names, probe.outputs(image)[count:], strict=True):
-        rank: Literal[3, 4] = 3 if kinds[name] == "LayerNormalization" else 4
+        rank: Rank = 3 if kinds[name] == "LayerNormalization" else 5 if image.ndim == 5 else 4
         if values.ndim == rank and values.dtype.kind == "f" and len(values) == len(image):
             usable.append((name, rank))
     picks = np.unique(np.linspace(0, len(usable) - 1, min(_LAYERS, len(usable))).round().astype(int))
@@ -55,7 +56,7 @@ def with_mean_outputs(model: bytes, tensors: Tensors) -> bytes:
 
     graph = (more := onnx.ModelProto()).graph
     for name, rank in tensors.items():
-        source, mean = name if rank == 4 else f"{name}/channels_first", f"{name}/mean"
+        source, mean = name if rank > 3 else f"{name}/channels_first", f"{name}/mean"
         if rank == 3:
             graph.node.append(onnx.helper.make_node("Transpose", [name], [source], perm=[0, 2, 1]))
         graph.node.append(onnx.helper.make_node("GlobalAveragePool", [source], [mean]))

@@ -1,8 +1,9 @@
 """From the frames' results to the volume's. docs/volumes.md states the rule."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
-from itertools import compress
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +11,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from whyserve.core.results import Prediction, PredictResult, ResultWarning
-from whyserve.core.types import Floats, Indices
+from whyserve.core.types import Floats, Indices, Mask
+from whyserve.model.bundle.manifest import Manifest, VolumeRule
 
-RUN = 3  # neighbouring frames that decide a volume
+RUN = 3  # neighbouring frames that decide a volume, unless a rule was fitted
+_SUREST = 1e-4  # A frame's probability counts as no nearer to 0 or 1, so that one frame cannot carry a whole run.
 _NORMAL = re.compile(r"normal|healthy|negative|control|none|(no|non|not)[ _-]?(finding|tumou?r|lesion|disease|dr)s?")
 _UNFAMILIAR_WEIGHT = 1e-6  # An out-of-distribution frame only breaks ties.
 _DOUBTFUL = 0.1  # Where such frames show a finding on this share of a volume, "normal" is not a sure answer.
@@ -28,22 +31,30 @@ def normal_class(labels: Sequence[str]) -> str | None:
     return next((label for label in labels if _NORMAL.fullmatch(label.lower())), None)
 
 
-def decide(frames: Sequence[PredictResult], stacks: Sequence[int], normal: str | None) -> VolumeAnswer:
-    """The frames are in spatial order. Only those of one stack are neighbours."""
+def normal_of(manifest: Manifest) -> str | None:
+    return normal_class(manifest.labels) if manifest.task == "single_label" else None
+
+
+def decide(
+    frames: Sequence[PredictResult], stacks: Sequence[int], normal: str | None, rule: VolumeRule | None = None
+) -> VolumeAnswer:
+    """The frames are in spatial order. Only those of one stack are neighbours. `rule` is the model's fitted one."""
     if len(frames) == 1:
         return VolumeAnswer(0, frames[0].prediction, [])
-    chances = np.array([list(each.prediction.probabilities.values()) for each in frames])
-    unfamiliar, blank = (_warned(frames, code) for code in ("out_of_distribution", "blank_image"))
-    shown = ~blank | blank.all()
-    voters = np.flatnonzero(shown & ~unfamiliar if (shown & ~unfamiliar).any() else shown)
-    runs = _runs(voters, stacks)
-    # An unfamiliar frame has no vote of its own. It can still complete a run whose other frames do have one.
-    runs += [run for run in _runs(np.flatnonzero(shown), stacks) if 0 < 2 * unfamiliar[run].sum() < len(run)]
+    rule = rule if rule and rule.normal == normal else None
+    chances = np.array([list(each.prediction.scores.values()) for each in frames])
+    (shown, unfamiliar, voters), runs = _standing(frames), runs_of(frames, stacks, rule.run if rule else RUN)
     weights = np.where(unfamiliar, _UNFAMILIAR_WEIGHT, 1) * shown
-    if frames[0].prediction.findings is None:
-        outcome, deciding = _one_class(frames, chances * weights[:, None], voters, runs, normal)
-    else:
+    if frames[0].prediction.values:
+        outcome, deciding = _median(frames, chances, voters)
+    elif frames[0].prediction.findings is not None:
         outcome, deciding = _findings(frames, chances, weights, runs)
+    elif rule:
+        outcome, deciding = _by_fitted_rule(frames, chances, weights, runs, rule)
+    else:
+        outcome, deciding = _one_class(frames, chances * weights[:, None], voters, runs, normal)
+    if normal is not None or frames[0].prediction.findings is not None:
+        outcome.warnings.extend(_overruled(frames, stacks, outcome.prediction, normal))
     if 2 * (count := int(unfamiliar[shown].sum())) > shown.sum():
         message = "Most frames are unlike the model's training data. Do not rely on the answer."
         outcome.warnings.append(ResultWarning(code="out_of_distribution", message=message))
@@ -54,7 +65,7 @@ def decide(frames: Sequence[PredictResult], stacks: Sequence[int], normal: str |
         if not set(outcome.prediction.answered) - {normal} and sum(map(bool, others)) > _DOUBTFUL * shown.sum():
             message = "Many of the frames that are unlike the training data seem to show a finding."
             outcome.warnings.append(ResultWarning(code="uncertain", message=message))
-    if 2 * _warned(frames, "uncertain")[deciding].sum() > len(deciding):
+    if not rule and 2 * _warned(frames, "uncertain")[deciding].sum() > len(deciding):
         message = "The model is unsure of most of the frames that decide the answer."
         outcome.warnings.append(ResultWarning(code="uncertain", message=message))
     return outcome
@@ -64,11 +75,74 @@ def _warned(frames: Sequence[PredictResult], code: str) -> NDArray[np.bool_]:
     return np.array([any(warning.code == code for warning in each.warnings) for each in frames])
 
 
-def _runs(voters: Indices, stacks: Sequence[int]) -> list[Indices]:
+def _standing(frames: Sequence[PredictResult]) -> tuple[Mask, Mask, Indices]:
+    """Which frames show anything, which are unfamiliar, and the places of those that have a vote."""
+    unfamiliar, blank = (_warned(frames, code) for code in ("out_of_distribution", "blank_image"))
+    shown = ~blank | blank.all()
+    return shown, unfamiliar, np.flatnonzero(shown & ~unfamiliar if (shown & ~unfamiliar).any() else shown)
+
+
+def runs_of(frames: Sequence[PredictResult], stacks: Sequence[int], length: int) -> list[Indices]:
     """Every run of neighbours that is long enough to decide. In a short stack, half of the frames are."""
-    own = np.array(stacks)[voters]
-    parts = [voters[own == stack] for stack in np.unique(own)]
-    return [run for part in parts for run in sliding_window_view(part, min(RUN, (len(part) + 1) // 2))]
+    shown, unfamiliar, voters = _standing(frames)
+
+    def among(places: Indices) -> list[Indices]:
+        own = np.array(stacks)[places]
+        parts = [places[own == stack] for stack in np.unique(own)]
+        return [run for part in parts for run in sliding_window_view(part, min(length, (len(part) + 1) // 2))]
+
+    # An unfamiliar frame has no vote of its own. It can still complete a run whose other frames do have one.
+    return among(voters) + [run for run in among(np.flatnonzero(shown)) if 0 < 2 * unfamiliar[run].sum() < len(run)]
+
+
+def strongest_run(frames: Sequence[PredictResult], runs: list[Indices], normal: str) -> tuple[Indices, float]:
+    """The run whose frames have the highest mean log-odds of any class but the normal one, and those log-odds."""
+    chances = np.array([each.prediction.probabilities[normal] for each in frames]).clip(_SUREST, 1 - _SUREST)
+    log_odds = np.log1p(-chances) - np.log(chances)
+    best = max(runs, key=lambda run: log_odds[run].mean())
+    return best, float(log_odds[best].mean())
+
+
+def _by_fitted_rule(
+    frames: Sequence[PredictResult], chances: Floats, weights: Floats, runs: list[Indices], rule: VolumeRule
+) -> tuple[VolumeAnswer, Indices]:
+    """The key frame is of the strongest run, also in a normal volume: that is where a reader should look."""
+    names = list(frames[0].prediction.probabilities)
+    (run, log_odds), normal = strongest_run(frames, runs, rule.normal), names.index(rule.normal)
+    diseased = 0.5 + 0.5 * np.tanh(rule.slope * (log_odds - rule.threshold) / 2)
+    shares = (chances[run].mean(0) + _SUREST) * (np.arange(len(names)) != normal)
+    probabilities = diseased * shares / shares.sum()
+    probabilities[normal], index = 1 - diseased, int(shares.argmax()) if diseased >= 0.5 else normal
+    key = int(max(run, key=lambda at: weights[at] * chances[at, shares.argmax()]))
+    changes = {"label": names[index], "index": index, "prediction_set": None}
+    changes["probabilities"] = dict(zip(names, probabilities.tolist(), strict=True))
+    others = Counter(each.prediction.label for each in compress(frames, weights > 0))
+    warnings = _dissent({name: count for name, count in others.items() if name not in (rule.normal, names[index])})
+    return VolumeAnswer(key, frames[key].prediction.model_copy(update=changes), warnings), run
+
+
+def _median(frames: Sequence[PredictResult], values: Floats, voters: Indices) -> tuple[VolumeAnswer, Indices]:
+    """The frame whose first value is the median. An interval's promise is about single images."""
+    key = int(voters[np.argsort(values[voters, 0], kind="stable")[(len(voters) - 1) // 2]])
+    return VolumeAnswer(key, frames[key].prediction.model_copy(update={"intervals": None}), []), voters
+
+
+def _overruled(
+    frames: Sequence[PredictResult], stacks: Sequence[int], answer: Prediction, normal: str | None
+) -> list[ResultWarning]:
+    """Two neighbours that are each sure of disease never leave a sure answer that says it is not there."""
+    if answer.findings is None and answer.label != normal:
+        return []
+    shown = [
+        {*each.prediction.answered} - {normal, *answer.answered} if each.verdict.status == "sure" else set()
+        for each in frames
+    ]
+    for at, (one, other) in enumerate(pairwise(shown)):
+        both = one | other if answer.findings is None and one and other else one & other
+        if both and stacks[at] == stacks[at + 1]:
+            message = f"Two neighbouring frames are sure of {' or '.join(sorted(map(str, both)))}. Look at them."
+            return [ResultWarning(code="uncertain", message=message)]
+    return []
 
 
 def _one_class(

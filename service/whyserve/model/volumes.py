@@ -10,10 +10,10 @@ from typing import TypeVar
 from whyserve.core.options import ExplainOptions, PredictOptions
 from whyserve.core.results import FrameResult, PredictResult, ResultWarning
 from whyserve.core.types import Progress, silent
-from whyserve.images.preprocessing import Preprocessing
 from whyserve.images.sample import Sample
 from whyserve.images.volumes.volume import Frame, Volume
-from whyserve.model.volume_rule import decide, normal_class
+from whyserve.model.bundle.manifest import Manifest
+from whyserve.model.volume_rule import decide, normal_of
 
 Item = TypeVar("Item")
 Result = TypeVar("Result", bound=PredictResult)
@@ -43,11 +43,11 @@ class Assessment:
 
 
 def assess(
-    volume: Volume, preprocessing: Preprocessing, submit: Submit, normal: str | None, progress: Progress = silent
+    volume: Volume, manifest: Manifest, submit: Submit, normal: str | None, progress: Progress = silent
 ) -> Assessment:
     found: dict[int, PredictResult] = {}
     with closing(volume.read()) as frames, ThreadPoolExecutor(1) as decoder:
-        samples = ((index, preprocessing(frame, volume.options)) for index, frame in _one_ahead(frames, decoder))
+        samples = ((index, manifest.input(frame, volume.options)) for index, frame in _one_ahead(frames, decoder))
         batch = dict(islice(samples, _BATCH))
         while batch:
             progress("frames", len(found), len(volume.frames))
@@ -56,8 +56,8 @@ def assess(
             found.update(zip(indices, answers.result(), strict=True))
     progress("frames", len(found), len(found))
     indices, results = list(volume.frames), [found[index] for index in volume.frames]
-    normal = normal or normal_class(list(results[0].prediction.probabilities))
-    outcome = decide(results, [volume.stack_of[index] for index in indices], normal)
+    stacks = [volume.stack_of[index] for index in indices]
+    outcome = decide(results, stacks, normal or normal_of(manifest), manifest.volume_rule)
     key = results[outcome.key]
     shared = [each for result in results for each in result.warnings if each.code not in _OF_ONE_FRAME]
     own = [each for each in key.warnings if len(results) == 1 or each.code == "blank_image"]
@@ -81,7 +81,7 @@ def _one_ahead(items: Iterator[Item], thread: ThreadPoolExecutor) -> Iterator[It
 
 
 def _summary(volume: Volume, index: int, result: PredictResult) -> FrameResult:
-    told = result.prediction.model_dump(include={"label", "probabilities", "findings"})
+    told = result.prediction.model_dump(include={"label", "probabilities", "values", "findings"})
     file = volume.frames[index].member.place if volume.is_series else None
     return FrameResult(index=index, warnings=result.warnings, file=file, **told)
 

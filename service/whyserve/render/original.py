@@ -1,6 +1,6 @@
-"""The frame that was explained, as a viewer shows it: what figures and DICOM results are drawn on."""
+"""The frame or the volume that was explained, as a viewer shows it: what figures and DICOM results are drawn on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -13,8 +13,10 @@ from whyserve.images.image import Grid
 from whyserve.images.preprocessing import Preprocessing
 from whyserve.images.preprocessing.pictures import Window
 from whyserve.images.readers.base import ReadOptions
+from whyserve.images.volumes.listing import StoredFrame
 from whyserve.images.volumes.volume import Frame
 from whyserve.render.figures.pictures import fitted, png, to_upright
+from whyserve.render.figures.planes import Voxels
 
 
 @dataclass(frozen=True)
@@ -25,25 +27,31 @@ class Original:
     file: bytes  # empty if the image came from none
     number: int  # of the frame in that file
     locate: Callable[[], Grid]  # finds its place in its volume
+    voxels: Voxels | None = None  # For a 3-D model, the whole volume. `stored` is then its first slice.
+    slices: Sequence[StoredFrame] = ()  # of such a volume, if it is DICOM
 
     @classmethod
     def of(cls, frame: Frame, preprocessing: Preprocessing, options: ReadOptions) -> Self:
         """The frame in the request's window, or else in the model's, or else in the file's own."""
-        image = replace(frame.image, values=preprocessing.shown(frame.image.values))
+        values = frame.image.values
+        is_input = values.ndim == len(preprocessing.shape)  # and not one slice of a 3-D model's volume, for a preview
+        image = replace(frame.image, values=preprocessing.shown(values) if is_input else values)
         window, loader = options.window, preprocessing.steps[0]
         if isinstance(loader, Window) and len(image.values) == 1 and not options.prepared_range:
             window = loader.center, loader.width
         levels, hints = to_levels(image, window, preprocessing.background), image.display
-        shown = as_pillow(levels)
+        voxels = Voxels(levels if frame.file else levels.copy(), image.affine, hints) if levels.ndim == 4 else None
+        shown = as_pillow(levels[:, 0] if voxels else levels)
         shown = shown.copy() if shown.readonly and not frame.file else shown  # The caller may change their array.
         aspect = 1 / hints.pixel_aspect if TURNS[hints.orientation][0] else hints.pixel_aspect
         locate = frame.locate or partial(Grid, *frame.grid)
-        return cls(shown, hints.orientation, aspect, frame.file, frame.number, locate)
+        return cls(shown, hints.orientation, aspect, frame.file, frame.number, locate, voxels, frame.slices)
 
     @property
     def nbytes(self) -> int:
         """Pillow keeps a colour pixel in four bytes."""
-        return self.stored.width * self.stored.height * (1 if self.stored.mode == "L" else 4)
+        picture = self.stored.width * self.stored.height * (1 if self.stored.mode == "L" else 4)
+        return picture + (self.voxels.levels.nbytes if self.voxels else 0)
 
     def preview(self, side: int) -> bytes:
         """Upright, as a PNG whose longer side is no more than this."""

@@ -3,6 +3,7 @@
 One rule holds for all that it stores: nothing may show one patient, unless the user has asked for that.
 """
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,18 +15,22 @@ from whyserve.core.errors import BundleError, DataError
 from whyserve.core.settings import Device
 from whyserve.core.types import Floats, Progress, Values, as_floats, silent
 from whyserve.datasets.dataset import Dataset
+from whyserve.datasets.slice_order import ordered_stacks
 from whyserve.model import novelty
 from whyserve.model.bundle.card import model_card
 from whyserve.model.bundle.manifest import CARD, ENCODER, HEAD, REFERENCES, Manifest
 from whyserve.model.bundle.reading import HeldBundle
 from whyserve.model.bundle.references import PATIENTS_PER_MEAN, coarse_means, flat_greys
-from whyserve.model.classifier import in_batches
+from whyserve.model.classifier import Classifier, in_batches
 from whyserve.model.metrics.calibration import FEWEST_IMAGES
 from whyserve.model.metrics.findings import UNKNOWN
 from whyserve.model.session import Graph
 from whyserve.model.tasks import task_of
+from whyserve.model.volume_rule import normal_of
+from whyserve.workflows.by_volume import FEWEST_VOLUMES, fit_rule, labelled_volumes, measure_volumes
 from whyserve.workflows.concepts.fitter import ConceptFitter, Contents
 
+_REFERENCE_VALUES = 2**23
 _FEWEST_FOR_FEATURES = 100  # Fewer images cannot give the covariance of hundreds of channels.
 
 
@@ -46,9 +51,9 @@ class BundleBuilder:
         self._arrays: dict[str, Values] = {}
 
     def measure(self, part: str, data: Dataset, calibrate: bool = False, choose_thresholds: bool = False) -> None:
-        """Record the accuracy on one part of the data, after fitting the probabilities and thresholds to it."""
+        """Record how well it does on one part of the data, after fitting its confidence and thresholds to that."""
         if calibrate and (part != "validation" or len(data) < FEWEST_IMAGES):
-            self._say(f"The probabilities are not calibrated: that needs {FEWEST_IMAGES} validation images.")
+            self._say(f"The answers are not calibrated: that needs {FEWEST_IMAGES} validation images.")
             calibrate = False
         if not len(data):
             return
@@ -57,9 +62,28 @@ class BundleBuilder:
         task = task.calibrated(logits, data.labels) if calibrate else task
         task = task.tuned(logits, data.labels) if choose_thresholds else task
         metrics = {**self.manifest.metrics, "grouped": data.groups is not None}
-        if (data.labels != UNKNOWN).any():
+        if not (data.is_multi_label and (data.labels == UNKNOWN).all()):
             metrics[part] = task.measure(logits, data.labels, data.groups).model_dump(mode="json")
         self._update(thresholds=task.thresholds, calibration=task.calibration, metrics=metrics)
+
+    def fit_volume_rule(self, data: Dataset, test: Dataset | None = None) -> None:
+        """Fit how frames decide a volume, if the data has slices in order. The model must not have trained on them."""
+        if (normal := normal_of(self.manifest)) is None or not ordered_stacks(data):
+            return
+        files = self.files | {REFERENCES: safetensors.numpy.save(self._arrays)}
+        classifier = Classifier(HeldBundle(Path(), self.manifest, "", files), "cpu")
+        if (rule := fit_rule(labelled_volumes(classifier, data, self._progress), normal)) is None:
+            self._say(
+                f"No volume rule was fitted: that needs {FEWEST_VOLUMES} validation volumes with disease, which the "
+                "model tells from as many without."
+            )
+            return
+        self._update(volume_rule=rule)
+        self._say(f"The volume rule was fitted to {rule.volumes} volumes: a run of {rule.run} frames decides.")
+        if test and (volumes := labelled_volumes(classifier, test, self._progress)):
+            scores = measure_volumes(volumes, normal, rule)
+            self._update(metrics={**self.manifest.metrics, "test_volumes": scores.model_dump(mode="json")})
+            self._say(f"test, by volume: {scores.in_words()}")
 
     def fit_novelty(self, data: Dataset, most: int) -> None:
         """Fit the out_of_distribution warning to up to `most` of the images. With too few, there is none."""
@@ -85,14 +109,14 @@ class BundleBuilder:
         self, data: Dataset | None, count: int, seed: int = 0, keep_patient_pixels: bool = False
     ) -> None:
         """Up to `count` coarse means over one scan of each patient, balanced by class. With no data, flat greys."""
-        steps = self.manifest.input
+        steps, count = self.manifest.input, self._affordable(count)
         if data is None:
-            images = flat_greys(steps.shape, steps.range)
+            images = flat_greys(steps.shape, steps.range, count)
         elif keep_patient_pixels:
             images = data.images[data.balanced_rows(count, seed)]
         else:
             rows = data.one_per_group(data.balanced_rows(len(data), seed))[: count * PATIENTS_PER_MEAN]
-            images = coarse_means(data.images[rows[np.argsort(data.strata[rows], kind="stable")]], steps.range)
+            images = coarse_means(data.images[rows[np.argsort(data.strata[rows], kind="stable")]], steps.range, count)
         self._arrays["images"] = np.ascontiguousarray(images)
         # Expected gradients needs their scores, and a large network would take seconds over them at every start.
         if self.manifest.lifted:
@@ -103,7 +127,7 @@ class BundleBuilder:
         """Codes to decode. They are drawn from a Gaussian fitted to [N, L] latents, so none is a patient's own."""
         covariance = np.atleast_2d(np.cov(latents, rowvar=False))
         draws = np.random.default_rng(seed).multivariate_normal(
-            latents.mean(0), covariance, count, check_valid="ignore"
+            latents.mean(0), covariance, self._affordable(count), check_valid="ignore"
         )
         self._arrays["codes"] = draws.astype(np.float32)
         self._update(references="decoded")
@@ -124,6 +148,13 @@ class BundleBuilder:
         except (BundleError, DataError) as error:
             self._say(f"No concepts were fitted. {error}")
             return manifest, files
+
+    def _affordable(self, references: int) -> int:
+        """The explainer holds the references in memory, so a large volume gets few."""
+        steps = self.manifest.input
+        return (
+            min(references, max(2, _REFERENCE_VALUES // math.prod(steps.shape))) if steps.is_volumetric else references
+        )
 
     def _update(self, **fields: Any) -> None:
         self.manifest = self.manifest.model_copy(update=fields)

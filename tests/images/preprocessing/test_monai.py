@@ -17,7 +17,7 @@ from whyserve.images.geometry import on_original
 from whyserve.images.preprocessing import Preprocessing
 from whyserve.images.preprocessing.monai import read_steps
 from whyserve.images.preprocessing.spatial import LoadImage
-from whyserve.images.volumes.volume import Frame, Volume, files_at, read_frame
+from whyserve.images.volumes.reading import files_at, read_at_once
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("quiet_monai")]
 EXAMPLES = 6
@@ -86,7 +86,7 @@ def by_monai(path, steps, axes):
 def by_whyserve(path, steps, size):
     preprocessing = Preprocessing.model_construct(steps=(LoadImage(), *steps), size=tuple(size), channels=1)
     source, options = files_at(path), preprocessing.read_options
-    return preprocessing(read_frame(source, options) or Frame([Volume(source, options).whole()]), options)
+    return preprocessing(read_at_once(source, options), options)
 
 
 def check(scan, kind, steps, axes, is_drawn=True):

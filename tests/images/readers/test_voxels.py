@@ -12,7 +12,8 @@ from tests.decoding import decode
 from tests.measured import FORMATS, scans, write
 from whyserve.core.errors import MalformedInputError, NotAnImageError
 from whyserve.images.readers.base import ReadOptions
-from whyserve.images.volumes.volume import Volume, files_at
+from whyserve.images.volumes.reading import files_at
+from whyserve.images.volumes.volume import Volume
 
 VALUES = np.arange(6 * 5 * 4, dtype="i2").reshape(6, 5, 4)
 

@@ -38,8 +38,8 @@ def test_each_finding_gets_its_own_shift_and_unknown_labels_count_for_nothing():
     truth = np.where(rng.random(true.shape) < 0.2, -1, rng.random(true.shape) < expit(true))
     truth[:, 2] = -1
     task = MultiLabel("abc").calibrated(logits := 2 * (true + np.array([1, -2, 0])), truth)
-    np.testing.assert_allclose(task.probabilities(logits), expit(true), atol=0.02)
-    assert (task.label(logits) == task.probabilities(logits).argmax(1)).all()
+    np.testing.assert_allclose(task.scores(logits), expit(true), atol=0.02)
+    assert (task.label(logits) == task.scores(logits).argmax(1)).all()
 
 
 def test_the_diagram_is_scikit_learns_and_the_error_its_weighted_gap():

@@ -9,6 +9,7 @@ import numpy as np
 from whyserve.core.errors import DataError, quoted
 from whyserve.core.types import TaskName
 from whyserve.datasets.label_csv.table import Table, key
+from whyserve.datasets.labels import are_measured, quantity
 from whyserve.model.metrics.findings import UNKNOWN
 
 _LABEL_HEADINGS = re.compile(r"(label|class|diagnosis|dx|target|category|finding)(s|es|name)?")
@@ -24,8 +25,8 @@ _ONE_HOT_SHARE = 0.75
 @dataclass(frozen=True)
 class Columns:
     image: int
-    labels: tuple[int, ...]  # one, several that are one-hot, or one for each finding
-    are_findings: bool
+    labels: tuple[int, ...]  # one, several that are one-hot, or one for each finding or value
+    task: TaskName
     group: int | None
     part: int | None
     mask: int | None
@@ -76,7 +77,7 @@ def assign(
     for at in rest:
         if at not in (*labels, part) and (heading := table.header[at]):
             metadata[f"{heading} (column {at + 1})" if heading in metadata else heading] = at
-    return Columns(image, labels, _are_findings(table, labels, task), group_at, part, mask, metadata)
+    return Columns(image, labels, _task(table, labels, task), group_at, part, mask, metadata)
 
 
 def _is_file(cell: str) -> bool:
@@ -107,7 +108,13 @@ def _usual_labels(table: Table, rest: list[int], task: TaskName | None) -> tuple
     def headed(usual: re.Pattern[str]) -> list[tuple[int, ...]]:
         return [(at,) for at in rest if usual.fullmatch(key(table.header[at]))]
 
-    choices = headed(_LABEL_HEADINGS) or headed(_LIST_HEADINGS) or _label_sets(table, rest, task)
+    if task == "regression":
+        numeric: list[tuple[int, ...]] = [
+            (at,) for at in rest if len(set(map(quantity, table.column(at))) - {None}) > 2
+        ]
+        choices = [each for each in headed(_LABEL_HEADINGS) if each in numeric] or numeric
+    else:
+        choices = headed(_LABEL_HEADINGS) or headed(_LIST_HEADINGS) or _label_sets(table, rest, task)
     if not choices and len(rest) == 1:
         return (rest[0],)
     if len(choices) != 1:
@@ -130,6 +137,13 @@ def _label_sets(table: Table, rest: list[int], task: TaskName | None) -> list[tu
         return runs
     # Two columns such as smoker and sex are not the labels of a table that is mostly something else.
     return [findings] if _has_unknowns(table, findings) or (not runs and 2 * len(findings) > len(rest)) else runs
+
+
+def _task(table: Table, labels: tuple[int, ...], task: TaskName | None) -> TaskName:
+    """Single-label stands for one text an image, which may yet turn out to list findings."""
+    if task == "regression" or (not task and all(are_measured(list(map(quantity, table.column(at)))) for at in labels)):
+        return "regression"
+    return "multi_label" if _are_findings(table, labels, task) else "single_label"
 
 
 def _are_findings(table: Table, labels: tuple[int, ...], task: TaskName | None) -> bool:

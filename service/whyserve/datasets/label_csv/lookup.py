@@ -4,8 +4,10 @@ import unicodedata
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
-from whyserve.datasets.files import files_below, has_image_suffix
-from whyserve.datasets.masks import masks_among
+from whyserve.datasets.files import has_image_suffix
+from whyserve.datasets.masks import masks_among, stem_of
+from whyserve.datasets.scans import files_below, takes_folders
+from whyserve.images.readers.base import ReadOptions
 
 
 def _loose(name: str) -> str:
@@ -14,25 +16,33 @@ def _loose(name: str) -> str:
 
 
 class FileIndex:
-    """The files below a folder, by any tail of their paths, with or without the suffix."""
+    """The files below a folder, by any tail of their paths, with or without the suffix.
 
-    def __init__(self, root: Path) -> None:
+    Where a scan may be several files, its folder can be named too.
+    """
+
+    def __init__(self, root: Path, options: ReadOptions) -> None:
         self.root = root
         self.images: list[Path] = []
         self._whole: dict[str, Path] = {}
         self._exact: dict[str, list[Path]] = defaultdict(list)
         self._loose: dict[str, list[Path]] = defaultdict(list)
-        for path in files_below(root):
+        files = list(files_below(root))
+        folders = {
+            parent for path in files for parent in path.parents if parent != root and parent.is_relative_to(root)
+        }
+        folders = folders if takes_folders(options) else set()
+        for path in (*files, *sorted(folders)):
             relative = PurePosixPath(unicodedata.normalize("NFC", path.relative_to(root).as_posix()))
             self._whole[str(relative)] = path
             spellings = [relative]
-            if has_image_suffix(path):
+            if has_image_suffix(path) and path not in folders:
                 self.images.append(path)
-                spellings.append(relative.with_suffix(""))
+                spellings.append(relative.with_name(unicodedata.normalize("NFC", stem_of(path))))
             for tail in ("/".join(each.parts[at:]) for each in spellings for at in range(len(each.parts))):
                 self._exact[tail].append(path)
                 self._loose[_loose(tail)].append(path)
-        self.masks = masks_among(self.images, anywhere=True)
+        self.masks = masks_among([*self.images, *folders], anywhere=True)
 
     def find(self, name: str) -> list[Path]:
         """The closest matches: one if the name is clear."""
@@ -41,7 +51,7 @@ class FileIndex:
         if name in self._whole:
             return [self._whole[name]]
         if found := self._exact.get(name) or self._loose.get(_loose(name)):
-            return found
+            return [each for each in found if not any(other.parent == each for other in found)]
         # A longer path, such as one from another computer, must end in a file's whole path here.
         tails = ("/".join(parts[at:]) for at in range(1, len(parts)))
         return next(([self._whole[tail]] for tail in tails if tail in self._whole), [])

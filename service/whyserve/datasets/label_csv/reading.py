@@ -11,6 +11,7 @@ from whyserve.datasets.files import LabelledFile, read_entries
 from whyserve.datasets.label_csv.columns import Columns, assign, bit, plain, presence
 from whyserve.datasets.label_csv.lookup import FileIndex
 from whyserve.datasets.label_csv.table import Row, Table, read_table
+from whyserve.datasets.labels import quantity, value_names
 from whyserve.datasets.stack import ImageStack
 from whyserve.model.metrics.findings import UNKNOWN
 
@@ -31,7 +32,7 @@ def read_labelled(
     progress: Progress,
 ) -> Dataset:
     """Every row becomes an image of the data set or an entry of its `unreadable`."""
-    files = FileIndex(root)
+    files = FileIndex(root, stack.read_options)
 
     def names_image(cell: str) -> bool:
         return bool(files.find(cell))
@@ -54,9 +55,10 @@ def read_labelled(
         else:  # An image may have a row for each of its lesions.
             masks = dict.fromkeys(mask for entry in rows.values() for mask in entry.masks)
             entries.append(replace(first, masks=tuple(masks)))
-    findings = tuple(table.header[at] for at in columns.labels) if columns.are_findings else ()
+    findings = () if columns.task == "single_label" else tuple(table.header[at] for at in columns.labels)
+    findings = value_names(1) if findings == ("",) and columns.task == "regression" else findings
     if "" in findings or len(set(findings)) < len(findings):
-        raise DataError(f"A finding's column in {path} has no heading, or another's. Give each its own.")
+        raise DataError(f"A column of labels in {path} has no heading, or another's. Give each its own.")
     _refuse_case_twins(set(findings) or {str(entry.label) for entry in entries}, path)
     data = read_entries(sorted(entries, key=lambda entry: entry.name), stack, progress, problems, findings)
     return replace(data, notes=tuple(_notes(table, columns, files, path)))
@@ -88,8 +90,12 @@ def _masks(cell: str, files: FileIndex, name: str) -> tuple[Path, ...]:
     return (found[0],)
 
 
-def _label(cells: list[str], table: Table, columns: Columns, name: str) -> str | tuple[int, ...]:
-    if columns.are_findings:
+def _label(cells: list[str], table: Table, columns: Columns, name: str) -> str | tuple[float, ...]:
+    if columns.task == "regression":
+        if len(numbers := tuple(each for each in map(quantity, cells) if each is not None)) < len(cells):
+            raise _BadRowError(f"{name} needs a number, with no unit, in each value's column")
+        return numbers
+    if columns.task == "multi_label":
         values = tuple(value for value in map(presence, cells) if value is not None)
         if len(values) < len(cells):
             raise _BadRowError(f"{name} needs 1, 0, -1 or a blank in each finding's column")
@@ -126,14 +132,18 @@ def _notes(table: Table, columns: Columns, files: FileIndex, path: Path) -> list
     }
     used["metadata"] = list(columns.metadata)
     notes = [f"{path.name}: " + "; ".join(f"{role} from {', '.join(names)}" for role, names in used.items() if names)]
-    if columns.are_findings:
+    if columns.task == "regression":
+        notes.append("Regression: the labels are a quantity.")
+    elif columns.task == "multi_label":
         notes.append("Multi-label: 1 is present, and 0 and blank are absent. -1 is uncertain, and is left out.")
     elif set(map(presence, table.column(columns.labels[0]))) == {1, 0, UNKNOWN}:
         notes.append("Warning: -1 counts as a class. If it means uncertain, train with --task multi_label.")
     cells = [*table.column(columns.image), *([] if columns.mask is None else table.column(columns.mask))]
     named = {found for cell in cells for found in files.find(cell)}
     named |= {mask for image in named for mask in files.masks.get(image, ())}
-    if unlisted := [image.relative_to(files.root).as_posix() for image in files.images if image not in named]:
+    if unlisted := [
+        image.relative_to(files.root).as_posix() for image in files.images if named.isdisjoint([image, *image.parents])
+    ]:
         more = ", ..." if len(unlisted) > _NAMES_SHOWN else ""
         notes.append(
             f"{len(unlisted)} images have no row, and are not used: {', '.join(unlisted[:_NAMES_SHOWN])}{more}"

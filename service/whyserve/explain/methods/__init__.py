@@ -34,9 +34,10 @@ def find_method(name: str) -> tuple[MethodSpec, int | None]:
     return METHODS[method], setting
 
 
-def method_passes(plan: Plan, size: tuple[int, ...]) -> dict[str, int]:
+def method_passes(plan: Plan, size: tuple[int, ...], spacing: list[float] | None = None) -> dict[str, int]:
     """An estimate for each method that runs on pixels."""
     found = {name: (*find_method(name), len(outputs)) for name, outputs in plan.pixel_work().items()}
     return {
-        name: method.passes(Workload(plan, size, count, setting)) for name, (method, setting, count) in found.items()
+        name: method.passes(Workload(plan, size, count, setting, spacing))
+        for name, (method, setting, count) in found.items()
     }

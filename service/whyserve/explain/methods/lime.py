@@ -22,7 +22,7 @@ def lime(explicand: Explicand, plan: Plan, segments: int = SEGMENTS) -> Maps:
     The fit is a ridge regression: Captum's default Lasso often returns all zeros.
     """
     x = explicand.x
-    labels = superpixels(x, segments) if explicand.is_image else np.arange(len(x))
+    labels = superpixels(x, segments, explicand.spacing) if explicand.is_image else np.arange(len(x))
     count = int(labels.max()) + 1
     samples = _samples(count)
     kept = random_stream(plan.seed, f"lime:{segments}").random((samples, count)) < 0.5

@@ -16,6 +16,7 @@ class Workload(NamedTuple):
     size: tuple[int, ...]  # the image's sides
     outputs: int  # the maps to make: one for the class, and one for each latent
     setting: int | None
+    spacing: list[float] | None = None  # of a volume's voxels, once it is known
 
 
 class Setting(NamedTuple):

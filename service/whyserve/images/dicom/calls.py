@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from whyserve.core.errors import NeedsMemoryError, UnfitOptionError
 from whyserve.core.problem import error_with_code
+from whyserve.core.types import Mask
 from whyserve.images.dicom import helpers
 from whyserve.images.dicom.messages import Findings, Message
 from whyserve.images.readers import kind_of
@@ -25,8 +27,26 @@ def results(
     return call("results", fields, blocks).blocks
 
 
+def volume_results(
+    image: Image.Image,
+    files: Sequence[bytes],
+    frames: Sequence[tuple[int, int]],
+    key: int,
+    findings: Findings,
+    masks: Sequence[Mask],
+) -> list[bytes]:
+    """`results` for a volume whose slices are these (file, frame in it). The capture refers to the `key` one.
+
+    The masks are [slices, rows, columns].
+    """
+    fields = {"size": image.size, "frames": frames, "key": key, "findings": findings.model_dump()}
+    return call(
+        "volume_results", fields, [image.tobytes(), *files, *(np.packbits(each).tobytes() for each in masks)]
+    ).blocks
+
+
 def call(verb: str, fields: dict[str, Any], blocks: list[bytes]) -> Message:
-    with helpers.borrowed(to_write=verb == "results") as helper:
+    with helpers.borrowed(to_write=verb.endswith("results")) as helper:
         return checked(helper(Message({"verb": verb, **fields}, blocks)))
 
 

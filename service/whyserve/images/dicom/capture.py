@@ -44,7 +44,7 @@ def capture(pixels: Pixels, source: SourceImage | None, findings: Findings) -> D
         image.Laterality = ""
     else:
         source.adopt(image)
-        _inherit(image, source)
+        _inherit(image, source, findings.shows_planes)
         _refer(image, source)
     if "PixelSpacing" not in image and (aspect := Fraction(findings.pixel_aspect).limit_denominator(1000)) not in (
         0,
@@ -54,15 +54,15 @@ def capture(pixels: Pixels, source: SourceImage | None, findings: Findings) -> D
     return image
 
 
-def _inherit(image: Dataset, source: SourceImage) -> None:
+def _inherit(image: Dataset, source: SourceImage, shows_planes: bool) -> None:
     header = source.header
     for keyword in _INHERITED:
-        if header.get(keyword):
+        if header.get(keyword) and not (shows_planes and keyword == "PatientOrientation"):
             image[keyword] = header[keyword]
     side = attributes.laterality(header, source.frame)
     # The standard allows one of the two, and the series' own takes only L and R.
     setattr(image, "Laterality" if side == (header.get("Laterality") or "") else "ImageLaterality", side)
-    if spacing := attributes.pixel_spacing(header, source.frame):
+    if not shows_planes and (spacing := attributes.pixel_spacing(header, source.frame)):
         image.PixelSpacing = decimals(spacing)
 
 
@@ -70,17 +70,11 @@ def _refer(image: Dataset, source: SourceImage) -> None:
     header = source.header
     if not (header.get("SOPClassUID") and header.get("SOPInstanceUID")):
         return
-    image.SourceImageSequence = [reference := _reference(header)]
+    image.SourceImageSequence = [reference := source.reference()]
     if source.frame_numbers:
         reference.ReferencedFrameNumber = source.frame_numbers
     if header.get("SeriesInstanceUID"):
         series = Dataset()
         series.SeriesInstanceUID = header.SeriesInstanceUID
-        series.ReferencedInstanceSequence = [_reference(header)]
+        series.ReferencedInstanceSequence = [source.reference()]
         image.ReferencedSeriesSequence = [series]
-
-
-def _reference(source: Dataset) -> Dataset:
-    item = Dataset()
-    item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = source.SOPClassUID, source.SOPInstanceUID
-    return item

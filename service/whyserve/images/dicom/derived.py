@@ -1,8 +1,9 @@
 """What the three kinds of DICOM result share: their source, their maker, and texts that fit."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from highdicom import SOPClass
 from highdicom.sr import CodedConcept
@@ -10,9 +11,9 @@ from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
 
 from whyserve._version import __version__
+from whyserve.core.types import Pixels
 from whyserve.images.dicom import attributes
 from whyserve.images.dicom.messages import MANUFACTURER, Findings
-from whyserve.images.dicom.mosaic import is_mosaic
 from whyserve.images.dicom.parsing import frame_count
 
 _FIRST_SERIES_NUMBER = 9000  # far behind a study's acquired series
@@ -59,12 +60,6 @@ class SourceImage:
     frame: int
 
     @property
-    def is_identified(self) -> bool:
-        """Whether a result can refer to its pixels. It cannot refer to one tile of a mosaic."""
-        keywords = ("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID", "Rows", "Columns")
-        return all(self.header.get(keyword) for keyword in keywords) and not is_mosaic(self.header)
-
-    @property
     def frame_numbers(self) -> list[int] | None:
         return [self.frame + 1] if frame_count(self.header) > 1 else None
 
@@ -92,8 +87,8 @@ class SourceImage:
             )
         return image
 
-    def adopt(self, result: SOPClass) -> None:
-        """Put the result in this patient's study, and make what refers to the stand-in refer to the real class."""
+    def adopt(self, result: SOPClass, others: Sequence[Self] = ()) -> None:
+        """Put the result in this patient's study. What refers to a stand-in, also of `others`, gets the real class."""
         # The values are copied as they are, valid or not: an archive matches patients by them.
         # highdicom looks up what to copy by the source's class.
         everything, study = self.header[:], result.StudyInstanceUID
@@ -101,12 +96,30 @@ class SourceImage:
         result.copy_patient_and_study_information(everything)
         result.StudyInstanceUID = result.StudyInstanceUID or study
         # Nested values become text on the way, to be written again as UTF-8.
+        classes = {each.header.get("SOPInstanceUID"): each.header.get("SOPClassUID") for each in (self, *others)}
         for sequence in [element for element in result.iterall() if element.VR == "SQ"]:
             for item in sequence.value:
-                if "ReferencedSOPInstanceUID" in item and item.ReferencedSOPInstanceUID == self.header.get(
-                    "SOPInstanceUID"
-                ):
-                    item.ReferencedSOPClassUID = self.header.SOPClassUID
+                if "ReferencedSOPInstanceUID" in item and item.ReferencedSOPInstanceUID in classes:
+                    item.ReferencedSOPClassUID = classes[item.ReferencedSOPInstanceUID]
+
+    def reference(self) -> Dataset:
+        """An item that refers to the whole instance."""
+        item = Dataset()
+        item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = self.header.SOPClassUID, self.header.SOPInstanceUID
+        return item
+
+
+class Evidence(NamedTuple):
+    """The frames that were explained, and the regions on them."""
+
+    sources: list[SourceImage]  # one frame, or a volume's in their order
+    key: int  # the one that the capture shows
+    masks: list[Pixels]  # [frames, rows, columns] of 0 and 1, for each of the findings' segments
+
+    @property
+    def instances(self) -> list[SourceImage]:
+        """One frame of each file."""
+        return list({each.header.SOPInstanceUID: each for each in self.sources}.values())
 
 
 def decimals(values: list[float]) -> list[str]:

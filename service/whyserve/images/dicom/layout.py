@@ -4,7 +4,7 @@ from pydicom import Dataset, uid
 
 from whyserve.images.dicom import attributes
 from whyserve.images.dicom.messages import FileLayout
-from whyserve.images.dicom.mosaic import image_count, mosaic_of
+from whyserve.images.dicom.mosaic import image_count, is_mosaic, mosaic_of
 from whyserve.images.dicom.parsing import frame_count
 from whyserve.images.geometry import LPS_TO_RAS
 from whyserve.images.readers.base import ReadOptions, corrupt
@@ -19,6 +19,12 @@ _ACQUISITION = (
     "DiffusionBValue",
     "InstanceNumber",
 )
+
+
+def is_identified(header: Dataset) -> bool:
+    """Whether a result can refer to its pixels. It cannot refer to one tile of a mosaic."""
+    keywords = ("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID", "Rows", "Columns")
+    return all(header.get(keyword) for keyword in keywords) and not is_mosaic(header)
 
 
 def layout_of(header: Dataset, options: ReadOptions) -> FileLayout | None:
@@ -41,6 +47,9 @@ def layout_of(header: Dataset, options: ReadOptions) -> FileLayout | None:
         affines, positions = [attributes.affine(header, 0)], [attributes.position(header, at) for at in range(frames)]
     return FileLayout(
         series=str(header.get("SeriesInstanceUID") or ""),
+        description=str(header.get("SeriesDescription") or header.get("ProtocolName") or ""),
+        patient=str(header.get("PatientID") or ""),
+        is_identified=is_identified(header),
         size=(mosaic.width, mosaic.height) if mosaic else (header.Columns, header.Rows),
         is_localizer=attributes.is_localizer(header),
         acquisition=[attributes.number_if_valid(header, keyword) or 0 for keyword in _ACQUISITION],

@@ -21,6 +21,9 @@ class FileLayout(BaseModel):
     """A file's place in a volume."""
 
     series: str
+    description: str  # of the series, which may name its sequence
+    patient: str
+    is_identified: bool
     size: tuple[int, int]
     is_localizer: bool
     acquisition: list[float]  # its echo, its time point and the like, in the order in which they sort it
@@ -49,6 +52,9 @@ class Findings(BaseModel):
     status: Status  # the verdict's
     labels: list[str] = []  # the class, or a multi-label model's findings; none if it is unreliable
     probabilities: dict[str, float] = {}
+    values: dict[str, float] = {}  # a regression's
+    intervals: dict[str, tuple[float, float]] = {}
+    sequences: dict[str, float] = {}  # what each adds to the target
     target: str | None = None
     question: str | None = None  # what the evidence answers, such as "Why not CNV"
     concepts: list[tuple[str, float]] = []  # with their contributions
@@ -56,6 +62,11 @@ class Findings(BaseModel):
     warnings: list[str] = []
     coverage: str | None = None  # which frames of how many
     pixel_aspect: float = 1.0
+    shows_planes: bool = False  # The capture is three planes of a volume, and not one frame on its own pixels.
+
+    @property
+    def explains_the_answer(self) -> bool:
+        return self.labels[:1] == [self.target] or self.target in self.values
 
     @property
     def status_text(self) -> str:

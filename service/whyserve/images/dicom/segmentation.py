@@ -1,18 +1,20 @@
-"""The regions of evidence on one frame, as a DICOM Segmentation."""
+"""The regions of evidence on a frame or in a volume, as a DICOM Segmentation."""
 
 import numpy as np
 from highdicom import AlgorithmIdentificationSequence, seg
 from highdicom.color import CIELabColor
-from pydicom import Dataset
+from pydicom import Dataset, uid
 from pydicom.sr.codedict import codes
 
-from whyserve.core.types import Pixels
-from whyserve.images.dicom.derived import SourceImage, code, new_series, text
+from whyserve.images.dicom.derived import Evidence, SourceImage, code, new_series, text
 from whyserve.images.dicom.messages import Findings
 
+_SAME_PLANE = 0.01  # in direction cosines
 
-def segmentation(masks: list[Pixels], source: SourceImage, findings: Findings) -> Dataset:
-    """An [H, W] mask of 0 and 1 for each of the findings' segments. Segment N is frame N."""
+
+def segmentation(evidence: Evidence, findings: Findings) -> Dataset:
+    """Each segment has a frame on every one of the sources, also where it is empty."""
+    source = evidence.sources[evidence.key]
     algorithm = AlgorithmIdentificationSequence(
         text(findings.model, 64), codes.DCM.ArtificialIntelligence, findings.version
     )
@@ -29,8 +31,8 @@ def segmentation(masks: list[Pixels], source: SourceImage, findings: Findings) -
         for number, segment in enumerate(findings.segments, 1)
     ]
     result = seg.Segmentation(
-        source_images=[source.stand_in()],
-        pixel_array=np.stack(masks, -1)[None],
+        source_images=_stand_ins(evidence.sources),
+        pixel_array=np.stack(evidence.masks, -1),
         segmentation_type="BINARY",
         segment_descriptions=descriptions,
         device_serial_number=findings.version,
@@ -40,19 +42,54 @@ def segmentation(masks: list[Pixels], source: SourceImage, findings: Findings) -
         omit_empty_frames=False,
         **new_series(2, "evidence", findings),
     )
+    _refer(result, evidence)
     source.adopt(result)
     if "FrameOfReferenceUID" not in result:
         result.PatientOrientation = source.header.get("PatientOrientation") or []
     for keyword in ("LossyImageCompression", "LossyImageCompressionRatio", "LossyImageCompressionMethod"):
         if source.header.get("LossyImageCompression") == "01" and source.header.get(keyword):
             result[keyword] = source.header[keyword]
-    for groups in result.PerFrameFunctionalGroupsSequence if source.frame_numbers else ():
-        groups.DerivationImageSequence[0].SourceImageSequence[0].ReferencedFrameNumber = source.frame_numbers
     return result
 
 
+def _stand_ins(sources: list[SourceImage]) -> list[Dataset]:
+    """Each bears its number, from 1, as its UID. Frames with no places of their own stand in as one image's frames."""
+    images = [each.stand_in() for each in sources]
+    for number, image in enumerate(images, 1):
+        image.add_new("SOPInstanceUID", "UI", str(number))
+    places = [tuple(image.get("ImagePositionPatient") or ()) for image in images]
+    planes = np.array([image.get("ImageOrientationPatient") or [0] * 6 for image in images], float)
+    if len(images) == 1 or (
+        all(places) and len(set(places)) == len(places) and np.ptp(planes, axis=0).max() < _SAME_PLANE
+    ):
+        for image in images[1:]:  # highdicom wants them equal to the last digit.
+            for keyword in ("FrameOfReferenceUID", "ImageOrientationPatient", "PixelSpacing"):
+                image[keyword] = images[0][keyword]
+        return images
+    for keyword in ("FrameOfReferenceUID", "ImagePositionPatient", "ImageOrientationPatient"):
+        images[0].pop(keyword, None)
+    images[0].SOPClassUID, images[0].NumberOfFrames = (
+        uid.MultiFrameGrayscaleByteSecondaryCaptureImageStorage,
+        len(images),
+    )
+    return images[:1]
+
+
+def _refer(result: Dataset, evidence: Evidence) -> None:
+    """Make what refers to the stand-ins refer to the real frames."""
+    for groups in result.PerFrameFunctionalGroupsSequence:
+        (item,) = groups.DerivationImageSequence[0].SourceImageSequence
+        source = evidence.sources[int(item.get("ReferencedFrameNumber") or item.ReferencedSOPInstanceUID) - 1]
+        item.pop("ReferencedFrameNumber", None)
+        item.update(source.reference())
+        if source.frame_numbers:
+            item.ReferencedFrameNumber = source.frame_numbers
+    result.SourceImageSequence = [each.reference() for each in evidence.instances]
+    result.ReferencedSeriesSequence[0].ReferencedInstanceSequence = [each.reference() for each in evidence.instances]
+
+
 def _description(findings: Findings) -> str:
-    if findings.status == "sure" and findings.labels[:1] == [findings.target]:
+    if findings.status == "sure" and findings.explains_the_answer:
         return findings.coverage or f"Evidence for {findings.target}"
     prefix = {"sure": "", "unsure": "Unsure. ", "unreliable": "No reliable answer. "}[findings.status]
     return f"{prefix}{findings.question}? {findings.coverage or ''}"

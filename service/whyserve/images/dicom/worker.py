@@ -57,12 +57,24 @@ def _results(blocks: list[bytes], size: list[int], frame: int, findings: dict[st
     return Message({}, write_results(pixels, source, frame, Findings(**findings), blocks[2:] if whole else None))
 
 
+def _volume_results(
+    blocks: list[bytes], size: list[int], frames: list[list[int]], key: int, findings: dict[str, Any]
+) -> Message:
+    from whyserve.images.dicom.writing import write_volume_results
+
+    pixels, told = np.frombuffer(blocks[0], np.uint8).reshape(size[1], size[0], 3), Findings(**findings)
+    headers, masks = list(map(parsing.read_header, blocks[1 : -len(told.segments)])), blocks[-len(told.segments) :]
+    slices = [(headers[file], frame) for file, frame in frames]
+    return Message({}, write_volume_results(pixels, slices, key, told, masks))
+
+
 _VERBS: dict[str, Callable[..., Message]] = {
     "first": _first,
     "decode": _decode,
     "forget": _forget,
     "layout": _layout,
     "results": _results,
+    "volume_results": _volume_results,
 }
 
 

@@ -1,13 +1,15 @@
 """A scan's DICOM results, as files that refer to it and to each other."""
 
 import io
+import math
 
 import numpy as np
 from pydicom import Dataset
 
 from whyserve.core.types import Pixels
 from whyserve.images.dicom.capture import capture
-from whyserve.images.dicom.derived import SourceImage
+from whyserve.images.dicom.derived import Evidence, SourceImage
+from whyserve.images.dicom.layout import is_identified
 from whyserve.images.dicom.messages import Findings
 from whyserve.images.dicom.segmentation import segmentation
 from whyserve.images.dicom.structured_report import structured_report
@@ -21,13 +23,28 @@ def write_results(
     objects: list[Dataset] = [image := capture(pixels, source, findings)]
     if masks is not None:
         # A scan that cannot be referred to lies in the capture's top left corner.
-        source = source if source and source.is_identified else SourceImage(image, 0)
+        source = source if source and is_identified(source.header) else SourceImage(image, 0)
         rows, columns = source.header.Rows, source.header.Columns
         packed = (np.frombuffer(mask, np.uint8).reshape(len(pixels), -1)[:rows] for mask in masks)
-        regions = [np.unpackbits(each, axis=1, count=columns) for each in packed]
-        evidence = segmentation(regions, source, findings) if regions else None
-        objects += [structured_report(source, findings, evidence, regions), *([evidence] if evidence else [])]
+        regions = [np.unpackbits(each, axis=1, count=columns)[None] for each in packed]
+        objects += _report_and_evidence(Evidence([source], 0, regions), findings)
     return [_file(each) for each in objects]
+
+
+def write_volume_results(
+    pixels: Pixels, slices: list[tuple[Dataset, int]], key: int, findings: Findings, masks: list[bytes]
+) -> list[bytes]:
+    """All three, for a volume of these frames."""
+    sources = [SourceImage(*each) for each in slices]
+    shape = (len(sources), sources[0].header.Rows, sources[0].header.Columns)
+    regions = [np.unpackbits(np.frombuffer(each, np.uint8), count=math.prod(shape)).reshape(shape) for each in masks]
+    others = _report_and_evidence(Evidence(sources, key, regions), findings)
+    return [_file(each) for each in (capture(pixels, sources[key], findings), *others)]
+
+
+def _report_and_evidence(evidence: Evidence, findings: Findings) -> list[Dataset]:
+    segmented = segmentation(evidence, findings) if evidence.masks else None
+    return [structured_report(evidence, findings, segmented), *([segmented] if segmented else [])]
 
 
 def _file(dataset: Dataset) -> bytes:

@@ -4,6 +4,7 @@ Serving, training, evaluation and the audit all apply it, so a model is always f
 """
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -23,6 +24,7 @@ from whyserve.images.preprocessing.step import Loader, Range, Stage, Step
 from whyserve.images.readers.base import ReadOptions
 from whyserve.images.sample import Sample
 from whyserve.images.volumes.order import mixed_sizes
+from whyserve.images.volumes.sequences import missing_sequences
 from whyserve.images.volumes.volume import Frame
 
 MonaiStep = (
@@ -42,6 +44,8 @@ AnyStep = Annotated[
     Field(discriminator="kind"),
 ]
 
+SequenceName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9 _+*.-]{0,31}$")]
+MOST_VALUES = 2**26  # in one input, such as four sequences of 256 x 256 x 256
 _BLANK = ResultWarning(
     code="blank_image", message="The model's input is one flat colour. Check the image, its frame and its window."
 )
@@ -54,14 +58,21 @@ class Preprocessing(BaseModel):
     size: tuple[PositiveInt, ...] = Field(min_length=2, max_length=3)  # the network's spatial axes, in its own order
     channels: PositiveInt
     neighbours: PositiveInt = 1  # adjacent slices, which fill the channels
+    sequences: tuple[SequenceName, ...] = Field(default=(), exclude_if=lambda names: not names)  # one for each channel
     range: Range = (0, 1)  # about where the input's values lie: baselines, noise and pictures of it go by this
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if not isinstance(self.steps[0], Loader) or any(isinstance(step, Loader) for step in self.steps[1:]):
             raise ValueError("The first step, and no other, loads the image")
-        if self.channels not in ((1, 3) if self.neighbours == 1 else (self.neighbours,)) or not self.neighbours % 2:
-            raise ValueError("A model has 1 or 3 channels, or one for each of an odd number of neighbours")
+        if self.channels not in ((1, 3) if self.parts == 1 else (self.parts,)) or not self.neighbours % 2:
+            raise ValueError("The channels are 1 or 3, or sequences, or an odd number of neighbours")
+        if self.neighbours > 1 and (self.sequences or len(self.size) == 3):
+            raise ValueError("Neighbours are for a 2-D model of one sequence")
+        if len({name.casefold() for name in self.sequences}) < len(self.sequences):
+            raise ValueError("A sequence is named twice")
+        if math.prod(self.shape) > MOST_VALUES:
+            raise ValueError(f"The input has {math.prod(self.shape):,} values, over the limit of {MOST_VALUES:,}")
         given = size_after(self._later_steps, len(self.size))
         if any(side not in (None, wanted) for side, wanted in zip(given, self.size, strict=True)):
             raise ValueError(f"The steps give {spelt(given)} values, and the model takes {spelt(self.size)}")
@@ -80,6 +91,7 @@ class Preprocessing(BaseModel):
         resize: pictures.Filter = "lanczos",
         crop: pictures.Crop | None = None,
         neighbours: int = 1,
+        sequences: Sequence[str] = (),
     ) -> Self:
         """For a model that takes upright pictures in [0, 1]: as a viewer shows them, or in a fixed window."""
         sides = (size, size) if isinstance(size, int) else tuple(size)
@@ -87,11 +99,20 @@ class Preprocessing(BaseModel):
             pictures.Window(center=window[0], width=window[1]) if window else pictures.Display(background=background)
         )
         steps = (first, pictures.ResizePicture(size=sides, filter=resize, crop=crop))
-        return cls(steps=steps, size=sides, channels=channels, neighbours=neighbours)
+        return cls(steps=steps, size=sides, channels=channels, neighbours=neighbours, sequences=tuple(sequences))
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.channels, *self.size
+
+    @property
+    def parts(self) -> int:
+        """How many images fill the channels."""
+        return len(self.sequences) or self.neighbours
+
+    @property
+    def is_volumetric(self) -> bool:
+        return len(self.size) == 3
 
     @property
     def is_displayed(self) -> bool:
@@ -106,7 +127,13 @@ class Preprocessing(BaseModel):
     @property
     def read_options(self) -> ReadOptions:
         """What these steps need of a reader."""
-        return ReadOptions(is_displayed=self.is_displayed, neighbours=self.neighbours)
+        return ReadOptions(
+            is_displayed=self.is_displayed,
+            neighbours=self.neighbours,
+            sequences=self.sequences,
+            dimensions=len(self.size),
+            is_x_first=isinstance(self.steps[0], spatial.LoadImage),
+        )
 
     @property
     def background(self) -> float:
@@ -119,12 +146,13 @@ class Preprocessing(BaseModel):
 
     def in_words(self) -> str:
         kind = f"{self.neighbours} adjacent slices" if self.neighbours > 1 else "grey" if self.channels == 1 else "RGB"
+        kind = f"the sequences {', '.join(self.sequences)}" if self.sequences else kind
         first, how = self.steps[0], ""
         if isinstance(first, pictures.Window):
             how = f", in the window {first.center:g},{first.width:g}"
         elif isinstance(first, spatial.LoadImage):
             how = f", from real values by {', '.join(step.kind for step in self.steps)}"
-        return f"{spelt(self.size)} pixels, {kind}{how}"
+        return f"{spelt(self.size)} {'voxels' if self.is_volumetric else 'pixels'}, {kind}{how}"
 
     def to_unit(self, values: Any) -> Any:
         """An array or tensor in the model's range, on the scale on which that range is [0, 1]."""
@@ -134,25 +162,23 @@ class Preprocessing(BaseModel):
         return values if self.range == (0, 1) else self.range[0] + values * (self.range[1] - self.range[0])
 
     def as_picture(self, values: Floats) -> Pixels:
-        """A 2-D input as [1 or 3, rows, columns] of levels, for a figure that has no file to place it in."""
+        """An input as [1 or 3, (slices,) rows, columns] of levels, for a figure that has no file to place it in."""
         return self.by_rows(eight_bit(self.to_unit(self.shown(values)).clip(0, 1)))
 
     def shown(self, values: Values) -> Values:
-        """The channels of [..., C, *space] that a figure draws. Of adjacent slices, that is the middle one."""
+        """The channels of [..., C, *space] that a figure draws: the middle slice's, or the first sequence's."""
         axis = -len(self.shape)
-        return values.take([self.neighbours // 2], axis) if values.shape[axis] == self.neighbours > 1 else values
+        return values.take([self.neighbours // 2], axis) if values.shape[axis] == self.parts > 1 else values
 
-    def by_rows(self, values: Values) -> Values:
-        """An input or its map with rows before columns. MONAI's LoadImage puts the columns first."""
-        return values.swapaxes(-1, -2) if isinstance(self.steps[0], spatial.LoadImage) else values
+    def by_rows(self, values: Any) -> Any:
+        """An input or its map with any slices first, then rows, then columns. MONAI's LoadImage reverses that."""
+        return values.swapaxes(-1, -len(self.size)) if isinstance(self.steps[0], spatial.LoadImage) else values
 
     def __call__(self, frame: Frame, options: ReadOptions) -> Sample:
-        """A 3-D model takes a frame whose image is `Volume.whole`."""
-        stored, orientation = frame.image.values.shape[1:], frame.image.display.orientation
         if options.prepared_range:
             stage = Stage(self._checked_input(frame.image.values), np.eye(len(self.size) + 1))
         else:
-            stage = self._loaded(frame.images, options)
+            stage = self._loaded(frame, options)
             for step in self._later_steps:
                 stage = step.apply(stage, options)
         if stage.values.shape[1:] != self.size:
@@ -166,7 +192,7 @@ class Preprocessing(BaseModel):
                 "The image's values are too large for the model's preprocessing. Check its units."
             )
         is_blank = not np.ptp(stage.values.reshape(len(stage.values), -1), axis=1).any()
-        geometry = geometry_of(stored, self.size, stage.to_stored, orientation, self._crops)
+        geometry = geometry_of(frame.image, self.size, stage.to_stored, self._crops)
         return Sample(values, geometry, (*frame.warnings, *stage.warnings, *[_BLANK] * is_blank), frame.count)
 
     @property
@@ -184,19 +210,22 @@ class Preprocessing(BaseModel):
             raise UnfitOptionError(f"Bad option 'preprocess': none takes the model's input, of {spelt(self.shape)}.")
         return values
 
-    def _loaded(self, images: Sequence[Image], options: ReadOptions) -> Stage:
-        loader, image = self.steps[0], images[len(images) // 2]
+    def _loaded(self, frame: Frame, options: ReadOptions) -> Stage:
+        loader, images, image = self.steps[0], frame.images, frame.image
         assert isinstance(loader, Loader)
-        self._check_suits(image)
-        if len(images) < self.neighbours:  # The caller may have stacked the slices already, as channels.
-            if len(image.values) != self.neighbours or (image.values == image.values[:1]).all():
+        for each in images if self.sequences else [image]:
+            self._check_suits(each)
+        if len(images) < self.parts:  # The caller may have stacked the slices or the sequences already, as channels.
+            if len(image.values) != self.parts or (image.values == image.values[:1]).all():
+                if self.sequences:
+                    raise missing_sequences(["all but one"], self.sequences)
                 raise UnsuitableImageError(
                     f"The model takes {self.neighbours} adjacent slices, and this is a single one. Send its series."
                 )
             images = [replace(image, values=channel[None]) for channel in image.values]
         if len({each.values.shape[1:] for each in images}) > 1:
             raise mixed_sizes()
-        stages = [loader.load(each, self.channels // self.neighbours, options) for each in images]
+        stages = [loader.load(each, self.channels // self.parts, options) for each in images]
         if len(stages) == 1:
             return stages[0]
         return stages[len(stages) // 2]._replace(values=np.concatenate([each.values for each in stages]))

@@ -45,7 +45,7 @@ class Display(Loader):
 
     def load(self, image: Image, channels: int, options: ReadOptions) -> Stage:
         levels, warnings = with_channels(to_levels(image, options.window, self.background), channels)
-        return Stage(*upright(levels, image.display.orientation), warnings=warnings)
+        return Stage(*upright(levels, image.display), warnings=warnings)
 
 
 class Window(Loader):
@@ -60,12 +60,13 @@ class Window(Loader):
         return self.center - self.width / 2, self.center + self.width / 2
 
     def load(self, image: Image, channels: int, options: ReadOptions) -> Stage:
+        options.check_memory(image.values.size * (image.values.ndim == 4), 16)  # A frame's reader has checked for it.
         values, warnings = with_channels(image.values, channels)
         shades = between(values, *self.expected_range)
         shades = 1 - shades if image.display.is_inverted else shades
         if image.padding is not None:
             np.copyto(shades, 0, where=image.padding)
-        return Stage(*upright(shades, image.display.orientation), warnings=warnings)
+        return Stage(*upright(shades, image.display), warnings=warnings)
 
 
 class Crop(BaseModel):
@@ -77,7 +78,7 @@ class Crop(BaseModel):
     keep_aspect: bool = True  # If not, each side is resized to its own share.
     odd_margin: Literal["round", "floor"] = "round"  # torchvision rounds half a pixel to even; transformers floors it.
 
-    def box(self, shape: tuple[int, ...], size: tuple[int, int]) -> list[tuple[float, float]]:
+    def box(self, shape: tuple[int, ...], size: tuple[int, ...]) -> list[tuple[float, float]]:
         """Where what is kept starts and ends along each axis, as shares of the image's sides."""
         resized = [math.floor(side / self.fraction + 1e-9) for side in size]  # 224 / (224 / 256) must not give 255.
         if self.keep_aspect:
@@ -89,26 +90,45 @@ class Crop(BaseModel):
 
 
 class ResizePicture(Step):
-    """Resizes with Pillow, as torchvision and timm do: 8-bit levels are rounded to levels again."""
+    """Resizes with Pillow, as torchvision and timm do: 8-bit levels are rounded to levels again.
+
+    A volume is resized frame by frame, and then across its frames.
+    """
 
     kind: Literal["ResizePicture"] = Field(default="ResizePicture", alias="_target_")
-    size: tuple[PositiveInt, PositiveInt]  # height and width
+    size: tuple[PositiveInt, ...] = Field(min_length=2, max_length=3)  # any depth, then height and width
     filter: Filter = "lanczos"
     crop: Crop | None = None  # Without one, the whole image is resized, and its aspect ratio is not kept.
 
     def apply(self, stage: Stage, options: ReadOptions) -> Stage:
         values, shape = stage.values, stage.values.shape[1:]
+        if len(shape) == 3:
+            return self._volume(stage, options)
         shares = self.crop.box(shape, self.size) if self.crop else [(0, 1), (0, 1)]
         (top, bottom), (left, right) = (
             (start * side, end * side) for (start, end), side in zip(shares, shape, strict=True)
         )
         is_rgb, how = values.dtype == np.uint8 and len(values) == 3, PIL.Image.Resampling[self.filter.upper()]
         pictures = [as_pillow(values)] if is_rgb else map(PIL.Image.fromarray, values)
-        resized = [channels_first(each.resize(self.size[::-1], how, (left, top, right, bottom))) for each in pictures]
+        resized = [
+            channels_first(each.resize((self.size[1], self.size[0]), how, (left, top, right, bottom)))
+            for each in pictures
+        ]
         down, across = (bottom - top) / self.size[0], (right - left) / self.size[1]
         back = scaling([down, across], [top + down / 2 - 0.5, left + across / 2 - 0.5])
         values = np.concatenate(resized)
         return stage.moved(values if values.dtype == np.uint8 else values.clip(0, 1), back)  # A filter overshoots.
 
-    def size_after(self, size: tuple[int | None, ...]) -> tuple[int, int]:
+    def _volume(self, stage: Stage, options: ReadOptions) -> Stage:
+        options.check_memory(stage.values.size, 4 * stage.values.itemsize)
+        flat = ResizePicture(size=self.size[1:], filter=self.filter, crop=self.crop)
+        frames = [flat.apply(Stage(each, np.eye(3)), options) for each in stage.values.swapaxes(0, 1)]
+        rows = np.stack([each.values.reshape(len(each.values), -1) for each in frames], 1)
+        across = ResizePicture(size=(self.size[0], rows.shape[2]), filter=self.filter)
+        values, deep, *_ = across.apply(Stage(rows, np.eye(3)), options)
+        back = np.eye(4)
+        back[1:, 1:], back[0, [0, 3]] = frames[0].to_stored, deep[0, [0, 2]]
+        return stage.moved(values.reshape(-1, *self.size), back)
+
+    def size_after(self, size: tuple[int | None, ...]) -> tuple[int, ...]:
         return self.size

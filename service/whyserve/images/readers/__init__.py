@@ -55,4 +55,4 @@ def is_zip(data: bytes) -> bool:
 
 
 def is_series(source: object) -> bool:
-    return is_zip(source) if isinstance(source, bytes) else isinstance(source, Path | list | tuple)
+    return is_zip(source) if isinstance(source, bytes) else isinstance(source, Path | list | tuple | dict)

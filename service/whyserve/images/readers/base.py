@@ -26,11 +26,19 @@ class ReadOptions:
     window: Window | None = None
     is_displayed: bool = True  # The frames will be scaled for display, so those of a stack need one scale.
     neighbours: int = 1  # adjacent frames that are read together
+    sequences: tuple[str, ...] = ()  # the model's named channels, each of which is a scan of its own
+    dimensions: int = 2  # With 3, a volume is read as one image.
+    is_x_first: bool = False  # The axes of a 3-D array are (x, y, z), as in MONAI, and not (z, y, x).
     prepared_range: tuple[float, float] | None = None  # given if the image is an array that is a model's input already
     max_pixels: int = 100_000_000
     max_frames: int = 4096
     max_volume_bytes: int = 2**30
     memory: float = math.inf  # bytes that have been set aside for one frame
+
+    @property
+    def parts(self) -> int:
+        """How many images fill the model's channels."""
+        return len(self.sequences) or self.neighbours
 
     def check_size(self, width: int, height: int, frames: int = 1) -> None:
         """`frames` counts those that the format forces a reader to decode."""
@@ -45,7 +53,7 @@ class ReadOptions:
 
     def check_memory(self, pixels: int, bytes_per_pixel: float) -> None:
         """`bytes_per_pixel` is the peak of decoding a frame and preparing it for a model."""
-        require_memory(pixels * bytes_per_pixel * self.neighbours, self.memory)
+        require_memory(pixels * bytes_per_pixel * self.parts, self.memory)
 
     def check_volume(self, frames: int, size: int) -> None:
         """`size` is in bytes, once inflated. A decoded pixel counts as one."""

@@ -12,13 +12,10 @@ import numpy as np
 
 from whyserve.core.errors import NotAnImageError, WhyserveError, require_memory
 from whyserve.core.types import Floats, Values
-from whyserve.images.geometry import TURNS
+from whyserve.images.geometry import TURNS, VIEWS
 from whyserve.images.image import Grid, Image
 from whyserve.images.readers.base import Images, Reader, ReadOptions, Stacks, corrupt, image_of
 
-# By the patient's axis that the slices lie across (right, anterior, superior): the axis and the direction in which an
-# image's rows, its columns and the slices advance. These are DICOM's sagittal, coronal and axial images.
-_VIEWS = {0: ((2, -1), (1, -1), (0, 1)), 1: ((2, -1), (0, -1), (1, -1)), 2: ((1, -1), (0, -1), (2, 1))}
 _THICK, _FEW = 1.5, 1 / 4  # Slices are this much thicker than their pixels are wide, or this few beside their sides.
 _PIECE = 2**16
 
@@ -176,7 +173,7 @@ def _view(affine: Floats | None, across: int) -> tuple[int, bool]:
     if affine is None:
         return 1, False
     axes, signs = nibabel.io_orientation(affine).astype(int).T.tolist()
-    (down, down_sign), (right, right_sign), (_, onward) = _VIEWS[axes[across]]
+    (down, down_sign), (right, right_sign), (_, onward) = VIEWS[axes[across]]
     rows, columns = axes.index(down), axes.index(right)
     turn = (rows < columns, signs[rows] != down_sign, signs[columns] != right_sign)
     return next(code for code, each in TURNS.items() if each == turn), signs[across] != onward

@@ -12,9 +12,6 @@ from whyserve.core.errors import MalformedInputError, NotAnImageError, TooLargeE
 from whyserve.images.readers import is_zip
 from whyserve.images.readers.base import ReadOptions, corrupt
 
-# One file, a folder, or several files in the order in which they were sent.
-Files = bytes | Path | Sequence[bytes]
-
 _LARGEST_MEMBER_SHARE = 4  # of the limit on a volume, since a member is inflated whole
 
 
@@ -22,6 +19,18 @@ class Member(NamedTuple):
     place: int  # among the files as they were sent, from 0
     read: Callable[[], bytes]
     name: str | None = None  # in a zip or a folder
+
+
+class Uploads(list[bytes]):
+    """Files in the order in which they were sent. Their names say which sequence each is, and nothing else."""
+
+    def __init__(self, files: Sequence[bytes], names: Sequence[str]) -> None:
+        super().__init__(files)
+        self.names = names
+
+
+Files = bytes | Path | Sequence[bytes] | Sequence[Member]  # one file, a folder, or several files
+Scan = Files | dict[str, Files]  # For a model of several sequences, each may be given by name.
 
 
 def members(files: Files, options: ReadOptions) -> list[Member]:
@@ -32,9 +41,8 @@ def members(files: Files, options: ReadOptions) -> list[Member]:
     elif isinstance(files, bytes) and is_zip(files):
         found = _unzipped(files, options)
     else:
-        found = [
-            Member(at, partial(bytes, each)) for at, each in enumerate([files] if isinstance(files, bytes) else files)
-        ]
+        listed = enumerate([files] if isinstance(files, bytes) else files)
+        found = [each if isinstance(each, Member) else Member(at, partial(bytes, each)) for at, each in listed]
     found = [each for each in found if not _is_clutter(each.name or "")]
     options.check_volume(len(found), 0)
     return sorted(found, key=lambda each: _natural(each.name or ""))

@@ -1,26 +1,23 @@
-"""Reading a scan: one frame of it, or a volume whose frames are decoded as they are needed."""
+"""A volume, whose frames are decoded as they are needed."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from pathlib import Path
-from typing import Any
 
 import numpy as np
-import PIL.Image
 
-from whyserve.core.errors import UnfitOptionError, require_memory
+from whyserve.core.errors import require_memory
 from whyserve.core.results import ResultWarning
+from whyserve.core.types import Values
 from whyserve.images.display import needs_statistics, statistics_of
 from whyserve.images.geometry import LPS_TO_RAS
 from whyserve.images.image import Grid, Image, ValueStatistics
 from whyserve.images.readers import is_series, open_file
 from whyserve.images.readers.base import ReadOptions, no_such_frame
-from whyserve.images.volumes.listing import list_frames, naming
+from whyserve.images.volumes.listing import StoredFrame, list_frames, naming
 from whyserve.images.volumes.members import Files, Member
 from whyserve.images.volumes.order import mixed_sizes
 
@@ -30,53 +27,31 @@ _HELD_BYTES = 2**27
 
 @dataclass(frozen=True)
 class Frame:
-    """One decoded frame, and where it came from."""
+    """What a model is given at once, decoded, and where it came from. For a 3-D model, that is a whole volume."""
 
-    images: Sequence[Image]  # its own, between as many neighbours as were asked for
+    images: Sequence[Image]  # its own, between as many neighbours as were asked for; or one for each sequence
     file: bytes = b""  # the one that holds it
     number: int = 0  # in that file
     count: int = 1  # of the frames in its file or series
     warnings: Sequence[ResultWarning] = ()  # of its volume
     locate: Callable[[], Grid] | None = None  # finds its place in its volume
+    has_sequences: bool = False
+    slices: Sequence[StoredFrame] = ()  # of a whole DICOM volume, in the order of its z axis
 
     @property
     def image(self) -> Image:
-        return self.images[len(self.images) // 2]
+        """The one whose grid they all lie on."""
+        return self.images[0 if self.has_sequences else len(self.images) // 2]
 
     @property
     def grid(self) -> Grid:
-        return self.locate() if self.locate else Grid((1, *self.image.values.shape[1:]), self.image.affine, 0, 0)
+        if self.locate:
+            return self.locate()
+        shape, affine = self.image.values.shape[1:], self.image.affine
+        return Grid(shape, affine, 0, None) if len(shape) == 3 else Grid((1, *shape), affine, 0, 0)
 
 
-def files_at(path: Path) -> bytes | Path:
-    return path if path.is_dir() else path.read_bytes()
-
-
-def read_frame(source: Any, options: ReadOptions) -> Frame | None:
-    """The frame that was chosen, or the only one. None if the source is a volume, and is to be read as a whole.
-
-    The source is a file's bytes, a folder, a list of files, a Pillow image or an array.
-    """
-    if options.frame == "all" and not (is_series(source) or isinstance(source, bytes)):
-        raise UnfitOptionError("Bad option 'frame': all takes a file or a folder, not an array or a PIL image.")
-    if options.frame == "all" or is_series(source):
-        return Volume(source, options).frame(options.frame) if isinstance(options.frame, int) else None
-    reader, number = open_file(source, options), 0 if isinstance(source, PIL.Image.Image) else options.frame or 0
-    if options.frame is None and reader.count > 1:
-        return None
-    if number >= reader.count:
-        raise no_such_frame(reader.count)
-    (image,) = reader.images([number])
-    if reader.count == 1:
-        grid = reader.grid(0)
-        return Frame([image], source if isinstance(source, bytes) else b"", locate=grid and (lambda: grid))
-    needs_others = options.neighbours > 1 or _needs_its_stack(image, options)
-    if needs_others and number in (volume := Volume(source, options)).frames:  # A thumbnail is in no stack.
-        return replace(volume.frame(number), count=reader.count, warnings=())
-    return Frame([image], source, number, reader.count, locate=lambda: Volume(source, options).grid(number))
-
-
-def _needs_its_stack(image: Image, options: ReadOptions) -> bool:
+def needs_its_stack(image: Image, options: ReadOptions) -> bool:
     return options.is_displayed and needs_statistics(image.display, options.window)
 
 
@@ -114,15 +89,31 @@ class Volume:
                 yield ready, Frame(images, b"", number, len(self.frames), self.warnings, partial(self.grid, ready))
 
     def whole(self, stack: int = 0) -> Image:
-        """One stack as a 3-D image, on its stored grid."""
-        grid, values = self.grid(self.stacks[stack][0]), None
-        for index, image in self._decoded(self.stacks[stack]):
-            if values is None:
-                require_memory(4 * len(image.values) * math.prod(grid.shape), self.options.memory)
-                values = np.empty((len(image.values), *grid.shape), np.float32)
-            values[:, *self.grid(index).frame] = image.values
-        assert values is not None
-        return Image(values, grid.affine, image.is_measured, replace(image.display, orientation=1))
+        """One stack as a 3-D image, on its stored grid. It is shown as its middle frame asks to be."""
+        indices, decoded = self.stacks[stack], {}
+        for index, image in self._decoded(indices):
+            require_memory(2 * len(indices) * image.nbytes, self.options.memory)
+            decoded[index] = image
+        grid, middle = self.grid(indices[0]), decoded[indices[len(indices) // 2]]
+        images = [decoded[index] for index in (indices[::-1] if grid.position else indices)]
+
+        def joined(planes: list[Values | None], absent: int) -> Values | None:
+            some = next((each for each in planes if each is not None), None)
+            blank = None if some is None else np.full_like(some, absent)
+            return None if blank is None else np.stack([blank if each is None else each for each in planes], grid.axis)
+
+        return Image(
+            np.stack(np.broadcast_arrays(*(each.values for each in images)), grid.axis + 1),
+            grid.affine,
+            middle.is_measured,
+            replace(middle.display, slice_axis=grid.axis, is_reversed=bool(grid.position)),
+            joined([each.alpha for each in images], 255),
+            joined([each.padding for each in images], 0),
+        )
+
+    def slices(self, stack: int = 0) -> list[StoredFrame]:
+        """A stack's frames, if they are DICOM."""
+        return [each for index in self.stacks[stack] if (each := self.frames[index]).layout]
 
     def grid(self, index: int) -> Grid:
         """DICOM slices count as evenly spaced, from the first one's position to the last one's."""
@@ -155,7 +146,7 @@ class Volume:
             while left:
                 with closing(self._decoded([each for each in stack if each in left and each not in held])) as decoded:
                     for index, image in chain(((each, held.pop(each)) for each in list(held)), decoded):
-                        if at not in self._statistics and _needs_its_stack(image, self.options):
+                        if at not in self._statistics and needs_its_stack(image, self.options):
                             held = {index: image}
                             break
                         left.remove(index)

@@ -5,6 +5,7 @@ from typing import Any
 
 from whyserve.core.results import NOTICE
 from whyserve.model.bundle.manifest import ConceptDictionary, Manifest
+from whyserve.model.tasks import Classification, task_of
 
 REFERENCE_NOTES = {
     "decoded": "The references are latent codes, decoded at load time. They hold no image's pixels.",
@@ -15,10 +16,6 @@ REFERENCE_NOTES = {
 }
 PATIENT_PIXELS_NOTICE = "Warning: the bundle holds patients' pixels, and any caller of this model can read them."
 PARTS = ("train", "validation", "test")  # An import measures the first only where its data has no other.
-_ANSWERS = {
-    "single_label": "Every image gets one of the classes above, whatever it shows.",
-    "multi_label": "An image with none of the findings above may still show something else.",
-}
 
 
 def escape(text: str) -> str:
@@ -28,13 +25,14 @@ def escape(text: str) -> str:
 
 def model_card(manifest: Manifest, credit: str, history: str) -> bytes:
     """`credit` names the data and its licence; `history` says how the model came to be."""
+    task = task_of(manifest)
     sections = [
         f"# {escape(manifest.name)}",
         escape(manifest.description),
         f"**{NOTICE}**",
         "## Model",
         f"- Input: {manifest.input.in_words()}.\n"
-        f"- {'Findings' if manifest.thresholds else 'Classes'}: {', '.join(map(escape, manifest.labels))}.\n"
+        f"- {task.noun.capitalize()}: {', '.join(map(escape, manifest.labels))}.\n"
         f"- {history}\n- {_calibration(manifest)}",
         "## Data",
         escape(credit) or "No source or licence was given for the data.",
@@ -42,16 +40,19 @@ def model_card(manifest: Manifest, credit: str, history: str) -> bytes:
         *_results(manifest),
         "## Limits",
         "Scores hold for images like the training data, and say nothing of other devices, sites or "
-        f"populations. {_ANSWERS[manifest.task]} Attributions describe what the model uses, not what causes a "
+        f"populations. {task.limit} Attributions describe what the model uses, not what causes a "
         "condition.",
     ]
     return ("\n\n".join(filter(None, sections)) + "\n").encode()
 
 
 def _calibration(manifest: Manifest) -> str:
+    is_classifier = isinstance(task_of(manifest), Classification)
     if (calibration := manifest.calibration) is None:
-        return "Its probabilities are not calibrated."
-    return f"Its probabilities are calibrated on {calibration.images} images, and hold only for images like those."
+        return "Its probabilities are not calibrated." if is_classifier else "Its values have no intervals."
+    fitted = "probabilities" if is_classifier else "intervals"
+    rule = f" Its rule for volumes was fitted to {manifest.volume_rule.volumes}." if manifest.volume_rule else ""
+    return f"Its {fitted} are calibrated on {calibration.images} images, and hold only for images like those.{rule}"
 
 
 def with_concepts_section(card: bytes, concepts: ConceptDictionary) -> bytes:
@@ -87,22 +88,27 @@ def _findings(manifest: Manifest) -> list[str]:
     return ["\n".join([*header, *rows]), note]
 
 
+def _table(manifest: Manifest, measured: dict[str, Any]) -> str:
+    if not isinstance(task := task_of(manifest), Classification):
+        lines = ((part, task.measured_in_words(scores)) for part, scores in measured.items())
+        return "\n".join(f"- {part}, {first}: {escape('; '.join(others))}." for part, (first, *others) in lines)
+    rows = (
+        f"| {part} | {scores['images']} | {_cell(scores, 'accuracy')} | {_cell(scores, 'balanced_accuracy')} |"
+        for part, scores in measured.items()
+    )
+    return "\n".join(["| Part | Images | Accuracy | Balanced accuracy |", "| --- | --- | --- | --- |", *rows])
+
+
 def _results(manifest: Manifest) -> list[str]:
     metrics = manifest.metrics
-
-    rows = [
-        f"| {part} | {scores['images']} | {_cell(scores, 'accuracy')} | {_cell(scores, 'balanced_accuracy')} |"
-        for part in PARTS
-        if (scores := metrics.get(part))
-    ]
-    if not rows:
+    if not (measured := {part: metrics[part] for part in PARTS if metrics.get(part)}):
         return ["## Results", "Accuracy was not measured on held-out images."]
     split = "No group has images in two parts." if metrics["grouped"] else "The data gave no groups to split by."
     if "imported" in manifest.origin:
         split = "These images were given at import. If the model was trained on them, they flatter it."
     sections = [
         "## Results",
-        "\n".join(["| Part | Images | Accuracy | Balanced accuracy |", "| --- | --- | --- | --- |", *rows]),
+        _table(manifest, measured),
         f"The ranges are 95% bootstrap intervals. {split}",
     ]
     if manifest.thresholds:

@@ -1,5 +1,6 @@
 """The contents of manifest.json."""
 
+import math
 from enum import Enum
 from typing import Annotated, Any, Literal, Self
 
@@ -49,10 +50,15 @@ class MethodDefaults(_Section):
     occlusion_baseline: float
 
 
-def occlusion_defaults(size: int, window: int | None = None, stride: int | None = None) -> dict[str, int]:
-    """Fill in the paper's proportions: a window of 20 and a stride of 5 at 128 px."""
-    window = window or max(1, round(size * 20 / 128))
-    return {"occlusion_window": window, "occlusion_stride": stride or max(1, round(window / 4))}
+def occlusion_defaults(size: tuple[int, ...], window: int | None = None, stride: int | None = None) -> dict[str, int]:
+    """Fill in the paper's proportions: a window of 20 and a stride of 5 at 128 px.
+
+    Those would take 10,000 windows in a volume. There, a window is a quarter of the mean side, and moves by its half.
+    """
+    is_volume = len(size) == 3
+    window = window or max(1, round(math.prod(size) ** (1 / 3) / 4 if is_volume else min(size) * 20 / 128))
+    stride = stride or (math.ceil(window / 2) if is_volume else max(1, round(window / 4)))
+    return {"occlusion_window": window, "occlusion_stride": stride}
 
 
 class Latent(_Section):
@@ -118,11 +124,23 @@ class Calibration(_Section):
     """Probabilities come from logits / temperature + shifts. The logits themselves stay the network's."""
 
     images: int  # that it was fitted to
-    temperature: float = Field(gt=0)
+    temperature: float = Field(default=1, gt=0)
     shifts: tuple[float, ...] = ()  # multi-label: one for each finding
     # Single-label: the classes of at least this probability hold the true one in `coverage` of images.
     set_threshold: float | None = Field(default=None, ge=0, le=1)
+    # Regression: each value is within this of the truth in `coverage` of images.
+    margins: tuple[float, ...] = Field(default=(), exclude_if=lambda margins: not margins)
     coverage: float | None = None
+
+
+class VolumeRule(_Section):
+    """How a 2-D model's frames decide a volume, as fitted to validation patients. See `model/volume_rule.py`."""
+
+    normal: str  # the class of a frame with no finding
+    run: int = Field(gt=0)  # of neighbouring frames
+    threshold: float  # The mean log-odds of disease that such a run must reach.
+    slope: float = Field(gt=0)  # The volume's own log-odds are this times the run's excess over the threshold.
+    volumes: int  # that it was fitted to
 
 
 class BloomFilter(_Section):
@@ -145,6 +163,7 @@ class Manifest(_Section):
     thresholds: tuple[Threshold, ...] = ()  # multi-label: the probability at which each finding is listed
     single_score: bool = False  # Two classes from one score z. The logits are [-z, z]: each class's log-odds.
     calibration: Calibration | None = None
+    volume_rule: VolumeRule | None = None
     input: Preprocessing
     architecture: Architecture | None  # None: there are ONNX graphs only
     lifted: Lifting | None = None
@@ -158,7 +177,7 @@ class Manifest(_Section):
     training_images: BloomFilter | None = None
     novelty_threshold: float | None = None
     # The encoder's tensors that the threshold is for, and their ranks. With none, it is for the image's statistics.
-    novelty_tensors: dict[str, Literal[3, 4]] = Field(default_factory=dict)
+    novelty_tensors: dict[str, Literal[3, 4, 5]] = Field(default_factory=dict)
     metrics: dict[str, Any] = Field(default_factory=dict)
     origin: dict[str, Any] = Field(default_factory=dict)  # the recipe, or what was imported
     files: dict[str, str] = Field(default_factory=dict)  # name to SHA-256
@@ -173,6 +192,10 @@ class Manifest(_Section):
             raise ValueError("A multi-label model has a threshold for each label, and no other has any")
         if self.calibration and len(self.calibration.shifts) != len(self.thresholds):
             raise ValueError("A calibration has a shift for each threshold")
+        if self.calibration and len(self.calibration.margins) != len(self.labels) * (self.task == "regression"):
+            raise ValueError("A regression's calibration has a margin for each value, and no other has any")
+        if self.volume_rule and self.volume_rule.normal not in self.labels:
+            raise ValueError("The volume rule's normal class is none of the labels")
         if self.lifted and self.architecture:
             raise ValueError("A built-in architecture is not lifted")
         if len(self.latents) != (self.architecture.latents if self.architecture else 0):

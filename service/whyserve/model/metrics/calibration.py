@@ -58,6 +58,11 @@ def set_threshold(true_probabilities: Floats, coverage: float = COVERAGE) -> flo
     return float(np.sort(true_probabilities)[allowed_misses - 1]) if allowed_misses else 0.0
 
 
+def interval_margin(errors: Floats) -> float:
+    """Split conformal prediction: a new image's absolute error is within this with the chance `COVERAGE`."""
+    return float(np.sort(errors)[min(len(errors), math.ceil((len(errors) + 1) * COVERAGE - 1e-9)) - 1])
+
+
 class Bin(BaseModel):
     count: int
     confidence: float = Field(description="The mean probability.")

@@ -9,6 +9,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from whyserve.core.results import Size
 from whyserve.images.preprocessing import Preprocessing
 from whyserve.model.bundle.manifest import FeatureLayer, Manifest
 from whyserve.model.nets.built_in import Encoder
@@ -38,8 +39,8 @@ def stages(encoder: Encoder, preprocessing: Preprocessing) -> list[FeatureLayer]
     """The feature maps of a built-in encoder in evaluation mode, in order."""
     found, x = [], encoder.normalise(encoder.normalise.mean.new_zeros(1, *preprocessing.shape))
     for name, stage in encoder.backbone.named_children():
-        if (x := stage(x)).ndim == 4 and not isinstance(stage, nn.AdaptiveAvgPool2d):
-            found.append(FeatureLayer(name=name, layout="channels_first", height=x.shape[2], width=x.shape[3]))
+        if (x := stage(x)).ndim > 2 and not isinstance(stage, nn.AdaptiveAvgPool2d | nn.AdaptiveAvgPool3d):
+            found.append(FeatureLayer(name=name, layout="channels_first", **dict(Size.of(x.shape[2:]))))
     return found
 
 

@@ -7,6 +7,8 @@ import torch
 from whyserve.core.errors import ConfigurationError
 from whyserve.core.settings import Device
 
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}  # by a weight's number of axes
+
 
 def torch_device(wanted: Device) -> torch.device:
     """The GPU if it computes, else the CPU. `cuda` never falls back."""
@@ -26,6 +28,13 @@ def torch_device(wanted: Device) -> torch.device:
     torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.deterministic = True  # One seed gives one answer.
     return torch.device("cuda")
+
+
+def to_channels_last(module: torch.nn.Module) -> None:
+    """Lay the weights out as convolutions run fastest. `Module.to` cannot, where they have both four and five axes."""
+    for weights in (*module.parameters(), *module.buffers()):
+        if weights.ndim in _CHANNELS_LAST:
+            weights.data = weights.data.to(memory_format=_CHANNELS_LAST[weights.ndim])
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -11,6 +11,9 @@ from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 from torch import Tensor, fx, nn
 
 from whyserve.core.types import Floats
+from whyserve.model.nets.device import to_channels_last
+
+_MAX_POOLS = {2: nn.MaxPool2d, 3: nn.MaxPool3d}
 
 
 class LiftError(Exception):
@@ -55,9 +58,7 @@ class LiftedGraph(nn.Module):
         self.graph.recompile()
         self._calls = {name: converted[alias].name for name, alias in aliases.items() if alias in converted}
         self._operators = {self._calls[name]: operators[name] for name in reversed(operators) if name in self._calls}
-        for weights in (*self.parameters(), *self.buffers()):
-            if weights.ndim == 4:  # Convolutions run fastest in this layout.
-                weights.data = weights.data.contiguous(memory_format=torch.channels_last)
+        to_channels_last(self)
         self.eval()
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -161,12 +162,13 @@ def as_module(node: NodeProto) -> nn.Module | None:
     if node.op_type != "MaxPool" or len(node.output) > 1:
         return None
     given = {each.name: helper.get_attribute_value(each) for each in node.attribute}
-    kernel, pads = given["kernel_shape"], given.get("pads", [0] * 4)
-    is_centred = pads[:2] == pads[2:] and not given.get("auto_pad", b"").startswith(b"SAME")
-    if len(kernel) != 2 or not is_centred or any(2 * pad > side for pad, side in zip(pads, kernel, strict=False)):
+    axes = len(kernel := given["kernel_shape"])
+    pads = given.get("pads", [0] * 2 * axes)
+    is_centred = pads[:axes] == pads[axes:] and not given.get("auto_pad", b"").startswith(b"SAME")
+    if axes not in _MAX_POOLS or not is_centred or any(2 * pad > side for pad, side in zip(pads, kernel, strict=False)):
         return None
     strides, dilations = given.get("strides", 1), given.get("dilations", 1)
-    return nn.MaxPool2d(kernel, strides, pads[:2], dilations, ceil_mode=bool(given.get("ceil_mode")))
+    return _MAX_POOLS[axes](kernel, strides, pads[:axes], dilations, ceil_mode=bool(given.get("ceil_mode")))
 
 
 def graphs_within(graph: GraphProto) -> Iterator[GraphProto]:

@@ -6,7 +6,6 @@ import math
 from PIL import Image
 
 from whyserve.core.results import NOTICE, ExplainResult, Traversal
-from whyserve.core.verdict import percent
 from whyserve.render.figures.canvas import FAINT, Canvas
 from whyserve.render.figures.captions import caution, frames_line
 from whyserve.render.figures.overlays import in_its_place
@@ -27,7 +26,7 @@ def animation(result: ExplainResult, traversals: list[Traversal], shape: tuple[i
 
 
 def _frame(result: ExplainResult, traversals: list[Traversal], step: int, size: tuple[int, int]) -> Image.Image:
-    labels, row_height = list(result.prediction.probabilities), size[1] + 46
+    labels, row_height = list(result.prediction.scores), size[1] + 46
     canvas = Canvas(max(3, min(len(traversals), _ACROSS)) * (_BOX + _GAP) + _GAP)
     for number, traversal in enumerate(traversals):
         left, top = _GAP + number % _ACROSS * (_BOX + _GAP), _GAP + number // _ACROSS * row_height
@@ -35,7 +34,8 @@ def _frame(result: ExplainResult, traversals: list[Traversal], step: int, size: 
         canvas.text(title, left, top, _BOX, 12, bold=True, most_lines=1)
         canvas.paste(in_its_place(picture(traversal.images[step]), result.geometry.crop, size), left, top + 18)
         chances = traversal.probabilities[step]
-        answer = f"{traversal.values[step]:+.2f}: {labels[chances.argmax()]} ({percent(chances.max())})"
+        at = labels.index(result.target) if result.prediction.values else chances.argmax()
+        answer = f"{traversal.values[step]:+.2f}: {labels[at]} ({result.prediction.score_in_words(float(chances[at]))})"
         canvas.text(answer, left, top + size[1] + 20, _BOX, 12, FAINT, most_lines=1)
     top = _GAP + math.ceil(len(traversals) / _ACROSS) * row_height
     notes = " ".join(filter(None, (caution(result), frames_line(result), NOTICE)))

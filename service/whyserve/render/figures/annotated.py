@@ -4,7 +4,7 @@ from PIL import Image
 
 from whyserve.core.results import NOTICE, Attribution, ExplainResult, pixel_maps
 from whyserve.render.figures.canvas import ALERT, FAINT, INK, Canvas
-from whyserve.render.figures.captions import frames_line, headline, model_line, scores_line
+from whyserve.render.figures.captions import frames_line, headline, model_line, scores_line, sequences_line
 from whyserve.render.figures.contributions import draw_contributions
 from whyserve.render.figures.outlines import with_concepts
 from whyserve.render.figures.overlays import draw_legend, overlay, scale_of
@@ -44,6 +44,8 @@ def annotated(result: ExplainResult, scan: Image.Image, pixel_aspect: float = 1)
     top = notes.text(headline(result), size, size // 2, inner, size * 5 // 4, colour, bold=True, most_lines=4)
     if frames := frames_line(result):
         top = notes.text(frames, size, top, inner, size, bold=True)
+    if sequences := sequences_line(result):
+        top = notes.text(sequences, size, top, inner, size, most_lines=4)
     for warning in result.warnings[:4]:
         top = notes.text(f"Warning: {warning.message}", size, top, inner, size, ALERT)
     lead = with_concepts(result, scan) if result.concepts else None

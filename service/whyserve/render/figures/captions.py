@@ -1,7 +1,6 @@
 """The words that several figures share."""
 
 from whyserve.core.results import ConceptContribution, ExplainResult, PredictResult, Scores
-from whyserve.core.verdict import percent
 
 _WORTH_NAMING = 0.1  # of all that speaks the same way
 
@@ -9,20 +8,24 @@ _WORTH_NAMING = 0.1  # of all that speaks the same way
 def headline(result: ExplainResult) -> str:
     """The verdict, what is explained if that is something else, and its main reason."""
     prediction, verdict, target = result.prediction, result.verdict, result.target
+    if prediction.values and verdict.status == "sure":
+        return verdict.headline + f". Explained: {target}" * (len(prediction.values) > 1)
     if verdict.status != "sure":
         text = f"{verdict.headline}. {verdict.detail.removesuffix('.')}"
     elif prediction.findings is None:
-        text = f"Prediction: {_with_chance(result, verdict.headline)}"
+        text = f"Prediction: {prediction.in_words(verdict.headline)}"
     else:
         text = f"Findings: {verdict.headline}" if prediction.findings else verdict.headline
     if prediction.findings is not None:
-        text += f". Explained: {target if target in prediction.findings else _with_chance(result, target)}"
+        text += f". Explained: {target if target in prediction.findings else prediction.in_words(target)}"
     elif target != prediction.label:
         text += f". Explained: {target}"
     return text if verdict.status == "unreliable" else text + _reason(result)
 
 
 def question(result: ExplainResult) -> str:
+    if result.prediction.values:
+        return f"What raises {result.target}"
     return f"{'Why' if result.target in result.prediction.answered else 'Why not'} {result.target}"
 
 
@@ -50,12 +53,26 @@ def _reason(result: ExplainResult) -> str:
     return f", {'mostly' if share > 0.5 else 'partly'} because of {concept_name(strongest)}"
 
 
-def _with_chance(result: ExplainResult, label: str) -> str:
-    return f"{label} ({percent(result.prediction.probabilities[label])})"
+def sequences_line(result: ExplainResult) -> str:
+    """Empty unless the model takes several sequences."""
+    if result.sequences is None:
+        return ""
+    parts = result.sequences.contributions
+    listed = ", ".join(f"{name} {signed(value)}" for name, value in sorted(parts.items(), key=lambda each: -each[1]))
+    return f"What each sequence adds to {result.target}: {listed}. The one shown is {next(iter(parts))}."
+
+
+def signed(value: float) -> str:
+    """A part of a logit or of a value, which may be in any units."""
+    return f"{value:+,.0f}" if abs(value) >= 1000 else f"{value:+.2f}" if abs(value) >= 0.1 else f"{value:+.2g}"
 
 
 def frames_line(result: PredictResult) -> str:
-    """Empty unless the image is one frame of many. It counts from 1, as viewers do."""
+    """Empty unless the image is a volume, or one frame of many. It counts from 1, as viewers do."""
+    if result.geometry.model.depth:
+        return "The model took the whole volume." + " These planes meet at its strongest evidence." * isinstance(
+            result, ExplainResult
+        )
     if result.frame_count is None:
         return ""
     if result.frames is None:
@@ -66,7 +83,7 @@ def frames_line(result: PredictResult) -> str:
     covered = f"Key frame {(result.frame or 0) + 1} of {result.frame_count}."
     if result.verdict.status == "unreliable":
         return covered
-    return f"{covered} The answer is for all of them; {agreeing} show {shown}."
+    return f"{covered} The answer is for all of them{'' if result.prediction.values else f'; {agreeing} show {shown}'}."
 
 
 def crop_line(result: ExplainResult) -> str:

@@ -4,7 +4,7 @@ from PIL import Image, ImageDraw
 
 from whyserve.core.results import Concepts, ExplainResult
 from whyserve.render.figures.canvas import FAINT, INK, PAPER, Canvas, Colour
-from whyserve.render.figures.captions import concept_name
+from whyserve.render.figures.captions import concept_name, signed
 from whyserve.render.figures.outlines import COLOURS, draw_badge, drawn_concepts, is_faint
 from whyserve.render.figures.pictures import fitted, strip
 
@@ -16,8 +16,9 @@ def draw_contributions(
     canvas: Canvas, result: ExplainResult, concepts: Concepts, left: int, top: int, width: int, size: int, patches: bool
 ) -> int:
     """`size` is the text's. Returns the top of the next line."""
+    is_value = bool(result.prediction.values)
     listed, drawn = concepts.items[:_MOST_LISTED], len(drawn_concepts(result))
-    logit = result.prediction.logits[list(result.prediction.probabilities).index(result.target)]
+    logit = result.prediction.logits[list(result.prediction.scores).index(result.target)]
     rest = {
         "Other concepts": concepts.others + sum(each.contribution for each in concepts.items[_MOST_LISTED:]),
         "Explained by no concept": concepts.remainder,
@@ -31,10 +32,20 @@ def draw_contributions(
     def row(text: str, value: float, top: int, colour: Colour = _GREY, bold: bool = False) -> int:
         length = max(1, round(abs(value) * unit))
         canvas.paste(Image.new("RGB", (length, size), colour), zero - length * (value < 0), top + size // 8)
-        canvas.text(f"{value:+.2f}", figure_left, top, 5 * size, size, bold=bold)
+        canvas.text(signed(value) if is_value else f"{value:+.2f}", figure_left, top, 5 * size, size, bold=bold)
         return canvas.text(text, text_left, top, figure_left - text_left - size // 2, size, bold=bold, most_lines=3)
 
-    top = canvas.text(f"What adds up to the score of {result.target}", left, top, width, size, bold=True) + size // 2
+    top = (
+        canvas.text(
+            f"What adds up to the {'value' if is_value else 'score'} of {result.target}",
+            left,
+            top,
+            width,
+            size,
+            bold=True,
+        )
+        + size // 2
+    )
     for number, item in enumerate(listed):
         if number < drawn:
             badge = Image.new("RGB", (size * 4 // 3 + 1,) * 2, PAPER)
@@ -52,8 +63,8 @@ def draw_contributions(
     for text, value in rest.items():
         top = row(text, value, top) + size // 3
     canvas.paste(Image.new("RGB", (width - 2 * size, 1), _GREY), text_left, top)
-    top = row("The score (logit)", logit, top + size // 3, INK, True) + size // 2
-    notes = ["A positive part speaks for the class, and a negative one against it."]
+    top = row("The value" if is_value else "The score (logit)", logit, top + size // 3, INK, True) + size // 2
+    notes = [] if is_value else ["A positive part speaks for the class, and a negative one against it."]
     notes += ["The patches are other scans that show the concept."] * (patches and listed[0].examples is not None)
     notes += ["The names are model-labelled: no clinician chose them."] * any(each.model_labelled for each in listed)
     return canvas.text(" ".join(notes), left, top, width, size * 7 // 8, FAINT)

@@ -13,7 +13,7 @@ def curves_figure(encoder: list[dict[str, float]], head: list[dict[str, float]])
 
     panels = [
         ("Objective, on the batches", encoder, {"": "loss"}),
-        ("Classification loss", encoder, {part: f"{part} loss" for part in _PARTS}),
+        ("Loss on the labels", encoder, {part: f"{part} loss" for part in _PARTS}),
         ("Accuracy, on a class-balanced sample", encoder, {part: f"{part} accuracy" for part in _PARTS}),
         ("The head's loss, on the frozen latents", head, {"": "loss"}),
     ]

@@ -7,7 +7,6 @@ from PIL import Image, ImageDraw
 
 from whyserve.core.results import Attribution, ExplainResult
 from whyserve.core.types import Floats
-from whyserve.core.verdict import percent
 from whyserve.render.figures.canvas import FAINT, PAPER, Canvas, Colour
 
 _MOST_CLASSES = 10
@@ -38,7 +37,7 @@ def draw_decision(
     """Each latent's step spans its own row, and the lines end at the top. Returns the bottom of the legend."""
     from matplotlib.ticker import MaxNLocator  # Here, so that a server does not wait for it to start.
 
-    labels, chances = list(result.prediction.probabilities), list(result.prediction.probabilities.values())
+    labels, chances = list(result.prediction.scores), list(result.prediction.scores.values())
     target = labels.index(result.target)
     shown = sorted(range(len(labels)), key=lambda at: (at != target, -chances[at]))[:_MOST_CLASSES]
     colours = {at: _colour(number) for number, at in enumerate(sorted(shown))}
@@ -61,14 +60,14 @@ def draw_decision(
         thickness = _SMOOTHING * (4 if at == target else 2)
         pen.line(list(zip(places, levels, strict=True)), colours[at], thickness, joint="curve")
     canvas.paste(plot.reduce(_SMOOTHING), left, top)
-    output = result.provenance.options["output"]
+    output = "value" if result.prediction.values else result.provenance.options["output"]
     axis = f"{output}, from its base value upwards" if decision.found.base_values else "sum of attributions, upwards"
     bottom = canvas.text(axis, left, top + height + 20, width, 12, FAINT, centred=True) + 4
     for number, at in enumerate(shown):
         x, y = left + number % 2 * width // 2, bottom + number // 2 * 18
         canvas.paste(Image.new("RGB", (16, 4), colours[at]), x, y + 6)
         canvas.text(
-            f"{labels[at]} ({percent(chances[at])})", x + 22, y, width // 2 - 26, 12, bold=at == target, most_lines=1
+            result.prediction.in_words(labels[at]), x + 22, y, width // 2 - 26, 12, bold=at == target, most_lines=1
         )
     return bottom + (len(shown) + 1) // 2 * 18
 

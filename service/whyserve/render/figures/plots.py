@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from whyserve.core.results import NOTICE, ExplainResult, PredictResult
-from whyserve.render.figures.captions import concept_name, crop_line, frames_line, headline
+from whyserve.render.figures.captions import concept_name, crop_line, frames_line, headline, sequences_line
 from whyserve.render.figures.outlines import drawn_concepts, with_concepts
 from whyserve.render.figures.overlays import meaning, overlay, scale_of
 from whyserve.render.figures.pictures import fitted
@@ -17,7 +17,25 @@ _MOST_CLASSES = 20
 _ACROSS, _INCHES, _PIXELS = 4, 3.2, 768
 
 
-def plot_probabilities(result: PredictResult) -> Figure:
+def plot_prediction(result: PredictResult) -> Figure:
+    figure = _values(result, result.prediction.values) if result.prediction.values else _probabilities(result)
+    figure.suptitle(fill(shorten(f"{result.verdict.headline}. {result.verdict.detail}", 240), 70), parse_math=False)
+    return _with_notices(figure, result)
+
+
+def _values(result: PredictResult, values: dict[str, float]) -> Figure:
+    """An axis for each value, since each has its own units."""
+    shown = list(values)[:_MOST_CLASSES]
+    figure, grid = pyplot.subplots(len(shown), figsize=(7, 1.8 + 0.6 * len(shown)), layout="constrained", squeeze=False)
+    for axes, name in zip(grid.flat, shown, strict=True):
+        low, high = (result.prediction.intervals or {}).get(name, (values[name],) * 2)
+        axes.errorbar(values[name], 0, xerr=(high - low) / 2, fmt="o", capsize=6)
+        axes.set_yticks([0], [name[:40]], parse_math=False)
+        axes.margins(x=0.5)
+    return figure
+
+
+def _probabilities(result: PredictResult) -> Figure:
     chances, thresholds = result.prediction.probabilities, result.prediction.thresholds
     shown = sorted(chances, key=chances.__getitem__)[-_MOST_CLASSES:]
     figure, axes = pyplot.subplots(figsize=(7, 2 + 0.3 * len(shown)), layout="constrained")
@@ -26,8 +44,7 @@ def plot_probabilities(result: PredictResult) -> Figure:
     axes.set(xlim=(0, 1), xlabel="probability" + ", with each finding's threshold" * bool(thresholds))
     if thresholds:
         axes.scatter([thresholds[label] for label in shown], range(len(shown)), 200, "black", marker="|")
-    axes.set_title(fill(shorten(f"{result.verdict.headline}. {result.verdict.detail}", 240), 70), parse_math=False)
-    return _with_notices(figure, result)
+    return figure
 
 
 def plot_maps(result: ExplainResult, scan: Image.Image) -> Figure:
@@ -50,7 +67,9 @@ def plot_maps(result: ExplainResult, scan: Image.Image) -> Figure:
         axes.set_title(found.method)
         axes.set_xlabel(f"{meaning(scale.signed)}\nScale {scale}", fontsize="small")
     figure.suptitle(fill(shorten(headline(result), 240), round(11 * size[0])), parse_math=False)
-    return _with_notices(figure, result, f"Model {result.model.name}.{crop_line(result)} ")
+    return _with_notices(
+        figure, result, f"{sequences_line(result)} Model {result.model.name}.{crop_line(result)} ".lstrip()
+    )
 
 
 def _with_notices(figure: Figure, result: PredictResult, about: str = "") -> Figure:

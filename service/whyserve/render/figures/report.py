@@ -5,7 +5,7 @@ from PIL import Image
 
 from whyserve.core.results import NOTICE, Attribution, ExplainResult, Traversal
 from whyserve.render.figures.canvas import ALERT, FAINT, INK, Canvas
-from whyserve.render.figures.captions import frames_line, headline, model_line, scores_line
+from whyserve.render.figures.captions import frames_line, headline, model_line, scores_line, sequences_line
 from whyserve.render.figures.contributions import draw_contributions
 from whyserve.render.figures.decision import decision_of, draw_decision
 from whyserve.render.figures.outlines import with_concepts
@@ -14,6 +14,7 @@ from whyserve.render.figures.pictures import fitted, latent_title, picture
 
 _MARGIN, _GAP = 24, 12
 _TILE, _CELL = (300, 260), (116, 76)  # boxes for the scan's shape: in the top row, and in a latent's row
+_PLANES_TILE = (612, 400)  # two tiles wide, for a volume's three planes
 _LABEL_WIDTH, _PLOT_WIDTH = 130, 330
 _STEPS_SHOWN = 7
 _SMALLEST_LEAD, _LARGEST_LEAD = (480, 480), (1600, 1600)  # Between these, the outlined scan keeps its own pixels.
@@ -34,7 +35,8 @@ def _lead(result: ExplainResult, scan: Image.Image) -> Image.Image:
 class _Report:
     def __init__(self, result: ExplainResult, scan: Image.Image) -> None:
         self.result = result
-        self.tile = scan.resize(fitted(scan.size, *_TILE), Image.Resampling.LANCZOS)
+        self.box = _PLANES_TILE if result.geometry.model.depth else _TILE
+        self.tile = scan.resize(fitted(scan.size, *self.box), Image.Resampling.LANCZOS)
         self.cell = self.tile.resize(fitted(scan.size, *_CELL), Image.Resampling.LANCZOS)
         self.maps = [found for found in result.attributions if found.path == "image_to_prediction"]
         self.latent_maps = {
@@ -60,6 +62,8 @@ class _Report:
         top = canvas.text(headline(result), _MARGIN, 18, self.inner, 22, colour, bold=True, most_lines=3)
         if frames := frames_line(result):
             top = canvas.text(frames, _MARGIN, top + 2, self.inner, 16, bold=True)
+        if sequences := sequences_line(result):
+            top = canvas.text(sequences, _MARGIN, top + 2, self.inner, 16)
         top = canvas.text(f"{model_line(result)} {NOTICE}", _MARGIN, top + 2, self.inner, 14, FAINT)
         for warning in result.warnings[:6]:
             top = canvas.text(f"Warning: {warning.message}", _MARGIN, top + 2, self.inner, 13, ALERT)
@@ -80,7 +84,7 @@ class _Report:
         """The scan, and each image_to_prediction map with its scores."""
         if self.lead and not self.maps:
             return top
-        canvas, width = self.canvas, _TILE[0]
+        canvas, width = self.canvas, self.box[0]
         across, bottom = (self.inner + _GAP) // (width + _GAP), top
         for number, found in enumerate([None, *self.maps]):
             left = _MARGIN + number % across * (width + _GAP)

@@ -1,19 +1,23 @@
 """What the DICOM formats share: the findings, and the three objects that state them."""
 
+import math
 from itertools import permutations
 
+import numpy as np
 from PIL import Image
 
 from whyserve.core.errors import BadOptionError, TooLargeError
 from whyserve.core.plan import Plan
 from whyserve.core.results import Size, pixel_maps
 from whyserve.core.types import NO_FINDING
-from whyserve.images.dicom.calls import results
+from whyserve.images.dicom.calls import results, volume_results
 from whyserve.images.dicom.messages import Findings, Segment
+from whyserve.images.geometry import on_original
 from whyserve.images.readers import kind_of
 from whyserve.render.figures import captions
 from whyserve.render.figures.annotated import annotated, describe_map, main_map, most_pixels
-from whyserve.render.figures.regions import regions
+from whyserve.render.figures.patches import OUTLINE_LEVEL
+from whyserve.render.figures.regions import mask_on_scan, regions
 from whyserve.render.formats.spec import Explained, Sizes
 
 # DICOM's 65,535 rows, less the notices; and less the concepts' list too.
@@ -22,23 +26,39 @@ _MOST_PROBABILITIES = 32
 
 
 def capture_alone(explained: Explained) -> bytes:
-    return results(_image(explained), explained.original.file, explained.original.number, _findings(explained, []))[0]
+    return results(_image(explained), *_key_frame(explained), _findings(explained, []))[0]
 
 
 def all_three(explained: Explained) -> list[bytes]:
     """The Secondary Capture, the Structured Report and the Segmentation."""
     if "dicom" not in explained.shared:
-        image, found = _image(explained), regions(explained.drawn, explained.upright.size)
+        slices = explained.original.slices
+        is_referable = bool(slices) and all(each.layout and each.layout.is_identified for each in slices)
+        image, found = _image(explained), regions(explained.result if is_referable else explained.drawn)
         is_answered = explained.result.verdict.status != "unreliable"
         segments = [
             Segment(label=each.label, colour=each.colour, contribution=each.contribution if is_answered else None)
             for each in found
         ]
-        masks = [each.mask.crop((0, 0, *image.size)) for each in found]
-        explained.shared["dicom"] = results(
-            image, explained.original.file, explained.original.number, _findings(explained, segments), masks
-        )
+        findings, geometry = _findings(explained, segments), explained.result.geometry
+        if explained.planes and is_referable:
+            voxels = [on_original(each.shares.astype(np.float32), geometry) >= OUTLINE_LEVEL for each in found]
+            files = {member: member.read() for member in dict.fromkeys(each.member for each in slices)}
+            frames = [(list(files).index(each.member), each.number) for each in slices]
+            made = volume_results(image, list(files.values()), frames, explained.planes.point[0], findings, voxels)
+        else:
+            masks = [mask_on_scan(each.shares, explained.upright.size, geometry.crop) for each in found]
+            made = results(image, *_key_frame(explained), findings, [each.crop((0, 0, *image.size)) for each in masks])
+        explained.shared["dicom"] = made
     return explained.shared["dicom"]
+
+
+def _key_frame(explained: Explained) -> tuple[bytes, int]:
+    """The file that the results refer to, and the frame in it."""
+    if explained.planes and (slices := explained.original.slices):
+        key = slices[explained.planes.point[0]]
+        return key.member.read(), key.number
+    return explained.original.file, explained.original.number
 
 
 def check(plan: Plan, original: Size) -> None:
@@ -50,18 +70,20 @@ def check(plan: Plan, original: Size) -> None:
 
 def size(original: Size, result: int) -> Sizes:
     """The capture has three bytes a pixel. It is copied on its way to the helper, in there, and on its way back."""
+    if original.depth:  # The files go to the helper too, where each segment takes a byte a voxel, and its copies.
+        voxels = math.prod(original.shape)
+        return Sizes(2**23 + voxels, 3 * result + 2**27 + 24 * voxels)
     drawn = max(most_pixels(*sides) for sides in permutations((original.width, original.height)))  # It may be turned.
     return Sizes(3 * drawn + original.width * original.height + 2**20, 3 * result + 16 * drawn)
 
 
 def is_saved(explained: Explained) -> bool:
-    return kind_of(explained.original.file) == "dicom" and bool(
-        pixel_maps(explained.result) or explained.result.concepts
-    )
+    is_dicom = explained.original.slices or kind_of(explained.original.file) == "dicom"
+    return bool(is_dicom and (pixel_maps(explained.result) or explained.result.concepts))
 
 
 def _image(explained: Explained) -> Image.Image:
-    return annotated(explained.drawn, explained.upright, explained.original.pixel_aspect)
+    return annotated(explained.drawn, explained.upright, explained.picture.pixel_aspect)
 
 
 def _findings(explained: Explained, segments: list[Segment]) -> Findings:
@@ -69,20 +91,24 @@ def _findings(explained: Explained, segments: list[Segment]) -> Findings:
     shown = [describe_map(result, main_map(result))] if pixel_maps(result) else []
     lines = (captions.headline(result) + ".", captions.frames_line(result), *shown, captions.model_line(result))
     likeliest = sorted(prediction.probabilities.items(), key=lambda each: -each[1])[:_MOST_PROBABILITIES]
-    is_answered = result.verdict.status != "unreliable"
+    is_answered, whole = result.verdict.status != "unreliable", "The whole volume was assessed."
     concepts = result.concepts.items if result.concepts and is_answered else []
     return Findings(
         model=result.model.name,
         version=result.model.version,
         summary=" ".join(filter(None, lines)),
         status=result.verdict.status,
-        labels=(prediction.answered or [NO_FINDING]) if is_answered else [],
+        labels=(prediction.answered or [NO_FINDING]) if is_answered and not prediction.values else [],
         probabilities=dict(likeliest) if is_answered else {},
+        values=prediction.values or {} if is_answered else {},
+        intervals=prediction.intervals or {},
+        sequences=result.sequences.contributions if result.sequences and is_answered else {},
         target=result.target,
         question=captions.question(result),
         concepts=[(captions.concept_name(each), each.contribution) for each in concepts],
         segments=segments,
         warnings=[each.message for each in result.warnings],
-        coverage=captions.frames_line(result) or None,
-        pixel_aspect=explained.original.pixel_aspect,
+        coverage=(whole if explained.planes else captions.frames_line(result)) or None,
+        pixel_aspect=explained.picture.pixel_aspect,
+        shows_planes=bool(explained.planes),
     )

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import math
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from whyserve.core.results import NOTICE, Size, pixel_maps
 from whyserve.images.geometry import on_original
 from whyserve.images.readers import kind_of
 from whyserve.render.figures.annotated import main_map
-from whyserve.render.formats.spec import Explained, FormatSpec
+from whyserve.render.formats.spec import Explained, FormatSpec, Sizes
 
 
 def check(plan: Plan, original: Size) -> None:
@@ -27,6 +28,9 @@ def write(explained: Explained) -> bytes:
     values = np.zeros(grid.shape, np.float32)
     values[grid.frame] = on_original(main_map(result).values, result.geometry)
     image = nibabel.Nifti1Image(values.T, np.eye(4) if grid.affine is None else grid.affine)
+    if grid.affine is not None:  # ITK falls back on the qform where a tilted gantry has sheared the sform.
+        image.set_qform(grid.affine, "scanner")
+        image.set_sform(grid.affine, "scanner")
     image.header.set_xyzt_units("unknown" if grid.affine is None else "mm")
     image.header["descrip"] = NOTICE
     with gzip.GzipFile(fileobj=(stream := io.BytesIO()), mode="wb", compresslevel=1, mtime=0) as file:
@@ -34,9 +38,24 @@ def write(explained: Explained) -> bytes:
     return stream.getvalue()
 
 
+def size(original: Size, result: int) -> Sizes:
+    """Floats hardly compress. The zeros of a 2-D model's other frames do, and are never held."""
+    voxels = math.prod(original.shape)
+    return Sizes(4 * voxels + 2**24, 3 * result + 2**24 + 16 * voxels)
+
+
 def is_saved(explained: Explained) -> bool:
-    """DICOM has its Segmentation, and a picture its overlays."""
-    return kind_of(explained.original.file) in ("nifti", "nrrd", "metaimage") and bool(pixel_maps(explained.result))
+    """A DICOM frame has its Segmentation, and a picture its overlays."""
+    has_voxels = explained.original.voxels or kind_of(explained.original.file) in ("nifti", "nrrd", "metaimage")
+    return bool(has_voxels and pixel_maps(explained.result))
 
 
-SPEC = FormatSpec(None, "map.nii.gz", "the main map", write, check=check, is_saved=is_saved)
+SPEC = FormatSpec(
+    "application/x-nifti",
+    "map.nii.gz",
+    "the main map, as gzipped NIfTI",
+    write,
+    check=check,
+    size=size,
+    is_saved=is_saved,
+)

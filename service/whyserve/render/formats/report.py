@@ -12,6 +12,8 @@ def write(explained: Explained) -> bytes:
 
 def size(original: Size, result: int) -> Sizes:
     """A part for the scan, and panels that grow with the result. Those of a tiny model's maps are enlarged."""
+    if original.depth:  # A volume's planes are of one size, and its maps there are far smaller than the result's.
+        return Sizes(2**24, 3 * result + 2**27)
     drawn = 3 * min(original.width * original.height, 1600**2) + 2**21 + 4 * result
     return Sizes(drawn // 2, 3 * result + 2**24 + 6 * drawn + 4 * original.width * original.height)
 

@@ -30,9 +30,10 @@ def save(explained: Explained, folder: Path) -> None:
 
 def overlays(explained: Explained) -> Iterator[tuple[str, bytes]]:
     """A name and a PNG per pixel map. It has the original's grid and orientation tag, so the two always align."""
-    orientation, exif = explained.original.orientation, Image.Exif()
+    orientation, exif = explained.picture.orientation, Image.Exif()
     exif[ExifTags.Base.Orientation] = orientation
-    note = " ".join(filter(None, (caution(explained.result), frames_line(explained.result).partition(". ")[0])))
+    which = "" if explained.planes else frames_line(explained.result).partition(". ")[0]
+    note = " ".join(filter(None, (caution(explained.result), which)))
 
     def file(image: Image.Image) -> bytes:
         return png(to_stored(stamped(to_upright(image, orientation), note), orientation) if note else image, exif=exif)
@@ -41,6 +42,6 @@ def overlays(explained: Explained) -> Iterator[tuple[str, bytes]]:
         yield "concepts", file(to_stored(with_concepts(explained.drawn, explained.upright), orientation))
     for found in pixel_maps(explained.drawn):
         image = overlay(
-            explained.original.stored, found.values, scale_of(found), explained.result.geometry.crop, orientation
+            explained.picture.stored, found.values, scale_of(found), explained.result.geometry.crop, orientation
         )
         yield "-".join(name_parts(found)).replace(":", "_"), file(image)

@@ -14,7 +14,7 @@ class DurationEstimator:
     """Seconds per pass of one model: first from a timed pass, then from each explanation that ends."""
 
     def __init__(self, network: Network, shape: tuple[int, ...]) -> None:
-        images, started = np.zeros((2, *shape), np.float32), time.perf_counter()
+        images, started = np.zeros((min(2, network.chunk), *shape), np.float32), time.perf_counter()
         network.forward(images, Outputs([0], []))
         self._passes = 100.0
         self._seconds = self._passes * (time.perf_counter() - started) / len(images)

@@ -80,7 +80,7 @@ class Explainer:
         model = job.model_in(self.registry).loaded
         if (plan := job.header.plan) is None:
             raise MalformedInputError("This is the explainer, and that job has no plan. Send images to the gateway.")
-        cost = check_cost(plan, job.sample.values.shape[1:], self.settings.max_passes)
+        cost = check_cost(plan, job.sample.values.shape[1:], self.settings.max_passes, job.sample.geometry.spacing)
         queue = self.quick_queue if cost <= _QUICK_PASSES else self.queue
         work = partial(_explain, model, job.sample, plan, cost, job.header.sends_maps)
         return queue.run(work, job.header.caller, model.durations.estimate(cost))

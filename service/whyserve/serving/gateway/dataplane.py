@@ -19,7 +19,7 @@ from whyserve.core.settings import Settings
 from whyserve.core.stream import checked, is_interim, is_partial, part_line, partial_in
 from whyserve.explain.cost import check_cost, prediction_bytes, result_bytes
 from whyserve.explain.planning import for_key_frame, normal_label, offers, read_options, resolve
-from whyserve.images.volumes.members import Files
+from whyserve.images.volumes.members import Scan
 from whyserve.model.bundle.reading import Bundle
 from whyserve.render.formats.json import SPEC as JSON
 from whyserve.render.formats.spec import Explained, FormatSpec, with_needs
@@ -53,7 +53,7 @@ class DataPlane:
         self._predictor, self._explainer = predictor, explainer
         self._coalescers: WeakValueDictionary[str, Coalescer] = WeakValueDictionary()
 
-    async def predict(self, upload: Upload[Files]) -> bytes:
+    async def predict(self, upload: Upload[Scan]) -> bytes:
         """A PredictResult, as JSON."""
         async with self._predictions.admit(upload.body, upload.reservation) as body:
             files, values = await _parsed(upload, body, self._predictions)
@@ -99,14 +99,14 @@ class DataPlane:
 
             return await self._predictions.compute("render", upload.reservation.caller, write, 8 * sum(map(len, lines)))
 
-    async def explain(self, upload: Upload[Files], output: FormatSpec) -> bytes:
+    async def explain(self, upload: Upload[Scan], output: FormatSpec) -> bytes:
         async with self._explanations.admit(upload.body, upload.reservation) as body:
             lines, render = await self._start_explaining(upload, body, output, False)
             with metrics.timed("gateway", "explainer"):
                 line = checked(await last(lines))
             return await render(line)
 
-    async def explain_lines(self, upload: Upload[Files]) -> Lines:
+    async def explain_lines(self, upload: Upload[Scan]) -> Lines:
         """Lines of progress, then an ExplainResult as JSON."""
         async with self._explanations.admit(upload.body, upload.reservation) as body:
             lines, render = await self._start_explaining(upload, body, JSON, True)
@@ -118,7 +118,7 @@ class DataPlane:
             line = await render(line)
         yield line  # Its place is free by now, however slowly this is read.
 
-    async def preview(self, upload: Upload[Files]) -> tuple[bytes, str]:
+    async def preview(self, upload: Upload[Scan]) -> tuple[bytes, str]:
         async with self._explanations.admit(upload.body, upload.reservation) as body:
             files, values = await _parsed(upload, body, self._explanations)
             request = self._request(upload, files, PredictOptions.parse(values))
@@ -160,7 +160,7 @@ class DataPlane:
         )
 
     async def _start_explaining(
-        self, upload: Upload[Files], body: list[bytes], output: FormatSpec, is_streamed: bool
+        self, upload: Upload[Scan], body: list[bytes], output: FormatSpec, is_streamed: bool
     ) -> tuple[Lines, Callable[[bytes], Awaitable[bytes]]]:
         """The explainer's lines, once it has accepted the job, and what makes the answer of the last.
 
@@ -186,6 +186,7 @@ class DataPlane:
                 request, plan = replace(request, is_pinned=True), for_key_frame(plan, assessment.result)
             assert decoded
             sample, original = decoded
+            check_cost(plan, manifest.input.size, self.settings.max_passes, sample.geometry.spacing)
             output.check(plan, sample.geometry.original)
             sizes, shown = output.size(sample.geometry.original, most), original.nbytes if original else 0
             base_memory = COPIES * request.size

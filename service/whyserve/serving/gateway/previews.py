@@ -6,7 +6,7 @@ from dataclasses import replace
 from whyserve.core.errors import require_memory
 from whyserve.core.options import PredictOptions
 from whyserve.images.dicom import multipart
-from whyserve.images.volumes.volume import read_frame
+from whyserve.images.volumes.reading import read_at_once
 from whyserve.render.original import Original
 from whyserve.serving.gateway.request import Request
 
@@ -21,13 +21,15 @@ def most_bytes(request: Request[PredictOptions]) -> int:
 def draw(request: Request[PredictOptions], memory: int) -> tuple[bytes, str]:
     """The upright frame as a PNG or, with frame=all, every frame in spatial order; and the media type."""
     steps = request.bundle.manifest.input
-    request = replace(request, read_options=replace(request.read_options, neighbours=1))
+    as_frames = replace(request.read_options, neighbours=1, dimensions=2, sequences=())
+    if isinstance(request.image, dict):
+        request = replace(request, image=request.image.get(next(iter(steps.sequences), ""), request.image))
     if request.options.frame != "all":
-        with request.options_within(memory) as options:
-            frame = read_frame(request.image, replace(options, frame=options.frame or 0))
+        with replace(request, read_options=as_frames).options_within(memory) as options:
+            frame = read_at_once(request.image, replace(options, frame=options.frame or 0))
             assert frame
             return Original.of(frame, steps, options).preview(_LONGEST_SIDE), "image/png"
-    with replace(request, read_options=replace(request.read_options, is_displayed=True)).volume(memory) as volume:
+    with replace(request, read_options=replace(as_frames, is_displayed=True)).volume(memory) as volume:
         require_memory(most_bytes(request), volume.options.memory)
         side = min(_LONGEST_SIDE, math.isqrt(_VOLUME_PIXELS // len(volume.frames)))
         drawn = {index: Original.of(frame, steps, volume.options).preview(side) for index, frame in volume.read()}

@@ -7,15 +7,16 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from whyserve.core.errors import NeedsMemoryError, UnfitOptionError
+from whyserve.core.errors import NeedsMemoryError
 from whyserve.core.options import ExplainOptions, PredictOptions
 from whyserve.core.plan import Plan
 from whyserve.core.types import Values
 from whyserve.images.readers import is_series
 from whyserve.images.readers.base import ReadOptions
 from whyserve.images.sample import Sample
-from whyserve.images.volumes.members import Files
-from whyserve.images.volumes.volume import Frame, Volume, read_frame
+from whyserve.images.volumes.members import Scan
+from whyserve.images.volumes.reading import read_at_once, read_scan
+from whyserve.images.volumes.volume import Frame, Volume
 from whyserve.model.bundle.reading import Bundle
 from whyserve.render.original import Original
 from whyserve.serving.gateway.memory import Reservation
@@ -24,7 +25,7 @@ from whyserve.serving.transport.body import Body
 
 Options = TypeVar("Options", PredictOptions, ExplainOptions)
 Content = TypeVar("Content")
-UploadedImage = Files | Values
+UploadedImage = Scan | Values
 
 COPIES = 3  # of an upload, made while it is parsed and in a DICOM helper
 _PARTS_AT_ONCE = 3  # of a volume: two frames, and a zip's member or the frames' results
@@ -60,15 +61,13 @@ class Request(Generic[Options]):
     @property
     def size(self) -> int:
         """The bytes that the request's files take."""
-        image = self.image
-        if isinstance(image, list):
-            return sum(map(len, image))
-        return image.nbytes if isinstance(image, np.ndarray) else len(image) if isinstance(image, bytes) else 0
+        return _size_of(self.image)
 
     @contextmanager
     def options_within(self, memory: int, is_volume: bool = False) -> Iterator[ReadOptions]:
         """The options with which the block may decode the image in this much memory."""
-        parts = _PARTS_AT_ONCE if is_volume or is_series(self.image) else 1
+        is_in_parts = (is_volume or is_series(self.image)) and self.read_options.dimensions == 2
+        parts = _PARTS_AT_ONCE if is_in_parts else 1
         try:
             yield replace(self.read_options, memory=memory // parts)
         except NeedsMemoryError as error:
@@ -76,15 +75,17 @@ class Request(Generic[Options]):
 
     @contextmanager
     def volume(self, memory: int) -> Iterator[Volume]:
-        if isinstance(self.image, np.ndarray):
-            raise UnfitOptionError("Bad option 'frame': all takes files, not a tensor of pixels.")
+        """The volume, of a request for which `decode` gives None."""
         with self.options_within(memory, True) as options:
-            yield Volume(self.image, options)
+            volume = read_scan(self.image, options)
+            assert isinstance(volume, Volume)
+            yield volume
 
     def decode(self, memory: int) -> Decoded | None:
-        """The one frame that the request is about, or None if it is about a whole volume."""
+        """What the model is given, or None if that is each frame of a volume in turn."""
         with self.options_within(memory) as options:
-            return self.prepare(frame, options) if (frame := read_frame(self.image, options)) else None
+            scan = read_at_once(self.image, options)
+            return self.prepare(scan, options) if scan else None
 
     def prepare(self, frame: Frame, options: ReadOptions) -> Decoded:
         steps = self.bundle.manifest.input
@@ -92,3 +93,9 @@ class Request(Generic[Options]):
 
     def job(self, sample: Sample, work: PredictOptions | Plan, sends_maps: bool = False) -> bytes:
         return wire.pack(self.sender, self.bundle, self.is_pinned, sample, work, sends_maps)
+
+
+def _size_of(image: object) -> int:
+    if isinstance(image, list | dict):
+        return sum(map(_size_of, image.values() if isinstance(image, dict) else image))
+    return image.nbytes if isinstance(image, np.ndarray) else len(image) if isinstance(image, bytes) else 0

@@ -42,7 +42,7 @@ async def assessed(
     def work(memory: int) -> tuple[Assessment, Decoded | None]:
         with request.volume(memory) as volume:
             require_memory(per_frame * len(volume.frames), volume.options.memory)
-            assessment = assess(volume, manifest.input, submit, normal_label(request.options, manifest))
+            assessment = assess(volume, manifest, submit, normal_label(request.options, manifest))
             key = assessment.key_frame(volume, request.options)
             return assessment, request.prepare(key, volume.options) if key else None
 

@@ -58,8 +58,7 @@ def announce(role: str) -> None:
 
 
 def count_prediction(role: str, result: PredictResult) -> None:
-    findings = result.prediction.findings
-    for label in [result.prediction.label] if findings is None else findings or [NO_FINDING]:
+    for label in result.prediction.answered or [NO_FINDING]:
         PREDICTIONS.labels(role, result.model.name, label).inc()
     if any(warning.code == "out_of_distribution" for warning in result.warnings):
         OUT_OF_DISTRIBUTION.labels(role, result.model.name).inc()

@@ -14,13 +14,14 @@ from whyserve.core.options import PredictOptions
 from whyserve.core.plan import Plan
 from whyserve.core.results import Geometry, ResultWarning
 from whyserve.core.types import as_floats, compact
+from whyserve.images.preprocessing import MOST_VALUES
 from whyserve.images.sample import Sample
 from whyserve.model.bundle.manifest import Manifest
 from whyserve.model.bundle.reading import Bundle
 from whyserve.model.bundle.registry import Loaded, Registry, Version
 from whyserve.serving.observability.context import ID_PATTERN
 
-LARGEST_CALL = 128 * 2**20
+LARGEST_CALL = 4 * MOST_VALUES + 16 * 2**20  # the largest input, behind the jobs that were waiting to share its call
 
 
 class Sender(NamedTuple):

@@ -11,11 +11,14 @@ _MARGIN = 1 / 24  # of the side: this near the anatomy, a pixel may still say so
 
 
 def background_mask(image: Floats) -> NDArray[np.bool_]:
-    """[H, W] of a [C, H, W] image: what is dark or pure white, reaches the edge, and keeps clear of the rest.
+    """Of a [C, *space] image: what is dark or pure white, reaches its slice's edge, and keeps clear of the rest.
 
     An image that is filled by anatomy, as a photograph of skin is, has little or none.
     """
     from skimage.filters import threshold_otsu
+
+    if image.ndim == 4:
+        return np.stack([background_mask(each) for each in image.swapaxes(0, 1)])
 
     grey, size = image.mean(0), min(image.shape[1:])
     white = ndimage.binary_dilation(_from_edge(ndimage.binary_opening(grey >= _WHITE)), iterations=2)

@@ -7,7 +7,7 @@ import numpy as np
 from whyserve.core.types import NO_FINDING, Floats
 from whyserve.datasets.dataset import Dataset
 from whyserve.explain.description import ModelDescription
-from whyserve.model.tasks import Task, task_of
+from whyserve.model.tasks import Classification, classification_of
 from whyserve.workflows.audit.concept_survey import SHOWN, ConceptObservations, Erased
 from whyserve.workflows.audit.evidence import passing, swap_evidence, swap_share, tracked, tracking_evidence
 from whyserve.workflows.audit.report import ConceptFindings, Evidence, Example, StampFindings
@@ -21,7 +21,7 @@ _LEAST_TRACKING = 0.25
 def judge_concepts(
     seen: Observations, read: ConceptObservations, data: Dataset, model: ModelDescription, columns: dict[str, Levels]
 ) -> list[ConceptFindings]:
-    task, detailed = task_of(model), np.arange(len(seen.donors))
+    task, detailed = classification_of(model), np.arange(len(seen.donors))
     # Only what differs between images tells them apart; and under a softmax, only what differs between classes.
     centred = read.effects if data.is_multi_label else read.effects - read.effects.mean(2, keepdims=True)
     variation = np.abs(centred - centred.mean(0)).sum((0, 2))
@@ -70,7 +70,7 @@ def judge_concepts(
     return sorted(found, key=lambda each: (-each.score * bool(each.evidence), -each.reliance))
 
 
-def _answers(logits: Floats, task: Task, data: Dataset) -> np.ndarray:
+def _answers(logits: Floats, task: Classification, data: Dataset) -> np.ndarray:
     """[N]: each image's label, or its list of findings."""
 
     def answer(scores: Floats) -> str:
@@ -81,7 +81,9 @@ def _answers(logits: Floats, task: Task, data: Dataset) -> np.ndarray:
     return np.array([answer(scores) for scores in logits])
 
 
-def _stamp(erased: Erased, index: int, effects: Floats, logits: Floats, task: Task, data: Dataset) -> StampFindings:
+def _stamp(
+    erased: Erased, index: int, effects: Floats, logits: Floats, task: Classification, data: Dataset
+) -> StampFindings:
     """Erasing is a swap whose donor is any image of another class, so each image is set against all of those."""
     at, donors = np.nonzero(data.strata[erased.rows, None] != data.strata)
     change = (erased.effects[:, index] - effects[erased.rows])[at]
@@ -93,6 +95,7 @@ def _stamp(erased: Erased, index: int, effects: Floats, logits: Floats, task: Ta
         images=data.names[erased.rows].tolist(),
         rows=erased.rows.tolist(),
         boxes=[[across[0], down[0], across[-1], down[-1]] for across, down in spans],
+        frames=erased.stamp.frames,
         erasing=swap_share("stamp", change, logits, erased.rows[at], donors, data),
         changed_predictions=int(
             (_answers(logits[erased.rows], task, data) != _answers(erased.logits, task, data)).sum()

@@ -11,7 +11,7 @@ from whyserve.core.storage.jobs import Arrays, ResumableJobs
 from whyserve.core.types import Floats, Indices, as_floats
 from whyserve.datasets.dataset import Dataset
 from whyserve.render.figures.atlas import ConceptExample
-from whyserve.render.figures.patches import peak_of, strength
+from whyserve.render.figures.patches import peak_of, strength, through_peak
 from whyserve.workflows.audit.asking import Audited, stacked
 from whyserve.workflows.audit.background import background_mask, swap_background
 from whyserve.workflows.audit.stamps import THRESHOLD, Stamp, erase, find_stamp
@@ -74,7 +74,9 @@ class ConceptSurvey:
             strongest=strongest,
             examples=[
                 [
-                    ConceptExample(drawn(data.images[row]), place, data.label_text(row), seen["effects"][row, at])
+                    ConceptExample(
+                        *through_peak(drawn(data.images[row]), place), data.label_text(row), seen["effects"][row, at]
+                    )
                     for row, place in zip(rows, found["places"], strict=False)
                 ]
                 for at, rows, found in shown
@@ -99,7 +101,7 @@ class ConceptSurvey:
             "effects": _effects(logits, items),
             "activations": np.array([each.activation for each in items]),
             "peaks": np.array([peak_of(each.values) for each in items]),
-            "on_background": places[:, background].sum(1) / places.sum((1, 2)).clip(min=1),
+            "on_background": places[:, background].sum(1) / places.reshape(len(items), -1).sum(1).clip(min=1),
         }
 
     def background(self, row: int) -> Arrays:

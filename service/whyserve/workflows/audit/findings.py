@@ -6,7 +6,7 @@ from whyserve.core.results import ModelId
 from whyserve.core.types import Floats, Indices
 from whyserve.datasets.dataset import Dataset
 from whyserve.explain.description import ModelDescription
-from whyserve.model.tasks import task_of
+from whyserve.model.tasks import classification_of
 from whyserve.workflows.audit import statistics
 from whyserve.workflows.audit.concept_findings import judge_concepts
 from whyserve.workflows.audit.concept_survey import ConceptObservations
@@ -49,7 +49,7 @@ def conclude(
         seed=seed,
         threshold=THRESHOLD,
         notes=notes,
-        accuracy=task_of(model).measure(seen.logits, data.labels, data.groups),
+        accuracy=classification_of(model).measure(seen.logits, data.labels, data.groups),
         out_of_distribution=int(seen.unfamiliar.sum()),
         swaps=swaps,
         evidence=passing([_swap_evidence(swap) for swap in swaps]),
@@ -100,7 +100,7 @@ def _latent(
         evidence=passing(evidence),
         global_attribution=dict(zip(data.classes, attribution.tolist(), strict=True)),
         reliance=reliance,
-        neutralised=task_of(model).measure(seen.neutralised[:, index], data.labels, data.groups),
+        neutralised=classification_of(model).measure(seen.neutralised[:, index], data.labels, data.groups),
         swaps=swaps,
         tracking=tracking,
         mean_map=_mean_map(seen.latent_maps[index]),
@@ -123,7 +123,8 @@ def _mean_map(values: Floats) -> MeanMap:
     spot = statistics.hotspot(values)
     return MeanMap(
         values=values,
-        hotspot={"left": spot.left, "top": spot.top, "side": spot.side},
+        hotspot={"left": spot.left, "top": spot.top, "side": spot.side}
+        | ({} if spot.frame is None else {"frame": spot.frame}),
         hotspot_share=spot.share,
         border_share=float(values[border_mask(values.shape)].sum() / (values.sum() or 1)),
     )

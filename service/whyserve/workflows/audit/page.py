@@ -7,6 +7,7 @@ from whyserve.core.types import Floats, Values, as_floats
 from whyserve.datasets.dataset import Dataset
 from whyserve.render.figures.overlays import Scale, overlay, peak
 from whyserve.render.figures.pages import address, page
+from whyserve.render.figures.patches import middle_slice
 from whyserve.render.figures.pictures import concept_title, fitted, latent_title, picture, strip
 from whyserve.workflows.audit.concept_findings import CONCEPT_THRESHOLD
 from whyserve.workflows.audit.concept_survey import SHOWN, ConceptObservations
@@ -24,6 +25,7 @@ def render(report: AuditReport, seen: Observations, read: ConceptObservations | 
 
     def stamps(stamp: StampFindings) -> list[str]:
         images = [data.images[row] for row in stamp.rows[:SHOWN]]
+        images = [each[:, at] for each, at in zip(images, stamp.frames, strict=False)] if stamp.frames else images
         return [address(_around(image, box)) for image, box in zip(images, stamp.boxes, strict=False)]
 
     return page(
@@ -41,17 +43,20 @@ def render(report: AuditReport, seen: Observations, read: ConceptObservations | 
             (data.label_text(row), address(strip(seen.traversals[row, latent.index]))) for row in shown
         ],
         extremes=lambda latent: [
-            [address(picture(as_floats(data.images[row]))) for row in rows]
+            [address(picture(as_floats(middle_slice(data.images[row])))) for row in rows]
             for rows in extreme_rows(seen.latents[:, latent.index])
         ],
     )
 
 
 def _with_hotspot(mean_map: MeanMap, backdrop: Floats) -> Image.Image:
+    values = mean_map.values
+    if (frame := mean_map.hotspot.get("frame")) is not None:
+        values, backdrop = values[frame], backdrop[:, frame]
     scan = picture(backdrop).resize(
         fitted((backdrop.shape[2], backdrop.shape[1]), _MAP_PIXELS, _MAP_PIXELS), Image.Resampling.BICUBIC
     )
-    image = overlay(scan, mean_map.values, Scale(0, peak(mean_map.values), signed=False))
+    image = overlay(scan, values, Scale(0, peak(mean_map.values), signed=False))
     left, top, side = (
         np.array([mean_map.hotspot[key] for key in ("left", "top", "side")]) * _MAP_PIXELS / max(backdrop.shape[1:])
     )

@@ -1,7 +1,7 @@
 """Swaps that give an image one incidental property of another, and leave the rest alone.
 
 If the model's answer moves towards the other image's class, it reads the class from that property.
-Each takes two [C, H, W] images in [0, 1].
+Each takes two [C, *space] images in [0, 1].
 """
 
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from whyserve.core.types import Floats, Mask
 
 BORDER_SHARE = 1 / 8
 # Red, green and blue as directions in the plane of colours that have no grey in them.
-_PRIMARIES = np.exp(2j * np.pi * np.arange(3) / 3)[:, None, None]
+_PRIMARIES = np.exp(2j * np.pi * np.arange(3) / 3)
 _LARGEST_GAIN = 4
 
 
@@ -30,10 +30,11 @@ def swap_border(image: Floats, donor: Floats) -> Floats:
 
 def swap_colour(image: Floats, donor: Floats) -> Floats:
     """Turn and scale the colours to the donor's mean hue and saturation. Each pixel keeps its grey level."""
-    own, wanted = ((each * _PRIMARIES).sum(0) for each in (image, donor))
+    primaries = _PRIMARIES.reshape(3, *[1] * (image.ndim - 1))
+    own, wanted = ((each * primaries).sum(0) for each in (image, donor))
     turn = np.exp(1j * (np.angle(wanted.mean()) - np.angle(own.mean())))
     chroma = own * turn * _gain(np.abs(wanted).mean(), np.abs(own).mean())
-    return _clipped(image.mean(0) + 2 / 3 * (chroma * _PRIMARIES.conj()).real, image)
+    return _clipped(image.mean(0) + 2 / 3 * (chroma * primaries.conj()).real, image)
 
 
 def swap_exposure(image: Floats, donor: Floats) -> Floats:

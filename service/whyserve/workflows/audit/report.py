@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from whyserve.core.results import NOTICE, ModelId
+from whyserve.core.results import NOTICE, ModelId, optional
 from whyserve.core.types import Array
 from whyserve.model.metrics.accuracy import Accuracy
 
@@ -35,8 +35,10 @@ class Evidence(BaseModel):
 
 
 class MeanMap(BaseModel):
-    values: Array = Field(description="[H, W]: the mean magnitude of the smoothed attributions.")
-    hotspot: dict[str, int] = Field(description="left, top and side of the strongest small square.")
+    values: Array = Field(description="The mean magnitude of the smoothed attributions, over the image or the volume.")
+    hotspot: dict[str, int] = Field(
+        description="left, top and side of the strongest small square; in a volume, its frame too."
+    )
     hotspot_share: float
     border_share: float
 
@@ -72,6 +74,7 @@ class StampFindings(BaseModel):
     images: list[str]
     rows: list[int] = Field(default=[], exclude=True)  # Names need not be unique.
     boxes: list[list[int]] = Field(description="Left, top, right and bottom in each image, in the model's pixels.")
+    frames: list[int] | None = optional("In volumes: the frame of each in which it was found.")
     erasing: Swap = Field(description="What painting it out moves, through this concept.")
     changed_predictions: int = Field(description="Of those images, once it is painted out.")
 

@@ -16,6 +16,7 @@ from whyserve.datasets.dataset import Dataset
 from whyserve.explain.description import ModelDescription
 from whyserve.model.bundle.manifest import BloomFilter
 from whyserve.model.bundle.membership import trained_share
+from whyserve.model.tasks import Classification, task_of
 from whyserve.workflows.audit.asking import Audited, Explains
 from whyserve.workflows.audit.concept_survey import ConceptSurvey
 from whyserve.workflows.audit.findings import conclude
@@ -24,6 +25,11 @@ from whyserve.workflows.audit.report import AuditReport
 from whyserve.workflows.audit.survey import Survey
 
 PAGE, JSON = "audit.html", "audit.json"
+
+
+def check_auditable(model: ModelDescription) -> None:
+    if not isinstance(task_of(model), Classification):
+        raise DataError(f"An audit compares classes, and {model.name} gives values. `whyserve evaluate` measures it.")
 
 
 def audit(
@@ -40,6 +46,7 @@ def audit(
     say: Callable[[str], None] = lambda _: None,
 ) -> AuditReport:
     """Write the page and its JSON to `out`. Until then, finished work is kept there to resume from."""
+    check_auditable(description)
     notes = [f"Left out: {problem}" for problem in data.unreadable]
     if len(data) > images:
         notes.append(f"The images are a class-balanced sample of the {len(data)} given.")

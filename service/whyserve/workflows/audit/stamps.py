@@ -29,6 +29,7 @@ class Stamp(NamedTuple):
     sharpness: float  # the median fall of that correlation at two pixels' distance, where it falls least
     images: Indices  # those that bear it, of the ones given
     masks: NDArray[np.bool_]  # [images, H, W]: its pixels in each
+    frames: list[int] | None = None  # of volumes: the one in each that was searched
 
     @property
     def score(self) -> float:
@@ -36,7 +37,14 @@ class Stamp(NamedTuple):
 
 
 def find_stamp(images: Values, peaks: Indices | None = None) -> Stamp | None:
-    """The most repeated pattern in [N, C, H, W] images of N patients: anywhere, or around [N, 2] peaks."""
+    """The most repeated pattern in the images or volumes of N patients: anywhere, or around [N, axes] peaks.
+
+    A volume is searched in the frame of its peak, or else in its middle one.
+    """
+    if images.ndim == 5:
+        frames = np.full(len(images), images.shape[2] // 2) if peaks is None else peaks[:, 0]
+        stamp = find_stamp(images[np.arange(len(images)), :, frames], None if peaks is None else peaks[:, 1:])
+        return stamp and stamp._replace(frames=frames[stamp.images].tolist())
     height, width = images.shape[2:]
     size = max(height, width)  # An oblong image is searched as a square, whose added part is featureless.
     images = np.pad(as_floats(images) * 255, ((0, 0), (0, 0), (0, size - height), (0, size - width)), "edge")
@@ -66,8 +74,11 @@ def find_stamp(images: Values, peaks: Indices | None = None) -> Stamp | None:
 
 
 def erase(image: Floats, mask: NDArray[np.bool_]) -> Floats:
-    """[C, H, W], with the masked pixels filled in smoothly from around them."""
+    """The image with the [H, W] mask's pixels filled in smoothly from around them. In a volume, on every frame."""
     from skimage.restoration import inpaint_biharmonic
+
+    if image.ndim == 4:
+        return erase(image.reshape(-1, *mask.shape), mask).reshape(image.shape)
 
     return inpaint_biharmonic(image, mask, channel_axis=0) if mask.any() and not mask.all() else image
 

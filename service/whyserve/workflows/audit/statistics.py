@@ -79,11 +79,13 @@ def tracking(values: Floats, coded: Indices, strata: Indices, groups: Texts | No
 
 
 def net_magnitude(values: Floats) -> Floats:
-    """The size of a signed [H, W] map's net effect around each pixel.
+    """The size of a signed map's net effect around each pixel.
 
     Speckle gets large attributions of both signs, which would outweigh a small marker pixel for pixel.
     """
-    return np.abs(gaussian_filter(values, len(values) * HOTSPOT_SHARE / 4))
+    return np.abs(
+        gaussian_filter(values, np.multiply(values.shape if values.ndim == 3 else len(values), HOTSPOT_SHARE / 4))
+    )
 
 
 class Hotspot(NamedTuple):
@@ -91,10 +93,15 @@ class Hotspot(NamedTuple):
     top: int
     side: int
     share: float
+    frame: int | None = None  # in a volume
 
 
 def hotspot(magnitudes: Floats) -> Hotspot:
-    """The small square that holds the most of a non-negative [H, W] map."""
+    """The small square that holds the most of a non-negative map. In a volume, it runs through all the frames."""
+    if magnitudes.ndim == 3:
+        found = hotspot(magnitudes.sum(0))
+        column = magnitudes[:, found.top : found.top + found.side, found.left : found.left + found.side]
+        return found._replace(frame=int(column.sum((1, 2)).argmax()))
     side = max(1, round(min(magnitudes.shape) * HOTSPOT_SHARE))
     inside = tuple(slice(side // 2, side // 2 + size - side + 1) for size in magnitudes.shape)
     sums = uniform_filter(magnitudes.astype(float), side, mode="constant")[inside] * side**2

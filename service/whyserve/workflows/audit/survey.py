@@ -7,6 +7,7 @@ import numpy as np
 from whyserve.core.storage.jobs import Arrays, ResumableJobs
 from whyserve.core.types import Floats, Indices, as_floats
 from whyserve.datasets.dataset import Dataset
+from whyserve.render.figures.patches import middle_slice
 from whyserve.workflows.audit.asking import Audited, stacked
 from whyserve.workflows.audit.probes import PROBES
 from whyserve.workflows.audit.statistics import net_magnitude
@@ -30,8 +31,8 @@ class Observations:
     swapped_logits: dict[str, Floats]  # probe to [D, K]
     swapped_contributions: dict[str, Floats]  # probe to [D, K, L]
     global_attribution: Floats  # [K, L]
-    latent_maps: Floats  # [L, H, W]
-    class_maps: dict[int, Floats]  # stratum to [H, W]
+    latent_maps: Floats  # [L, *space]
+    class_maps: dict[int, Floats]  # stratum to [*space]
     traversals: Floats  # [images, L, steps, C, H, W]
 
 
@@ -47,7 +48,7 @@ class Survey:
         self._probes = [
             name
             for name, probe in PROBES.items()
-            if (description.input.channels, description.input.neighbours) == (3, 1) or not probe.needs_colour
+            if (audited.preprocessing.channels, audited.preprocessing.parts) == (3, 1) or not probe.needs_colour
         ]
         labels, rng = data.strata[:DETAILED_IMAGES], np.random.default_rng(seed)
         self.donors = np.array([rng.choice(np.flatnonzero(labels != label)) for label in labels])
@@ -95,7 +96,7 @@ class Survey:
 
     def traverse(self, row: int) -> Arrays:
         result = self._audited.ask(self._image(row), methods="none", include="traversals")
-        return {"images": np.array([each.images for each in result.traversals or ()])}
+        return {"images": np.array([list(map(middle_slice, each.images)) for each in result.traversals or ()])}
 
     def _classify(self, image: Floats) -> Arrays:
         if self._has_latents:

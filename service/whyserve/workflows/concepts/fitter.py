@@ -23,7 +23,7 @@ from whyserve.model.concepts import Dictionary, Readout, StoredConcepts, load_co
 from whyserve.model.loading import load_modules
 from whyserve.model.nets.device import torch_device
 from whyserve.render.figures.atlas import ConceptExample
-from whyserve.render.figures.patches import patch_at, peak_of
+from whyserve.render.figures.patches import middle_slice, patch_at, peak_of, through_peak
 from whyserve.workflows.concepts.fitting import fit_dictionary, fit_linear_readout
 
 Contents = tuple[Manifest, dict[str, bytes]]
@@ -106,7 +106,9 @@ class ConceptFitter:
                 steps.as_picture(as_floats(data.images[row])),
                 spread(codes[0, concept].cpu().numpy(), steps.size),
             )
-            return ConceptExample(image, steps.by_rows(values), data.label_text(row), effect[0].cpu().numpy())
+            return ConceptExample(
+                *through_peak(image, steps.by_rows(values)), data.label_text(row), effect[0].cpu().numpy()
+            )
 
         found = []
         for concept, column in enumerate(peaks.T):
@@ -129,7 +131,9 @@ class ConceptFitter:
             held_out_groups=None if groups is None else len(set(groups[held_out].tolist())),
             has_examples=examples is not None,
         )
-        empty = patch_at(bundle.manifest.input.as_picture(as_floats(self._data.images[0])), (0, 0))[None][:0]
+        empty = patch_at(middle_slice(bundle.manifest.input.as_picture(as_floats(self._data.images[0]))), (0, 0))[None][
+            :0
+        ]
         patches = [
             np.concatenate([empty, *(patch_at(each.image, peak_of(each.values))[None] for each in some[:_STORED])])
             for some in examples or ()

@@ -9,7 +9,7 @@ from whyserve.model.metrics.accuracy import FindingScores
 from whyserve.model.metrics.bootstrap import Share, share_of
 from whyserve.model.metrics.calibration import Reliability, reliability
 from whyserve.model.metrics.findings import UNKNOWN, measure_findings
-from whyserve.model.tasks import Task
+from whyserve.model.tasks import Classification
 
 
 class Sets(BaseModel):
@@ -33,9 +33,9 @@ class Diagnostics(BaseModel):
     out_of_distribution: Share | None = Field(description="Images that the model warns of, if it can.")
 
 
-def diagnose(task: Task, logits: Floats, unfamiliar: np.ndarray | None, data: Dataset) -> Diagnostics:
+def diagnose(task: Classification, logits: Floats, unfamiliar: np.ndarray | None, data: Dataset) -> Diagnostics:
     groups = np.arange(len(data)) if data.groups is None else data.groups
-    chances, truth, called = task.probabilities(logits), data.indicators, np.zeros(logits.shape, bool)
+    chances, truth, called = task.scores(logits), data.indicators, np.zeros(logits.shape, bool)
     for row, scores in zip(called, logits, strict=True):
         row[task.findings(scores) if data.is_multi_label else task.label(scores)] = True
     present = np.flatnonzero((truth == 1).any(0))
@@ -71,7 +71,7 @@ def _outcomes(data: Dataset, called: np.ndarray) -> dict[str, dict[str, int]]:
     }
 
 
-def _sets(task: Task, logits: Floats, data: Dataset, groups: np.ndarray) -> Sets | None:
+def _sets(task: Classification, logits: Floats, data: Dataset, groups: np.ndarray) -> Sets | None:
     if task.prediction_set(logits[0]) is None:
         return None
     sets = [task.prediction_set(scores) or [] for scores in logits]

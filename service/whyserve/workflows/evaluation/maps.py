@@ -6,15 +6,14 @@ from whyserve.api.model import Model
 from whyserve.core.plan import Plan
 from whyserve.core.storage.jobs import Arrays
 from whyserve.core.types import Floats, Values, as_floats
-from whyserve.explain import faithfulness
+from whyserve.explain.faithfulness import Scorer, blurred
 from whyserve.explain.fusion import FUSIONS
 from whyserve.explain.fusion.spec import FusionContext, gather
-from whyserve.model.classifier import Classifier
+from whyserve.model.classifier import Classifier, batch_size
 from whyserve.workflows.evaluation import overlap
 from whyserve.workflows.evaluation.table import NOISY
 
 RANDOM, CENTRE, TOP_CONCEPT = "random", "centre", "top concept"
-_BATCH = 16
 
 
 class ImageMaps:
@@ -36,7 +35,8 @@ class ImageMaps:
             seed=seed,
         )
         self._classifier, self._target, self._concepts = classifier, result.prediction.index, result.concepts
-        self._scorer = faithfulness.Scorer(self._probability, self._image, _BATCH)
+        self._is_quantity = bool(result.prediction.values)
+        self._scorer = self._scorer_from(None)
         singles = {found.method: found.values for found in result.attributions if found.weights is None}
         self._maps = {RANDOM: rng.random(stored.shape[1:]), **singles}
         noisy = {f"noise {at}": values for at, values in enumerate(rng.standard_normal((noise, *stored.shape[1:])))}
@@ -48,7 +48,7 @@ class ImageMaps:
                 self._maps[name + suffix] = FUSIONS[name].fuse(sources, context).values.astype(np.float32)
 
     def faithfulness(self, blur: bool) -> Arrays:
-        on_blur = faithfulness.Scorer(self._probability, self._image, _BATCH, faithfulness.blurred(self._image))
+        on_blur = self._scorer_from(blurred(self._image))
         return {
             name: np.array(
                 [
@@ -69,5 +69,9 @@ class ImageMaps:
             for name, values in maps.items()
         }
 
-    def _probability(self, images: Floats) -> Floats:
-        return self._classifier.task.probabilities(self._classifier.logits(images))[:, self._target]
+    def _scorer_from(self, baseline: Floats | None) -> Scorer:
+        chunk = batch_size(self._image.shape)
+        return Scorer(self._score, self._image, chunk, baseline, is_quantity=self._is_quantity)
+
+    def _score(self, images: Floats) -> Floats:
+        return self._classifier.task.scores(self._classifier.logits(images))[:, self._target]

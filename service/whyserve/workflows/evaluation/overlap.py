@@ -1,4 +1,4 @@
-"""Does a map lie on the lesion? Maps are [H, W], and masks are True inside the outline."""
+"""Does a map lie on the lesion? Maps have two axes or three, and masks are True inside the outline."""
 
 from collections.abc import Sequence
 from functools import reduce

@@ -1,13 +1,15 @@
 """An evaluation as one HTML page that loads nothing. It shows no image of the data."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
 from whyserve.core.types import Floats
+from whyserve.core.verdict import number
 from whyserve.datasets.dataset import Dataset
 from whyserve.model.metrics.calibration import Reliability
+from whyserve.model.metrics.errors import ValueErrors
 from whyserve.model.metrics.findings import UNKNOWN
 from whyserve.render.figures.pages import address, page
 
@@ -19,17 +21,39 @@ if TYPE_CHECKING:
 _MOST_CURVES = 10
 
 
-def render(evaluation: "Evaluation", probabilities: Floats, data: Dataset) -> str:
-    found = evaluation.diagnostics
-    return page(
-        "whyserve.workflows.evaluation",
-        "page.html",
-        evaluation=evaluation,
-        found=found,
-        multi_label=data.is_multi_label,
-        roc=address(_picture(_roc_curves(list(found.classes)[:_MOST_CURVES], probabilities, data))),
-        reliability=address(_picture(_reliability_diagram(found.reliability))),
-    )
+def render(evaluation: "Evaluation", scores: Floats, data: Dataset) -> str:
+    """`scores` are the model's probabilities or values."""
+    plots: dict[str, Any] = {}
+    if found := evaluation.diagnostics:
+        plots["roc"] = address(_picture(_roc_curves(list(found.classes)[:_MOST_CURVES], scores, data)))
+        plots["reliability"] = address(_picture(_reliability_diagram(found.reliability)))
+    if evaluation.errors:
+        plots["bland_altman"] = {
+            name: address(_picture(_bland_altman(data.labels[:, at], scores[:, at], errors)))
+            for at, (name, errors) in enumerate(list(evaluation.errors.values.items())[:_MOST_CURVES])
+        }
+    patients = None if data.groups is None else len(set(data.groups.tolist()))
+    values = {"evaluation": evaluation, "found": found, "images": len(data), "patients": patients, "number": number}
+    return page("whyserve.workflows.evaluation", "page.html", multi_label=data.is_multi_label, **values, **plots)
+
+
+def _bland_altman(truth: Floats, values: Floats, errors: ValueErrors) -> "Axes":
+    from matplotlib.figure import Figure
+
+    axes = Figure((6, 4.2), dpi=140, layout="constrained").subplots()
+    axes.scatter((truth + values) / 2, values - truth, 12, alpha=0.6, linewidths=0)
+    lines = {
+        "bias": errors.mean_error,
+        "−1.96 SD": errors.limits_of_agreement[0],
+        "+1.96 SD": errors.limits_of_agreement[1],
+    }
+    for name, level in lines.items():
+        axes.axhline(level, color="black", linewidth=1, linestyle="-" if name == "bias" else "--")
+        axes.text(
+            1.01, level, f"{name}\n{number(level)}", transform=axes.get_yaxis_transform(), va="center", size="small"
+        )
+    axes.set(xlabel="mean of the model's value and the true one", ylabel="model's value − true one")
+    return axes
 
 
 def _square(across: str, up: str) -> "Axes":

@@ -11,7 +11,7 @@ from whyserve._version import __version__
 from whyserve.api.model import Model
 from whyserve.core.errors import DataError
 from whyserve.core.plan import Plan
-from whyserve.core.results import NOTICE, ModelId
+from whyserve.core.results import NOTICE, ModelId, optional
 from whyserve.core.settings import Settings
 from whyserve.core.storage.atomic import replacing
 from whyserve.core.storage.jobs import Arrays, ResumableJobs
@@ -21,8 +21,12 @@ from whyserve.explain.faithfulness import IROF_SEGMENTS, STEPS
 from whyserve.explain.fusion import FUSIONS
 from whyserve.model.bundle.membership import trained_share
 from whyserve.model.bundle.reading import Bundle
-from whyserve.model.classifier import BATCH, Classifier
+from whyserve.model.classifier import Classifier, batch_size
 from whyserve.model.metrics.accuracy import Accuracy
+from whyserve.model.metrics.errors import Errors
+from whyserve.model.tasks import Classification
+from whyserve.model.volume_rule import normal_of
+from whyserve.workflows.by_volume import VolumeScores, labelled_volumes, measure_volumes
 from whyserve.workflows.evaluation.diagnostic import Diagnostics, diagnose
 from whyserve.workflows.evaluation.localisation import Localisation, summarise
 from whyserve.workflows.evaluation.maps import ImageMaps
@@ -51,11 +55,13 @@ class Evaluation(BaseModel):
     model: ModelId
     notice: str = NOTICE
     parameters: Parameters
-    accuracy: Accuracy
+    accuracy: Accuracy | None = optional("Of a classifier.")
+    errors: Errors | None = optional("Of a regression model.")
     scored: list[str] = Field(description="The names of the images in the table: correctly classified ones only.")
     table: Table
     training_share: float | None = Field(description="About this share of the images were trained on, if known.")
-    diagnostics: Diagnostics
+    diagnostics: Diagnostics | None = optional("Of a classifier.")
+    volumes: VolumeScores | None = optional("Of a 2-D model with a normal class, where the data has slices in order.")
     localisation: Localisation | None = Field(description="Where the data has masks.")
 
 
@@ -96,18 +102,27 @@ def evaluate(
         return {name.removeprefix(_PLACE): np.stack([results[row][name] for row in chosen]) for name in names}
 
     columns = ["insertion", "deletion", "irof", *(["blur insertion", "blur deletion"] * parameters.blur)]
-    groups, threshold = np.arange(len(data)) if data.groups is None else data.groups, bundle.manifest.novelty_threshold
+    groups, manifest, task = (
+        np.arange(len(data)) if data.groups is None else data.groups,
+        bundle.manifest,
+        classifier.task,
+    )
+    measured = task.measure(logits, data.labels, data.groups)
+    unfamiliar = None if manifest.novelty_threshold is None else distances > manifest.novelty_threshold
+    volumes, normal = labelled_volumes(classifier, data, progress), normal_of(manifest)
     evaluation = Evaluation(
         model=bundle.id,
         parameters=parameters,
-        accuracy=classifier.task.measure(logits, data.labels, data.groups),
+        accuracy=measured if isinstance(measured, Accuracy) else None,
+        errors=measured if isinstance(measured, Errors) else None,
         scored=data.names[scored].tolist(),
         table=tabulate(gathered(scored, False), columns, plan.sources, groups[scored]) if scored else {},
         training_share=trained_share(bundle.manifest.training_images, data.images, data.groups),
-        diagnostics=diagnose(classifier.task, logits, None if threshold is None else distances > threshold, data),
+        diagnostics=diagnose(task, logits, unfamiliar, data) if isinstance(task, Classification) else None,
+        volumes=measure_volumes(volumes, normal, manifest.volume_rule) if volumes and normal else None,
         localisation=summarise(gathered(outlined, True), data.select(np.array(outlined))) if outlined else None,
     )
-    page = render(evaluation, classifier.task.probabilities(logits), data)
+    page = render(evaluation, classifier.task.scores(logits), data)
     for path, text in ((out, evaluation.model_dump_json(indent=2)), (page_for(out), page)):
         with replacing(path) as partial:
             partial.write_text(text, encoding="utf-8")
@@ -117,12 +132,12 @@ def evaluate(
 
 def _classify(classifier: Classifier, data: Dataset, progress: Progress) -> tuple[Floats, Floats]:
     """The logits, and the distances from the training images."""
-    logits, distances = [], []
-    for start in range(0, len(data), BATCH):
-        latents, found = classifier.encode(as_floats(data.images[start : start + BATCH]))
+    logits, distances, step = [], [], batch_size(data.images.shape[1:])
+    for start in range(0, len(data), step):
+        latents, found = classifier.encode(as_floats(data.images[start : start + step]))
         logits.append(classifier.head(latents))
         distances.append(found)
-        progress("Classifying", min(start + BATCH, len(data)), len(data))
+        progress("Classifying", min(start + step, len(data)), len(data))
     return np.concatenate(logits), np.concatenate(distances)
 
 
@@ -135,6 +150,5 @@ def _choose(data: Dataset, right: np.ndarray, parameters: Parameters) -> tuple[l
         return np.flatnonzero(right)[data.select(right).balanced_rows(count, parameters.seed)].tolist(), []
     # One order for both, so that most images serve twice. Leaving out the mistakes would flatter the maps.
     order = data.balanced_rows(len(data), parameters.seed)
-    return order[right[order]][:count].tolist(), order[np.count_nonzero(data.masks, axis=(1, 2))[order] > 0][
-        : parameters.images
-    ].tolist()
+    is_outlined = np.array([mask.any() for mask in data.masks])
+    return order[right[order]][:count].tolist(), order[is_outlined[order]][: parameters.images].tolist()

@@ -1,4 +1,4 @@
-"""ONNX nodes that turn a bundle's input, [N, C, H, W], into what a foreign graph takes.
+"""ONNX nodes that turn a bundle's input, [N, C, *space], into what a foreign graph takes.
 
 They use only operators whose form has not changed since opset 7, so they fit any graph's opset.
 """
@@ -25,13 +25,8 @@ class GraphInput:
     element: int  # a TensorProto data type
     batch: int | None  # None: any
     channels: int
-    height: int
-    width: int
+    size: tuple[int, ...]
     channels_last: bool
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return self.height, self.width
 
 
 def adapt(model: onnx.ModelProto, layout: GraphInput, output: str, scaling: Scaling, flatten: bool = True) -> bytes:
@@ -48,11 +43,12 @@ def adapt(model: onnx.ModelProto, layout: GraphInput, output: str, scaling: Scal
         return add("Constant", value=numpy_helper.from_array(values.astype(np.float32)))
 
     x = f"{prefix}image"
-    x = add("Div", add("Sub", x, constant(np.reshape(mean, (-1, 1, 1)))), constant(np.reshape(std, (-1, 1, 1))))
+    by_channel = (-1, *[1] * len(layout.size))
+    x = add("Div", add("Sub", x, constant(np.reshape(mean, by_channel))), constant(np.reshape(std, by_channel)))
     if bgr:
         x = add("Gather", x, add("Cast", constant(np.arange(layout.channels)[::-1]), to=TensorProto.INT64), axis=1)
     if layout.channels_last:
-        x = add("Transpose", x, perm=[0, 2, 3, 1])
+        x = add("Transpose", x, perm=[0, *range(2, 2 + len(layout.size)), 1])
     if layout.element == TensorProto.UINT8:  # A cast truncates, and wraps around what is out of range.
         top, half = constant(np.array(255)), constant(np.array(0.5))
         x = add("Sub", top, add("Relu", add("Sub", top, add("Relu", add("Add", x, half)))))

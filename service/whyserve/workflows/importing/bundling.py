@@ -14,7 +14,8 @@ from whyserve.images.preprocessing.pictures import ResizePicture
 from whyserve.model.bundle.card import escape
 from whyserve.model.bundle.manifest import ENCODER, HEAD, Manifest, MethodDefaults, occlusion_defaults
 from whyserve.model.session import Graph
-from whyserve.model.tasks import MultiLabel
+from whyserve.model.tasks import TASKS, task_of
+from whyserve.model.tasks.multi_label import MultiLabel
 from whyserve.workflows.builder import BundleBuilder
 from whyserve.workflows.concepts.fitter import Contents
 from whyserve.workflows.importing.agreement import labelled_as
@@ -34,17 +35,22 @@ def summary(imported: Imported) -> list[str]:
     if isinstance(last, ResizePicture):
         seen = f", from {f'the central {last.crop.fraction:.3g}' if last.crop else 'the whole image'} by {last.filter}"
     details = ", ".join(f"{key} {value}" for key, value in imported.details.items())
-    kind = "findings (multi_label)" if imported.task == "multi_label" else "classes (single_label)"
+    kind = f"{TASKS[imported.task].noun} ({imported.task})"
     lines = [f"{imported.classes} {kind}, input {imported.preprocessing.in_words()}{seen}, {details}"]
     if imported.task == "single_label" and imported.details.get("output_kind") != "probabilities":
         lines.append("Its probabilities will sum to 1. If an image can have several findings, pass --task multi_label.")
+    if imported.task != "regression" and imported.details.get("output_kind") != "probabilities":
+        lines += ["If its one score is a quantity, pass --task regression."] * (
+            imported.single_score or imported.classes == 1
+        )
     return [*lines, *imported.notes]
 
 
 def labels_of(imported: Imported) -> tuple[str, ...]:
-    labels = imported.labels or tuple(map(str, range(imported.classes)))
+    labels = imported.names
     if len(labels) != imported.classes:
-        raise ConfigurationError(f"The classifier has {imported.classes} classes, but {len(labels)} labels were given.")
+        noun = TASKS[imported.task].noun
+        raise ConfigurationError(f"The model has {imported.classes} {noun}, but {len(labels)} labels were given.")
     if wrong := [label for label, count in Counter(labels).items() if count > 1 or not label]:
         raise ConfigurationError(f"The label {quoted(wrong[0])} is empty or stands twice. Give each class its own.")
     return labels
@@ -71,6 +77,9 @@ def package(
         raise ConfigurationError(f"There are {len(thresholds)} thresholds for {len(labels)} findings.")
     given = thresholds * (len(labels) // len(thresholds)) if thresholds else ()
     has_gradients, window = bool(imported.architecture or imported.lifted), max(2, min(steps.size) // _WINDOWS_ACROSS)
+    occlusion = (
+        occlusion_defaults(steps.size) if steps.is_volumetric else occlusion_defaults(steps.size, window, window // 2)
+    )
     draft = Manifest(
         name=name,
         labels=labels,
@@ -86,7 +95,7 @@ def package(
             samples=_SAMPLES,
             baseline=steps.from_unit(_BASELINE),
             occlusion_baseline=steps.from_unit(_BASELINE),
-            **occlusion_defaults(min(steps.size), window, window // 2),
+            **occlusion,
         ),
         origin={"whyserve": __version__, "imported": origin, **imported.details},
     )
@@ -120,10 +129,12 @@ def _fit_to(data: Dataset, builder: BundleBuilder, tune: bool, calibrate: bool, 
     part = "validation" if data.parts is None or "validation" in data.parts else "train"
     if data.parts is not None and part == "validation":
         data = data.select(data.parts == part)
+    every = data
     if not (tune and builder.manifest.thresholds):
         data = data.select(np.random.default_rng(0).permutation(len(data))[:_CHECKED_IMAGES])
     builder.measure(part, data, calibrate and tune, tune)
     if builder.manifest.calibration:
         say(f"Calibrated on {len(data)} images. If the model was trained on those, it stays too sure: use others.")
-    if accuracy := builder.manifest.metrics.get(part):
-        say(f"Balanced accuracy on {len(data)} of the images: {accuracy['balanced_accuracy']:.3f}.")
+        builder.fit_volume_rule(every)
+    if measured := builder.manifest.metrics.get(part):
+        say(f"On the data: {task_of(builder.manifest).measured_in_words(measured)[0]}.")

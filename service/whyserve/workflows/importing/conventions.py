@@ -12,7 +12,7 @@ from whyserve.core.types import Floats, Indices, Progress, as_floats
 from whyserve.datasets.dataset import Dataset
 from whyserve.images.preprocessing.spatial import LoadImage
 from whyserve.model.classifier import in_batches
-from whyserve.workflows.importing.agreement import Agreement, labelled_as
+from whyserve.workflows.importing.agreement import Agreement, agreement_for, labelled_as
 from whyserve.workflows.importing.scaling import Scaling, unknown_scaling, usual_scalings
 from whyserve.workflows.importing.settings import Imported
 
@@ -54,7 +54,7 @@ def checked_convention(
     labelled = labelled.select(labelled.balanced_rows(_MOST_IMAGES, 0))
     allowed = [imported.scaling] if imported.knows_scaling else _possible_scalings(imported)
     scored = _score_scalings(imported, logits, labelled, allowed, progress)
-    judge = Agreement(labelled)
+    judge = agreement_for(labelled)
 
     def trial(scaling: Scaling, outputs: Indices) -> _Trial:
         names, ordered = tuple(orders[0][at] for at in np.argsort(outputs)), scored[scaling][:, outputs]
@@ -89,7 +89,7 @@ def checked_convention(
 def _possible_orders(imported: Imported, data: Dataset | None) -> list[tuple[str, ...]]:
     """With no labels given, the data's classes in the orders in which training scripts number them."""
     if imported.labels or data is None or len(data.classes) != imported.classes:
-        return [imported.labels or tuple(map(str, range(imported.classes)))]
+        return [imported.names]
     return list(dict.fromkeys(map(tuple, (data.classes, sorted(data.classes), sorted(data.classes, key=str.lower)))))
 
 
@@ -108,10 +108,13 @@ def _score_scalings(
     pixels = as_floats(data.images)
     # Many networks are trained on their own data's mean and spread. These images only come near those, so this
     # scaling is never chosen. It can still show that the usual ones are wrong.
-    moments = (np.broadcast_to(each((0, 2, 3), float), channels) for each in (pixels.mean, pixels.std))
+    moments = (
+        np.broadcast_to(each((0, *range(2, pixels.ndim)), float), channels) for each in (pixels.mean, pixels.std)
+    )
     mean, std = (tuple(round(float(value), 3) for value in each) for each in moments)
     others = [*_possible_scalings(imported), *[Scaling(mean, std, own.bgr)] * (min(std) > 0)]
-    if np.ptp(pixels, axis=1).any() and not imported.architecture:  # Only colour shows the order of the channels.
+    is_colour = imported.preprocessing.parts == 1 and np.ptp(pixels, axis=1).any()
+    if is_colour and not imported.architecture:  # Only colour shows the order of the channels.
         others += [each._replace(bgr=not each.bgr) for each in allowed[:3]]
 
     if isinstance(imported.preprocessing.steps[0], LoadImage):  # The user's steps end in the network's own scale.
@@ -129,7 +132,7 @@ def _score_scalings(
     first = {each: run(each, slice(_FIRST_IMAGES)) for each in dict.fromkeys([*allowed, *others])}
     if len(data) <= _FIRST_IMAGES:
         return first
-    judge = Agreement(data.select(np.arange(_FIRST_IMAGES)))
+    judge = agreement_for(data.select(np.arange(_FIRST_IMAGES)))
     scores = {each: judge.score(found[:, judge.best_order(found)]) for each, found in first.items()}
     best_allowed = max(scores[each] for each in allowed)
     # A stated scaling gives way only to one that is higher. To prove one, the data must rule out all that are close.

@@ -3,11 +3,14 @@
 import math
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from onnx import NodeProto
 from torch import Tensor
 
+from whyserve.core.results import Size
+from whyserve.images.preprocessing import spelt
 from whyserve.model.bundle.manifest import FeatureLayer
 from whyserve.model.nets.cut import as_grid
 from whyserve.workflows.importing.adapter import PREFIX
@@ -16,17 +19,18 @@ from whyserve.workflows.importing.settings import unknown_layer
 
 # These belong to the pooling, not to the features. Pow begins a generalised mean.
 _POOLING = {"MaxPool", "AveragePool", "Pad", "Slice", "Gather", "Pow"}
+_ON_GRIDS = {"Conv", "ConvTranspose", "MaxPool", "AveragePool", "Resize"}
 # Where no join shows them, as after a stage that pools its patches: none, a class token, and a distillation token too.
 _USUAL_OTHER_TOKENS = (0, 1, 2)
 
 
 def find_feature_layer(
-    nodes: list[NodeProto], tensors: dict[str, Tensor], output: str, aspect: float, wanted: str | None
+    nodes: list[NodeProto], tensors: dict[str, Tensor], output: str, size: tuple[int, ...], wanted: str | None
 ) -> tuple[FeatureLayer | None, str]:
-    """The layer, and a line for the user. `tensors` is a pass with gradients; `aspect` the input's height / width."""
+    """The layer, and a line for the user. `tensors` is a pass with gradients; `size` is the input's."""
     varying = [node for node in nodes if node.output[0] in tensors and tensors[node.output[0]].requires_grad]
     own = [node for node in varying if not node.output[0].startswith(PREFIX) or node.name]
-    layers = _feature_maps(own, tensors, output, aspect)
+    layers = _feature_maps(own, tensors, output, size)
     spatial = [node for node in own if node.output[0] in layers]
     first = next((at for at, node in enumerate(own) if node.op_type in WEIGHTED), len(own))
     learnt, cuts = {node.output[0] for node in own[first:]}, set(_cuts(varying))
@@ -48,11 +52,11 @@ def find_feature_layer(
 
 
 def describe_layer(layer: FeatureLayer, title: str) -> str:
-    return f"Feature layer for Grad-CAM and concepts: {title}, {layer.height} x {layer.width}. --layer chooses another."
+    return f"Feature layer for Grad-CAM and concepts: {title}, {spelt(layer.grid)}. --layer chooses another."
 
 
 def _feature_maps(
-    nodes: list[NodeProto], tensors: dict[str, Tensor], output: str, aspect: float
+    nodes: list[NodeProto], tensors: dict[str, Tensor], output: str, size: tuple[int, ...]
 ) -> dict[str, FeatureLayer]:
     """The tensors that lie on a grid, and whose grid the scores depend on.
 
@@ -60,7 +64,8 @@ def _feature_maps(
     """
     scores = tensors[output]
     patches = _patch_tokens([tensors[node.output[0]] for node in nodes if node.op_type == "Concat"])
-    shaped = (_on_grid(node, tensors[node.output[0]].shape, len(scores), aspect, patches) for node in nodes)
+    grids = _PictureGrids(size) if len(size) == 2 else _VolumeGrids(size, nodes, tensors)
+    shaped = (_on_grid(node, tensors[node.output[0]].shape, len(scores), grids, patches) for node in nodes)
     layers = [layer for layer in shaped if layer]
     if not layers:
         return {}
@@ -82,28 +87,62 @@ def _patch_tokens(joined: list[Tensor]) -> dict[int, range]:
     return found
 
 
-def _on_grid(
-    node: NodeProto, shape: torch.Size, batch: int, aspect: float, patch_tokens: dict[int, range]
-) -> FeatureLayer | None:
-    def fits(height: int, width: int) -> bool:
-        """Whether a map has the input's aspect ratio, given that each halving may round a side."""
-        return height * width > 1 and (height == width if aspect == 1 else abs(height - aspect * width) <= 1 + aspect)
+class _PictureGrids:
+    """The grids that a picture's feature maps can have: those of its own aspect ratio."""
 
-    name = node.output[0]
-    if len(shape) == 4 and shape[0] == batch and shape[2:] != (1, 1):  # [N, C, 1, 1] is already pooled.
-        first, last = fits(*shape[2:]), fits(*shape[1:3])
+    axes = 2
+
+    def __init__(self, size: tuple[int, ...]) -> None:
+        self._aspect = size[0] / size[1]
+
+    def fit(self, grid: tuple[int, ...]) -> bool:
+        """Each halving may round a side."""
+        (height, width), aspect = grid, self._aspect
+        return height == width if aspect == 1 else abs(height - aspect * width) <= 1 + aspect
+
+    def of_patches(self, count: int) -> tuple[int, ...] | None:
+        height = max(1, round(math.sqrt(count * self._aspect)))
+        return (height, count // height) if count % height == 0 and self.fit((height, count // height)) else None
+
+
+class _VolumeGrids:
+    """A 3-D network may halve its axes at different times, so its grids are those that its own operators work on."""
+
+    axes = 3
+
+    def __init__(self, size: tuple[int, ...], nodes: list[NodeProto], tensors: dict[str, Tensor]) -> None:
+        shapes = [(node.op_type, tuple(tensors[node.output[0]].shape)) for node in nodes]
+        self._seen = [shape[2:] for kind, shape in shapes if len(shape) == 5 and kind in _ON_GRIDS]
+        self._seen += [shape[1:4] for kind, shape in shapes if len(shape) == 5 and kind == "LayerNormalization"]
+        self._of_cubes = [tuple(side // patch for side in size) for patch in range(2, min(size) + 1)]
+
+    def fit(self, grid: tuple[int, ...]) -> bool:
+        return grid in self._seen
+
+    def of_patches(self, count: int) -> tuple[int, ...] | None:
+        return next((grid for grid in (*self._seen, *self._of_cubes) if math.prod(grid) == count), None)
+
+
+def _on_grid(
+    node: NodeProto, shape: torch.Size, batch: int, grids: _PictureGrids | _VolumeGrids, patch_tokens: dict[int, range]
+) -> FeatureLayer | None:
+    def layer(layout: Any, grid: tuple[int, ...], trailing: int = 0) -> FeatureLayer:
+        return FeatureLayer(name=node.output[0], layout=layout, trailing_tokens=trailing, **dict(Size.of(grid)))
+
+    if len(shape) < 3 or shape[0] != batch or math.prod(shape[2:]) == 1:  # [N, C, 1, 1] is already pooled.
+        return None
+    if len(shape) == 2 + grids.axes:
+        first, last = (math.prod(grid) > 1 and grids.fit(tuple(grid)) for grid in (shape[2:], shape[1:-1]))
         if last and (not first or node.op_type == "LayerNormalization"):
-            return FeatureLayer(name=name, layout="channels_last", height=shape[1], width=shape[2])
+            return layer("channels_last", shape[1:-1])
         if first:
-            return FeatureLayer(name=name, layout="channels_first", height=shape[2], width=shape[3])
-    if len(shape) == 3 and shape[0] == batch and shape[2] > 1:  # [N, C, 1] is already pooled.
+            return layer("channels_first", shape[2:])
+    if len(shape) == 3:
         tokens = shape[1]
         guesses = [range(others, tokens) for others in _USUAL_OTHER_TOKENS if others < tokens]
         for patches in [patch_tokens[tokens]] if tokens in patch_tokens else guesses:
-            height = max(1, round(math.sqrt(len(patches) * aspect)))
-            if len(patches) % height == 0 and fits(height, width := len(patches) // height):
-                trailing = tokens - patches.stop
-                return FeatureLayer(name=name, layout="tokens", height=height, width=width, trailing_tokens=trailing)
+            if len(patches) > 1 and (grid := grids.of_patches(len(patches))):
+                return layer("tokens", grid, tokens - patches.stop)
     return None
 
 

@@ -28,7 +28,7 @@ def from_torch(
     module: "nn.Module",
     *,
     size: int | Sequence[int],
-    channels: int,
+    channels: int | Sequence[str],
     labels: Sequence[str],
     window: tuple[float, float] | None = None,
     preprocess: Any = None,
@@ -55,8 +55,9 @@ def from_torch(
     skip_unreadable: bool = False,
     overwrite: bool = False,
 ) -> Model:
-    """A model from a module that maps [N, channels, *size] to class scores. The module is left as it was.
+    """A model from a module that maps [N, channels, *size] to class scores or values. It is left as it was.
 
+    `size` has two axes or three, and `channels` may be the names of sequences.
     It gets what `preprocess` gives: MONAI's transforms, as a `Compose`, a list or a JSON file. Or else it gets
     (pixel in [0, 1] - mean) / std, where `window` fixes which real values are 0 and 1. With `out`, the bundle is
     written to that folder; without, it lasts as long as the model. All arguments are the flags of `whyserve import`.

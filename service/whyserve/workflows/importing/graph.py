@@ -1,4 +1,4 @@
-"""Any ONNX image classifier to a bundle's two graphs."""
+"""Any ONNX model of images or volumes to a bundle's two graphs."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -55,7 +55,8 @@ def import_graph(model: onnx.ModelProto, settings: ImportSettings) -> Imported:
     scores = _scores(adapt(model, fixed, output, scaling, flatten=False), probes, fixed.batch or 1)
     meaning = meaning_of(scores, model.graph, output, settings)
     details: dict[str, object] = {**scaling._asdict(), "output": output}
-    details["output_kind"] = "probabilities" if meaning.probabilities else "logits"
+    if meaning.task != "regression":
+        details["output_kind"] = "probabilities" if meaning.probabilities else "logits"
     # The logarithm of a probability is a poor logit: it rounds to 0 where the model is sure, and so do its gradients.
     if meaning.probabilities and (last := behind_views(model.graph, output)) and last.op_type in _ACTIVATIONS:
         logits = Graph(adapt(model, fixed, last.input[0], scaling))(probes)

@@ -49,7 +49,7 @@ def with_gradients(
             tensors = lifted.trace(images[:2].clone().requires_grad_())
             _check_outputs(lifted, model, images, scores, tensors)
             _check_gradients(lifted, imported.files[ENCODER], nodes, images, tensors)
-            features, title = find_feature_layer(nodes, tensors, lifted.output, layout.height / layout.width, layer)
+            features, title = find_feature_layer(nodes, tensors, lifted.output, layout.size, layer)
     except LiftError as error:
         if layer:
             raise ConfigurationError(f"--layer is for Grad-CAM, and the graph has no gradients: {error}.") from None

@@ -17,7 +17,7 @@ from whyserve.model.session import Graph
 from whyserve.workflows.importing.graph import import_graph
 from whyserve.workflows.importing.probes import agree, probe_images
 from whyserve.workflows.importing.settings import Imported, ImportSettings
-from whyserve.workflows.importing.signature import bag_of_tiles, check_scores, several_inputs, three_dimensional
+from whyserve.workflows.importing.signature import bag_of_tiles, check_scores, several_inputs
 from whyserve.workflows.training.export import to_onnx
 
 
@@ -42,11 +42,13 @@ class _Scores(nn.Module):
 
 def import_module(module: nn.Module, settings: ImportSettings) -> Imported:
     """`settings` gives the size and the channels. The module is left as it was."""
-    if not isinstance(module, nn.Module) or not (size := settings.wanted_size) or not settings.channels:
+    axes = settings.stated_axes or (3 if isinstance(module, nn.Module) and _has_3d_layers(module) else 2)
+    if not isinstance(module, nn.Module) or not (size := settings.wanted_size(axes)) or not settings.channels:
         raise ConfigurationError("Pass a torch.nn.Module, with its input's size and channels.")
+    images = torch.from_numpy(probe_images(settings.preprocessing(size, settings.channels)))
+    settings = settings.model_copy(update={"size": size})
     module = getattr(module, "_orig_mod", module)  # What torch.compile made cannot be traced.
     module = module.module if isinstance(module, nn.DataParallel) else module
-    images = torch.from_numpy(probe_images(settings.preprocessing(size, settings.channels)))
     with _for_export(module) as network:
         expected = _run(network, images)
         try:
@@ -85,17 +87,21 @@ def _run(network: _Scores, images: Tensor) -> Tensor:
     except Exception as error:
         if len(needed := _required_arguments(network.module)) > 1:
             raise several_inputs(needed) from None
-        if _has_3d_layers(network):
-            raise three_dimensional() from None
-        if _takes_a_bag(network, images):
+        if images.ndim == 4 and _has_3d_layers(network):
+            raise _needs_three_axes() from None
+        if images.ndim == 4 and _takes_a_bag(network, images):
             raise bag_of_tiles() from None
         shape = " x ".join(map(str, images.shape[1:]))
         raise ConfigurationError(f"The module fails on images of {shape}: {_first_line(error)}") from error
     if scores.shape[:1] != images.shape[:1]:
         # A 3-D convolution takes a batch of images for one volume.
-        raise three_dimensional() if _has_3d_layers(network) else bag_of_tiles()
+        raise _needs_three_axes() if images.ndim == 4 and _has_3d_layers(network) else bag_of_tiles()
     check_scores(tuple(scores.shape[1:]))
     return scores
+
+
+def _needs_three_axes() -> ConfigurationError:
+    return ConfigurationError("This is a 3-D network, so its size has three axes, such as (96, 96, 96).")
 
 
 def _takes_a_bag(network: _Scores, images: Tensor) -> bool:

@@ -76,9 +76,10 @@ def _check_variation(imported: Imported, logits: Callable[[Floats], Floats], dat
     found = logits(np.concatenate(images))
     if imported.task == "single_label":  # What all classes share changes no probability.
         found = found - found.mean(1, keepdims=True)
-    if (variation := np.ptp(found, axis=0).max()) < _LEAST_VARIATION:
+    unit = np.abs(found).max() / 100 if imported.task == "regression" else 1  # A value may be in any units.
+    if (variation := np.ptp(found, axis=0).max()) <= _LEAST_VARIATION * unit:
         raise ConfigurationError(
-            f"The model's scores hardly vary: its logits differ by {variation:.2g} at most between black, white and "
+            f"The model's scores hardly vary: its outputs differ by {variation:.2g} at most between black, white and "
             f"other images. It may be untrained, or want a wider range of values than {imported.scaling.flags} gives "
             f"it. To import it as it is, pass --unchecked. {usual_choices(len(imported.scaling.mean))}"
         )

@@ -25,13 +25,17 @@ class Scaling(NamedTuple):
         return Scaling(self.mean * (channels // len(self.mean)), self.std * (channels // len(self.std)), self.bgr)
 
     def apply(self, images: Floats) -> Floats:
-        """[N, C, H, W] in [0, 1] to what the network gets."""
-        scaled = (images - np.reshape(self.mean, (-1, 1, 1))) / np.reshape(self.std, (-1, 1, 1))
+        """[N, C, *space] in [0, 1] to what the network gets."""
+        mean, std = self._shaped(images)
+        scaled = (images - mean) / std
         return (scaled[:, ::-1] if self.bgr else scaled).astype(np.float32)
 
     def undo(self, scaled: Floats) -> Floats:
-        ordered = scaled[:, ::-1] if self.bgr else scaled
-        return (ordered * np.reshape(self.std, (-1, 1, 1)) + np.reshape(self.mean, (-1, 1, 1))).astype(np.float32)
+        mean, std = self._shaped(scaled)
+        return ((scaled[:, ::-1] if self.bgr else scaled) * std + mean).astype(np.float32)
+
+    def _shaped(self, images: Floats) -> list[Floats]:
+        return [np.reshape(each, (-1, *[1] * (images.ndim - 2))) for each in (self.mean, self.std)]
 
     @property
     def flags(self) -> str:

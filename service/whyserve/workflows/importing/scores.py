@@ -28,6 +28,8 @@ class Meaning(NamedTuple):
 
 def meaning_of(scores: Floats, graph: GraphProto, output: str, settings: ImportSettings) -> Meaning:
     """From [N, K] scores of random images, and the operators after the graph's last weights."""
+    if settings.task == "regression":
+        return Meaning("regression", False)
     ending = {node.op_type for node in upstream(graph, output, {*WEIGHTED, "Shape"})}
     are_bounded, several = scores.min() >= 0 and scores.max() <= 1, scores.shape[1] > 1
     sum_to_one = are_bounded and several and np.allclose(scores.sum(1), 1, atol=5e-2) and not ending <= _UNBOUNDED

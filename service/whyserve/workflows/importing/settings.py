@@ -8,6 +8,7 @@ from pydantic import Field, PositiveFloat, ValidationError, field_validator
 
 from whyserve.core.errors import ConfigurationError, describe, quoted
 from whyserve.core.types import TaskName, Values
+from whyserve.datasets.labels import value_names
 from whyserve.images.preprocessing import Preprocessing
 from whyserve.images.preprocessing.pictures import Crop, Filter
 from whyserve.model.bundle.architecture import Architecture
@@ -62,7 +63,7 @@ class ImportSettings(InputChoices):
                 f"What --preprocess gives is the network's input, so --{given[0]} cannot follow it. "
                 "Make that one of its steps."
             )
-        if settings.thresholds and settings.task == "single_label":
+        if settings.thresholds and settings.task not in (None, "multi_label"):
             raise ConfigurationError("Thresholds are for a multi-label task. Leave out one of the two.")
         check_units(settings.mean or UNIT.mean, settings.std or UNIT.std)
         return settings
@@ -78,7 +79,7 @@ class ImportSettings(InputChoices):
         """What the user left open, filled in from what the model's authors say."""
         if self.preprocess is not None:  # The steps replace the authors' preprocessing.
             published = {key: value for key, value in published.items() if key not in _OF_PICTURES}
-            published["size"] = self.wanted_size or published.get("size")
+            published["size"] = self.size or self.wanted_size(self.stated_axes or 2) or published.get("size")
         return self._validated({**published, **{key: value for key, value in self if _is_given(key, value)}})
 
     @property
@@ -119,9 +120,16 @@ class Imported:
     feature_layer: FeatureLayer | None = None
     notes: tuple[str, ...] = ()
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The labels, or else numbers."""
+        return self.labels or (
+            value_names(self.classes) if self.task == "regression" else tuple(map(str, range(self.classes)))
+        )
+
 
 def _is_given(key: str, value: object) -> bool:
-    return value is not None and (key != "bgr" or bool(value))
+    return value is not None and (key not in ("bgr", "sequences") or bool(value))
 
 
 def unknown_layer(wanted: str, choices: list[str]) -> ConfigurationError:

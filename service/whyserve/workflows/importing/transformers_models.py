@@ -15,6 +15,7 @@ from whyserve.workflows.importing.module import import_module
 from whyserve.workflows.importing.settings import Imported, ImportSettings
 from whyserve.workflows.importing.signature import regression
 
+_TASKS = {"multi_label_classification": "multi_label", "regression": "regression"}
 _LARGEST_ERROR = 0.01  # the mean, on a scale of 0 to 1
 _WARPED_FROM = 384  # ConvNeXt's processor crops only below this size.
 
@@ -41,17 +42,14 @@ def import_transformers(source: str, settings: ImportSettings) -> Imported:
             f"{source} has no trained {missing[0]}, so its answers would be random. It is a backbone, not a classifier."
         )
     config = module.config
-    if config.problem_type == "regression":
-        raise ConfigurationError(f"{source} is a regression model, as its config says. whyserve serves classifiers.")
     if config.num_labels == 1 and not config.problem_type and not settings.vouches_for_classifier:
         raise regression("it has one output and no problem_type, which transformers trains for regression")
-    is_multi_label = config.problem_type == "multi_label_classification"
+    task = settings.task or _TASKS.get(config.problem_type)
     published = _preprocessing(processor, getattr(config, "num_channels", 3), settings)
     labels = _distinct([config.id2label[index] for index in range(config.num_labels)])
     # One score stands for the second of two classes, unless the user or the model says otherwise.
-    if len(labels) == 1 and not is_multi_label and settings.implied_task != "multi_label":
+    if len(labels) == 1 and (task or settings.implied_task) in (None, "single_label"):
         labels = [f"not {labels[0]}", labels[0]]
-    task = "multi_label" if is_multi_label else None
     return import_module(module, settings.with_published(**published, labels=labels, task=task))
 
 

@@ -42,10 +42,15 @@ def import_weights(source: str, settings: ImportSettings, is_known_plain: bool =
     channels, task = 1 if is_grey else 3, settings.implied_task or "single_label"
     if settings.neighbours > channels:
         raise ConfigurationError(f"--neighbours needs a channel for each slice, and this ResNet takes {channels}.")
+    stem = weights.get("conv1.weight", torch.empty(0, 3, 0, 0)).shape
+    if len(stem) > 4 or stem[1] not in (1, 3) or settings.stated_axes == 3 or settings.channels not in (None, 1, 3):
+        raise ConfigurationError(
+            "Only 2-D ResNets of 1 or 3 channels are built in. Pass any other to whyserve.from_torch, or as ONNX."
+        )
     known = settings.scaling(channels)
     mean, std, _ = scaling = (known or UNIT).per_channel(channels)
     preprocessing = settings.preprocessing(
-        settings.wanted_size or _USUAL_SIZE, 1 if is_grey else settings.channels or 3
+        settings.wanted_size(2) or _USUAL_SIZE, 1 if is_grey else settings.channels or 3
     )
     depth = "resnet50" if "layer1.0.conv3.weight" in weights else "resnet18"
     architecture = Architecture(encoder=depth, latents=0, hidden=(), head=())

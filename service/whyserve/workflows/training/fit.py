@@ -9,12 +9,14 @@ import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
-from whyserve.core.types import Indices, Progress, Values, as_floats
+from whyserve.core.types import Indices, Progress, Values, as_floats, slices
 from whyserve.datasets.dataset import Dataset
 from whyserve.images.preprocessing import Preprocessing
+from whyserve.model.classifier import batch_size
 from whyserve.model.nets.built_in import BuiltInNetwork, new_head
 from whyserve.model.nets.cut import last_stage
 from whyserve.model.nets.pretrained import IMAGENET_MEAN, IMAGENET_STD, load_backbone, read_weights
+from whyserve.model.tasks import Classification, Task
 from whyserve.workflows.training import loss
 from whyserve.workflows.training.augment import augment, augments
 from whyserve.workflows.training.checkpoint import Checkpoint
@@ -49,8 +51,11 @@ def new_network(recipe: Recipe, preprocessing: Preprocessing, data: Dataset, dev
             [*map(preprocessing.from_unit, IMAGENET_MEAN)], [span * each for each in IMAGENET_STD]
         )
     else:
-        sample = as_floats(data.images[data.balanced_rows(256, recipe.seed)]).astype(np.float64)
-        network.encoder.normalise.set(sample.mean((0, 2, 3)).tolist(), sample.std((0, 2, 3)).clip(0.01 * span).tolist())
+        sample = as_floats(data.images[data.balanced_rows(batch_size(preprocessing.shape, 256), recipe.seed)]).astype(
+            np.float64
+        )
+        axes = (0, *range(2, sample.ndim))
+        network.encoder.normalise.set(sample.mean(axes).tolist(), sample.std(axes).clip(0.01 * span).tolist())
     network.place(device)
     return network
 
@@ -103,16 +108,18 @@ def fit_encoder(
     def measure() -> Point:
         point = {}
         for name, part in watched.items():
-            logits = torch.cat([classify(encoder(each)) for each in as_input(part.images, network).split(32)])
+            parts = slices(len(part), batch_size(preprocessing.shape, 32))
+            logits = torch.cat([classify(encoder(as_input(part.images[rows], network))) for rows in parts])
             point[f"{name} loss"] = float(task.loss(logits, torch.from_numpy(part.labels).to(device)))
-            point[f"{name} accuracy"] = float(task.is_right(logits.cpu().numpy(), part.labels).mean())
+            if isinstance(task, Classification):
+                point[f"{name} accuracy"] = float(task.is_right(logits.cpu().numpy(), part.labels).mean())
         return point
 
-    batch_size = min(recipe.batch_size, len(data))
-    steps = recipe.epochs * math.ceil(len(data) / batch_size)
+    rows_per_step = min(recipe.batch_size, len(data))
+    steps = recipe.epochs * math.ceil(len(data) / rows_per_step)
     schedule = Schedule(
         steps=min(steps, recipe.max_steps or steps),
-        batch_size=batch_size,
+        batch_size=rows_per_step,
         learning_rate=recipe.learning_rate,
         weight_decay=recipe.weight_decay,
         clip=recipe.clip,
@@ -160,3 +167,14 @@ def fit_head(network: BuiltInNetwork, data: Dataset, recipe: Recipe, progress: P
         seed=recipe.seed,
     )
     return optimise(network.head, objective, strata, schedule, partial(progress, "Training the head"))
+
+
+@torch.no_grad()
+def rescale_head(network: BuiltInNetwork, task: Task) -> None:
+    """Fold the scale on which the task's outputs were fitted into the head's last layer."""
+    if task.output_scale:
+        last = network.head[-1]
+        assert isinstance(last, nn.Linear)
+        factor, offset = map(last.weight.new_tensor, task.output_scale)
+        last.weight.mul_(factor[:, None])
+        last.bias.mul_(factor).add_(offset)

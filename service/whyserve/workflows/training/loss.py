@@ -17,7 +17,7 @@ class KlTerms(NamedTuple):
 
 
 def reconstruction(logits: Tensor, images: Tensor) -> Tensor:
-    """-log p(x | z) under a Bernoulli decoder, from two [B, C, H, W] tensors."""
+    """-log p(x | z) under a Bernoulli decoder, from two [B, C, *space] tensors."""
     return functional.binary_cross_entropy_with_logits(logits, images, reduction="sum") / len(images)
 
 
@@ -61,11 +61,11 @@ def warmed_up(weight: float, step: int, steps: int) -> float:
 
 
 def localisation(features: Tensor, masks: Tensor) -> Tensor:
-    """KL(mask ‖ activation), each as a distribution over the positions of the [B, C, h, w] feature map.
+    """KL(mask ‖ activation), each as a distribution over the positions of the [B, C, *grid] feature map.
 
-    It leaves the layers above little to read but the lesion. Images whose [B, 1, H, W] mask is blank add nothing.
+    It leaves the layers above little to read but the lesion. Images whose [B, 1, *space] mask is blank add nothing.
     """
     activation = features.abs().mean(1).flatten(1) + 1e-4
-    cover = functional.adaptive_avg_pool2d(masks, (features.shape[2], features.shape[3])).flatten(1)
+    cover = functional.interpolate(masks, features.shape[2:], mode="area").flatten(1)
     wanted = cover / cover.sum(1, keepdim=True).clamp(min=1e-6)
     return functional.kl_div((activation / activation.sum(1, keepdim=True)).log(), wanted, reduction="batchmean")

@@ -17,6 +17,7 @@ from whyserve.workflows.training.summary import posterior
 # The shipped decoders have gaps of 0.05 or less. Text burned into OCT scans becomes legible at about 0.6.
 LARGEST_GAP = 0.2
 _IMAGES, _TILES_ACROSS = 200, 4
+_MOST_VALUES = 2**26
 _DETAIL = 1 / 32  # σ of the blur that is taken off, as a share of the side
 _FLAT = 1e-3  # The detail of a blank tile, which correlates with nothing.
 
@@ -37,17 +38,21 @@ def memorisation_gap(network: BuiltInNetwork, parts: Split) -> float:
 def _correlations(network: BuiltInNetwork, data: Dataset) -> Floats:
     """[N, tiles]: between each scan's detail and its reconstruction's."""
     assert network.decoder
-    images = data.images[data.balanced_rows(_IMAGES, 0)]
+    images = data.images[data.balanced_rows(min(_IMAGES, max(1, _MOST_VALUES // data.images[0].size)), 0)]
     redrawn = torch.cat([network.decoder(codes) for codes in posterior(network, images)[0].split(32)])
     real, drawn = (_detail(network.preprocessing.to_unit(each)) for each in (as_floats(images), redrawn.cpu().numpy()))
     return (real * drawn).mean(2) / np.sqrt(((real**2).mean(2) + _FLAT**2) * ((drawn**2).mean(2) + _FLAT**2))
 
 
 def _detail(images: Floats) -> Floats:
-    """[N, C, H, W] to [N, tiles, pixels], without the broad shapes and without what all the images share."""
+    """[N, C, *space] to [N, tiles, pixels], without the broad shapes and without what all the images share.
+
+    A volume's tile runs through all of its first axis.
+    """
     grey = images.mean(1)
-    detail = grey - gaussian_filter(grey, _DETAIL * grey.shape[-1], axes=(1, 2))
-    height, width = (side // _TILES_ACROSS for side in grey.shape[1:])
-    tiles = (detail - detail.mean(0))[:, : height * _TILES_ACROSS, : width * _TILES_ACROSS]
-    tiles = tiles.reshape(len(grey), _TILES_ACROSS, height, _TILES_ACROSS, width).swapaxes(2, 3)
-    return tiles.reshape(len(grey), -1, height * width)
+    detail = grey - gaussian_filter(grey, _DETAIL * grey.shape[-1], axes=(-2, -1))
+    height, width = (max(1, side // _TILES_ACROSS) for side in grey.shape[-2:])
+    down, across = (min(side, _TILES_ACROSS) for side in grey.shape[-2:])
+    tiles = (detail - detail.mean(0))[..., : height * down, : width * across]
+    tiles = tiles.reshape(len(grey), -1, down, height, across, width).transpose(0, 2, 4, 1, 3, 5)
+    return tiles.reshape(len(grey), down * across, -1)

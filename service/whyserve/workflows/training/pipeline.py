@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from whyserve._version import __version__
-from whyserve.core.errors import DataError, quoted
 from whyserve.core.settings import Device
 from whyserve.core.types import Progress, silent
 from whyserve.datasets.dataset import Dataset
@@ -22,7 +21,7 @@ from whyserve.render.figures.curves import curves_figure
 from whyserve.workflows.builder import BundleBuilder
 from whyserve.workflows.training.checkpoint import Checkpoint
 from whyserve.workflows.training.export import CHECKED_BATCH_SIZES, export
-from whyserve.workflows.training.fit import as_input, fit_encoder, fit_head, new_network
+from whyserve.workflows.training.fit import as_input, fit_encoder, fit_head, new_network, rescale_head
 from whyserve.workflows.training.memorisation import LARGEST_GAP, memorisation_gap
 from whyserve.workflows.training.recipe import Recipe
 from whyserve.workflows.training.summary import latent_statistics, posterior
@@ -50,12 +49,8 @@ def train(
 ) -> Bundle:
     """Split, fit, export and write. A run that was killed resumes from OUT.checkpoint."""
     check_destination(out, overwrite)
-    if len(data.classes) < 2 and not data.is_multi_label:
-        raise DataError("The data set has only one class. A classifier needs at least two.")
-    if data.is_multi_label and not (absent := (data.labels == 0).any(0)).all():
-        always = quoted(data.classes[absent.argmin()])
-        raise DataError(f"No image is known to be without {always}, so it cannot be learnt. Add some, or leave it out.")
     parts = split(data, recipe.test_fraction, recipe.validation_fraction, recipe.split_seed)
+    data.task.check_learnable(data.classes, parts.train.labels)
     checkpoint = checkpoint_for(out, parts.train, recipe)
     place = torch_device(device)
     held_out = f"{len(parts.validation)} for validation, {len(parts.test)} for test"
@@ -67,6 +62,7 @@ def train(
     network = new_network(recipe, recipe.preprocessing(parts.train.images), parts.train, place)
     curves = fit_encoder(network, parts.train, recipe, progress, checkpoint, parts.validation)
     head_curves = fit_head(network, parts.train, recipe, progress) if recipe.latents else []
+    rescale_head(network, parts.train.task)
     progress("Exporting", 0, 1)
     builder = package(network, parts, recipe, name, keep_patient_pixels, device, progress, say)
     progress("Exporting", 1, 1)
@@ -87,7 +83,7 @@ def checkpoint_for(out: Path, data: Dataset, recipe: Recipe) -> Checkpoint:
 
 def history(recipe: Recipe, parts: Split) -> str:
     kind = f"A β-TCVAE (β = {recipe.beta:g}, supervision {recipe.supervision:g}) and a head on its frozen latent means"
-    return f"{kind if recipe.latents else 'A plain classifier'}, trained on {len(parts.train)} images."
+    return f"{kind if recipe.latents else 'A plain network'}, trained on {len(parts.train)} images."
 
 
 def package(
@@ -126,7 +122,7 @@ def package(
             occlusion_baseline=steps.from_unit(0.5)
             if recipe.occlusion_baseline is None
             else np.clip(recipe.occlusion_baseline, *steps.range),
-            **occlusion_defaults(min(steps.size), recipe.occlusion_window, recipe.occlusion_stride),
+            **occlusion_defaults(steps.size, recipe.occlusion_window, recipe.occlusion_stride),
         ),
         latents=latents,
         decoder_withheld=is_withheld,
@@ -138,6 +134,8 @@ def package(
     builder.measure("validation", parts.validation, recipe.calibrate, choose_thresholds=True)
     builder.measure("test", parts.test)
     builder.fit_novelty(data, _NOVELTY_SAMPLE)
+    if recipe.calibrate:
+        builder.fit_volume_rule(parts.validation, parts.test)
     if network.decoder and recipe.references == "decoded" and not keep_patient_pixels:
         builder.add_reference_codes(posterior(network, sample)[0].cpu().numpy(), recipe.reference_count, recipe.seed)
     else:

@@ -5,21 +5,27 @@ import tomllib
 from collections.abc import Sequence
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
+import numpy as np
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from whyserve.core.errors import ConfigurationError, describe, quoted
 from whyserve.core.storage.text import read_text
 from whyserve.core.types import Values
+from whyserve.datasets.reading import DatasetLocation
 from whyserve.datasets.stack import ImageStack
+from whyserve.datasets.volume_shape import VolumeShape, volume_shape
 from whyserve.images.preprocessing import Preprocessing
 from whyserve.model.bundle.architecture import Architecture
 from whyserve.model.bundle.catalogue import RECIPE_FILE, shipped
 from whyserve.model.bundle.manifest import DEFAULT_CONCEPTS, MOST_CONCEPTS
 from whyserve.workflows.input_choices import InputChoices
 
+Choices = TypeVar("Choices", bound=InputChoices)
+
 _SIDE = 64
+_VOXELS = 2**16  # of a volume, where no size is given
 
 
 class Recipe(Architecture, InputChoices):
@@ -28,6 +34,7 @@ class Recipe(Architecture, InputChoices):
     description: str = ""
     credit: str = ""
 
+    dimensions: Literal[2, 3] | None = None  # None: as the size or the steps say, and else 2
     background: float = Field(default=0.0, ge=0, le=1)
     group_pattern: str | None = None
     test_fraction: float = Field(default=0.2, ge=0, le=0.5)
@@ -53,7 +60,7 @@ class Recipe(Architecture, InputChoices):
     head_batch_size: int = Field(default=128, ge=2)
     head_learning_rate: float = Field(default=1e-3, gt=0)
 
-    flip: Literal["none", "horizontal", "both"] = "none"
+    flip: Literal["none", "horizontal", "both", "all"] = "none"
     rotate: float = Field(default=0.0, ge=0, le=180)
     shift: float = Field(default=0.0, ge=0, le=0.5)
     zoom: float = Field(default=0.0, ge=0, le=1)
@@ -83,13 +90,15 @@ class Recipe(Architecture, InputChoices):
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         size, (low, high) = (steps := self.preprocessing()).size, steps.range
-        if min(size) < 32 or max(size) > 256:
-            raise ValueError("Bad recipe key 'size': a side is from 32 to 256")
+        if self.dimensions not in (None, len(size)):
+            raise ValueError(f"dimensions is {self.dimensions}, and the size has {len(size)} axes")
+        if (max(size) < 16 if steps.is_volumetric else min(size) < 32) or max(size) > 256:
+            raise ValueError("Bad recipe key 'size': a side is from 32 to 256. A volume's longest is from 16 to 256")
         if any(each is not None and not low <= each <= high for each in (self.baseline, self.occlusion_baseline)):
             raise ValueError(f"baseline and occlusion_baseline lie in the input's range, from {low:g} to {high:g}")
-        if self.encoder != "cnn" and self.neighbours > 3:
-            raise ValueError("a ResNet takes 3 neighbours at most")
-        if self.encoder == "cnn" and 2 ** len(self.widths) > min(size):
+        if self.encoder != "cnn" and (steps.is_volumetric or steps.parts not in (1, 3)):
+            raise ValueError("a ResNet is 2-D, and takes 3 neighbours or sequences at most")
+        if self.encoder == "cnn" and not steps.is_volumetric and 2 ** len(self.widths) > min(size):
             raise ValueError(f"{len(self.widths)} widths halve a size of {min(size)} to nothing; list fewer")
         if self.encoder == "cnn" and self.pretrained:
             raise ValueError("pretrained weights need encoder = 'resnet18' or 'resnet50'")
@@ -102,7 +111,10 @@ class Recipe(Architecture, InputChoices):
     def preprocessing(self, images: Values | None = None) -> Preprocessing:
         """`images` are the training inputs, which settle what the recipe leaves open: the channels, and the range."""
         channels = images.shape[1] if images is not None else self.channels or max(3, self.neighbours)
-        return self.preprocessing_for(self.wanted_size or (_SIDE, _SIDE), channels, images, background=self.background)
+        axes = self.dimensions or self.stated_axes or 2
+        return self.preprocessing_for(
+            self.wanted_size(axes) or (_SIDE,) * axes, channels, images, background=self.background
+        )
 
     def stack(self) -> ImageStack:
         return ImageStack(self.preprocessing(), may_be_grey=not self.channels and self.neighbours == 1)
@@ -114,6 +126,34 @@ class Recipe(Architecture, InputChoices):
 
 def read_recipe(name_or_file: str | Path, overrides: Sequence[str] = ()) -> Recipe:
     """A shipped recipe or a TOML file, with `key=value` overrides applied."""
+    return _validated(Recipe, _values(name_or_file, overrides))
+
+
+def recipe_for(source: DatasetLocation, name_or_file: str | None, overrides: Sequence[str]) -> Recipe:
+    """`read_recipe`, for a model of as many axes as the data has. With no name, it is the default for those."""
+    values = _values(name_or_file or "default", overrides)
+    choices = _validated(InputChoices, {key: values[key] for key in values.keys() & InputChoices.model_fields.keys()})
+    axes = values.get("dimensions") or choices.stated_axes
+    found = None if axes == 2 else volume_shape(source, len(choices.sequences), axes == 3)
+    if axes != 3 and (found is None or (found.may_be_slices and (name_or_file or choices.size))):
+        return _validated(Recipe, values)
+    values = {"dimensions": 3, **_values(name_or_file or "default-3d", overrides)}
+    if found and not choices.wanted_size(3):
+        values["size"] = _reduced(found)
+    if found and found.volumes > 1 and not choices.channels:
+        values["channels"] = [f"channel_{at}" for at in range(found.volumes)]
+    return _validated(Recipe, values)
+
+
+def _reduced(shape: VolumeShape) -> list[int]:
+    """The volume's own size, or a smaller one that a laptop can train on. The finest axes are reduced first."""
+    sides, step = np.array(shape.sides), min(shape.spacing)
+    while (reduced := np.minimum(sides, np.ceil(sides * shape.spacing / step))).prod() > _VOXELS or reduced.max() > 256:
+        step *= 1.02
+    return reduced.clip(2).astype(int).tolist()
+
+
+def _values(name_or_file: str | Path, overrides: Sequence[str]) -> dict[str, Any]:
     recipes = shipped(RECIPE_FILE)
     path = recipes.get(str(name_or_file), Path(name_or_file))
     if path.is_dir():
@@ -131,8 +171,12 @@ def read_recipe(name_or_file: str | Path, overrides: Sequence[str] = ()) -> Reci
         close = get_close_matches(key.lower(), Recipe.model_fields, n=1)
         hint = f"Did you mean {close[0]}?" if close else "docs/training.md lists the keys."
         raise ConfigurationError(f"Unknown recipe key {quoted(key)}. {hint}")
+    return values
+
+
+def _validated(kind: type[Choices], values: dict[str, Any]) -> Choices:
     try:
-        return Recipe(**values)
+        return kind(**values)
     except ValidationError as error:
         raise ConfigurationError(describe(error, "recipe key")) from None
 

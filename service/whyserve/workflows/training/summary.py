@@ -8,6 +8,7 @@ from torch import Tensor
 from whyserve.core.types import Values
 from whyserve.datasets.dataset import Dataset
 from whyserve.model.bundle.manifest import Latent
+from whyserve.model.classifier import batch_size
 from whyserve.model.nets.built_in import BuiltInNetwork
 from whyserve.workflows.training.fit import as_input
 from whyserve.workflows.training.loss import kl_terms
@@ -20,8 +21,9 @@ _BATCH = 32
 
 @torch.no_grad()
 def posterior(network: BuiltInNetwork, images: Values) -> tuple[Tensor, Tensor]:
-    """The means and log variances of [N, C, H, W] images, each [N, L], on the network's device."""
-    batches = (as_input(images[start : start + _BATCH], network) for start in range(0, len(images), _BATCH))
+    """The means and log variances of [N, C, *space] images, each [N, L], on the network's device."""
+    step = batch_size(images.shape[1:], _BATCH)
+    batches = (as_input(images[start : start + step], network) for start in range(0, len(images), step))
     means, log_variances = zip(*map(network.encoder.posterior, batches), strict=True)
     return torch.cat(means), torch.cat(log_variances)
 

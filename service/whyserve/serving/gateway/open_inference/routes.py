@@ -7,7 +7,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 
 from whyserve._version import __version__
-from whyserve.serving.gateway.open_inference.tensors import HEADER_LENGTH, INPUT, Exchange
+from whyserve.serving.gateway.open_inference.tensors import HEADER_LENGTH, INPUT, Exchange, outputs_of
 from whyserve.serving.gateway.rest.access import data_plane
 from whyserve.serving.gateway.rest.parsing import upload_with
 
@@ -51,23 +51,21 @@ def _verdict(question: str, holds: bool, **others: str) -> Response:
 
 async def _metadata(request: Request) -> Response:
     model = data_plane(request).models.description(_model(request))
-    scores = [
-        {"name": name, "datatype": "FP32", "shape": [-1, len(model.labels)]} for name in ("probabilities", "logits")
-    ]
+    text, numbers = {"datatype": "BYTES", "shape": [-1]}, {"datatype": "FP32", "shape": [-1, len(model.labels)]}
     return JSONResponse(
         {
             "name": model.name,
             "versions": model.versions,
             "platform": "onnx_onnxv1",
             "inputs": [{"name": INPUT, "datatype": "BYTES", "shape": [-1]}],
-            "outputs": [*scores, {"name": "label", "datatype": "BYTES", "shape": [-1]}],
+            "outputs": [{"name": name, **(text if name == "label" else numbers)} for name in outputs_of(model)],
         }
     )
 
 
 async def _infer(request: Request) -> Response:
-    plane, exchange = data_plane(request), Exchange(_model(request), request.headers.get(HEADER_LENGTH))
-    plane.models.registry.choose(_model(request))
+    offered = outputs_of((plane := data_plane(request)).models.registry.choose(_model(request)).bundle.manifest)
+    exchange = Exchange(_model(request), offered, request.headers.get(HEADER_LENGTH))
     connection, upload = upload_with(request, exchange.parse)
     header, tensors = await connection.while_open(plane.predict_all(upload, exchange.encode))
     if not tensors:

@@ -2,23 +2,33 @@
 
 import json
 import math
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError
 
 from whyserve.core.errors import BadOptionError, MalformedInputError, describe, require_memory
-from whyserve.core.results import NOTICE, PredictResult
+from whyserve.core.results import NOTICE, Prediction, PredictResult
+from whyserve.model.tasks import Classification, task_of
+from whyserve.model.tasks.base import Described
 from whyserve.serving.gateway.request import UploadedImage
 from whyserve.serving.gateway.rest.parsing import from_base64, json_of
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 INPUT = "image"
 
-_OUTPUTS = ("probabilities", "logits", "label")
 # What the standard clients add by themselves.
 _CLIENTS_PARAMETERS = {"binary_data_output", "content_type", "headers", "priority", "timeout"}
+_ENDS = ("lower", "upper")  # of each value's interval
+_LARGEST = float(np.finfo(np.float32).max)
 _BYTES_PER_IMAGE = 256  # of the object that holds it
+
+
+def outputs_of(model: Described) -> list[str]:
+    if isinstance(task_of(model), Classification):
+        return ["probabilities", "logits", "label"]
+    return ["values", *_ENDS * bool(model.calibration)]
 
 
 class _InputParameters(BaseModel):
@@ -28,13 +38,13 @@ class _InputParameters(BaseModel):
 class _Input(BaseModel):
     name: Literal["image"]
     datatype: Literal["BYTES", "FP32"]
-    shape: Annotated[list[PositiveInt], Field(min_length=1, max_length=4)]
+    shape: Annotated[list[PositiveInt], Field(min_length=1, max_length=5)]
     parameters: _InputParameters | None = None
     data: Any = None
 
 
 class _Output(BaseModel):
-    name: Literal["probabilities", "logits", "label"]
+    name: Literal["probabilities", "values", "lower", "upper", "logits", "label"]
     parameters: dict[str, Any] | None = None
 
 
@@ -42,14 +52,14 @@ class _Request(BaseModel):
     id: Annotated[str, Field(max_length=1024)] | None = None
     parameters: dict[str, Any] | None = None
     inputs: Annotated[list[_Input], Field(min_length=1, max_length=1)]
-    outputs: Annotated[list[_Output], Field(max_length=len(_OUTPUTS))] | None = None
+    outputs: Annotated[list[_Output], Field(max_length=6)] | None = None
 
 
 class Exchange:
     """One request, and then its response."""
 
-    def __init__(self, model: str, header_length: str | None) -> None:
-        self._model, self._header_length = model, header_length
+    def __init__(self, model: str, offered: Sequence[str], header_length: str | None) -> None:
+        self._model, self._offered, self._header_length = model, offered, header_length
         self._id: str | None = None
         self._outputs: dict[str, bool] = {}  # whether each is wanted as binary data
 
@@ -68,7 +78,9 @@ class Exchange:
         asked: dict[str, bool] = {
             each.name: bool((each.parameters or {}).get("binary_data", binary)) for each in request.outputs or ()
         }
-        self._id, self._outputs = request.id, asked or dict.fromkeys(_OUTPUTS, binary)
+        self._id, self._outputs = request.id, asked or dict.fromkeys(self._offered, binary)
+        if not asked.keys() <= {*self._offered}:
+            raise BadOptionError(f"The model's outputs are {', '.join(self._offered)}. Ask for those.")
         if any("classification" in (each.parameters or {}) for each in request.outputs or ()):
             raise BadOptionError("The classification extension is not offered. Ask for the output 'label'.")
         options = {name: value for name, value in parameters.items() if name not in _CLIENTS_PARAMETERS}
@@ -76,7 +88,9 @@ class Exchange:
             raise BadOptionError("The parameters are frame, normal, window and preprocess. The path names the model.")
         images = _images(request.inputs[0], memoryview(body)[int(length) :], memory)
         if options.get("preprocess") is None:  # With its channels last, no picture is too narrow to tell them by.
-            images = [np.moveaxis(each, 0, -1) if isinstance(each, np.ndarray) else each for each in images]
+            images = [
+                np.moveaxis(each, 0, -1) if isinstance(each, np.ndarray) and each.ndim == 3 else each for each in images
+            ]
         return images, {**options, "model": self._model}
 
     def encode(self, results: list[PredictResult]) -> tuple[bytes, bytes]:
@@ -101,10 +115,15 @@ def _output(name: str, results: list[PredictResult]) -> tuple[dict[str, Any], li
         labels = [each.label for each in predictions]
         raw = b"".join(len(each.encode()).to_bytes(4, "little") + each.encode() for each in labels)
         return {"name": name, "datatype": "BYTES", "shape": [len(labels)]}, labels, raw
-    values = np.array(
-        [each.logits if name == "logits" else [*each.probabilities.values()] for each in predictions], "<f4"
-    )
+    values = np.array([_numbers(name, each) for each in predictions], "<f4")
     return {"name": name, "datatype": "FP32", "shape": values.shape}, values.ravel().tolist(), values.tobytes()
+
+
+def _numbers(name: str, prediction: Prediction) -> list[float]:
+    if name in _ENDS:  # A volume's median has no interval.
+        ends = prediction.intervals or dict.fromkeys(prediction.scores, (-_LARGEST, _LARGEST))
+        return [each[_ENDS.index(name)] for each in ends.values()]
+    return prediction.logits if name == "logits" else [*prediction.scores.values()]
 
 
 def _images(given: _Input, binary: memoryview, memory: int) -> list[UploadedImage]:
@@ -123,8 +142,8 @@ def _images(given: _Input, binary: memoryview, memory: int) -> list[UploadedImag
 
 
 def _pixels(given: _Input, binary: memoryview) -> Any:
-    if len(given.shape) != 4:
-        raise MalformedInputError("An FP32 input has the shape [N, C, H, W].")
+    if len(given.shape) < 4:
+        raise MalformedInputError("An FP32 input has the shape [N, C, H, W], or [N, C, D, H, W] for a 3-D model.")
     try:
         values = np.frombuffer(binary, "<f4") if given.data is None else np.array(given.data, np.float32)
         values = values.reshape(given.shape)

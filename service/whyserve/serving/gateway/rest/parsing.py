@@ -7,14 +7,14 @@ import logging
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastapi import Request
 from python_multipart.multipart import Field, File, FormParser, parse_options_header
 
 from whyserve.core.errors import BadOptionError, MalformedInputError, quoted, require_memory
 from whyserve.images.readers import is_zip, kind_of
-from whyserve.images.volumes.members import Files
+from whyserve.images.volumes.members import Files, Scan, Uploads
 from whyserve.serving.gateway.request import Content, Upload
 from whyserve.serving.observability.context import current_request
 from whyserve.serving.web.connection import Connection
@@ -26,7 +26,7 @@ _MOST_FIELDS, _MOST_IMAGES = 64, 10_000
 _LONGEST_OPTION = 4096
 
 
-def open_upload(request: Request) -> tuple[Connection, Upload[Files]]:
+def open_upload(request: Request) -> tuple[Connection, Upload[Scan]]:
     content_type, query = request.headers.get("content-type", ""), request.query_params.multi_items()
     return upload_with(request, lambda body, memory: read_request(body, content_type, query, memory))
 
@@ -49,10 +49,10 @@ def json_of(text: bytes, memory: float, example: str) -> Any:
 
 def read_request(
     body: bytes, content_type: str, query: Iterable[tuple[str, str]], memory: float = math.inf
-) -> tuple[Files, dict[str, Any]]:
+) -> tuple[Scan, dict[str, Any]]:
     """An image's own bytes outrank the content type, which clients often get wrong."""
     media_type, parameters = parse_options_header(content_type)
-    image: Files
+    image: Scan
     fields: list[tuple[str, Any]] = []
     if not body or kind_of(body) or is_zip(body):
         image = body
@@ -71,12 +71,18 @@ def read_request(
     return image, options
 
 
-def _json(document: Any) -> tuple[Files, list[tuple[str, Any]]]:
+def _json(document: Any) -> tuple[Scan, list[tuple[str, Any]]]:
     given = document.pop("image", None) if isinstance(document, dict) else None
+    if given and isinstance(given, dict):
+        return {name: _from_json(each) for name, each in given.items()}, list(document.items())
+    return _from_json(given), list(document.items())
+
+
+def _from_json(given: Any) -> Files:
     texts: list[Any] = given if isinstance(given, list) else [given]
     if not texts or not all(isinstance(text, str) for text in texts):
         raise MalformedInputError('The JSON has no image. Send {"image": "<base64>"}.')
-    return _files(list(map(from_base64, texts))), list(document.items())
+    return from_base64(texts[0]) if len(texts) == 1 else list(map(from_base64, texts))
 
 
 def from_base64(text: str) -> bytes:
@@ -90,35 +96,48 @@ def from_base64(text: str) -> bytes:
         ) from None
 
 
-def _multipart(body: bytes, boundary: bytes) -> tuple[Files, list[tuple[str, Any]]]:
+class _Part(NamedTuple):
+    name: str
+    value: bytes
+    filename: str
+    is_image: bool
+
+
+def _multipart(body: bytes, boundary: bytes) -> tuple[Scan, list[tuple[str, Any]]]:
+    """The scan is in the fields named `image`, or else each sequence is in the fields of its own name."""
     parts = _parts(body, boundary)
-    images = [value for name, value in parts if name == "image"]
-    if not images:
+    names = ["image"] if any(each.name == "image" for each in parts) else [each.name for each in parts if each.is_image]
+    if not names:
         raise MalformedInputError("The form has 0 fields named 'image'. Send one, or one for each file of a series.")
-    fields = [(name, value) for name, value in parts if name != "image"]
-    for name, value in fields:
-        if len(value) > _LONGEST_OPTION:
-            raise BadOptionError(f"The form field {quoted(name)} is too long for an option.")
-    return _files(images), [(name, value.decode(errors="replace")) for name, value in fields]
+    fields = [each for each in parts if each.name not in names]
+    for field in fields:
+        if len(field.value) > _LONGEST_OPTION:
+            raise BadOptionError(f"The form field {quoted(field.name)} is too long for an option.")
+    if len(set(names)) > _MOST_FIELDS:
+        raise MalformedInputError(f"The form has files under over {_MOST_FIELDS} names. Name each 'image'.")
+    scans = {name: _files([each for each in parts if each.name == name]) for name in dict.fromkeys(names)}
+    return scans.get("image", scans), [(each.name, each.value.decode(errors="replace")) for each in fields]
 
 
-def _files(images: list[bytes]) -> Files:
-    return images[0] if len(images) == 1 else images
+def _files(parts: list[_Part]) -> Files:
+    return Uploads([each.value for each in parts], [each.filename for each in parts]) if parts[1:] else parts[0].value
 
 
-def _parts(body: bytes, boundary: bytes) -> list[tuple[str, bytes]]:
-    parts: list[tuple[str, bytes]] = []
+def _parts(body: bytes, boundary: bytes) -> list[_Part]:
+    parts: list[_Part] = []
     ended: list[bool] = []
     counts = [0, 0]  # of options, and of images
 
     def keep(part: Field | File) -> None:
-        counts[is_image := part.field_name == b"image"] += 1
-        if counts[is_image] > (most := _MOST_IMAGES if is_image else _MOST_FIELDS):
-            raise MalformedInputError(f"The form has over {most:,} fields. Send the image and its options, or a zip.")
+        name, filename = (part.field_name or b"").decode(errors="replace"), ""
         if isinstance(part, File):
             part.file_object.seek(0)
-        value = part.file_object.read() if isinstance(part, File) else part.value
-        parts.append(((part.field_name or b"").decode(errors="replace"), value or b""))
+            filename = (part.file_name or b"").decode(errors="replace")
+        value = (part.file_object.read() if isinstance(part, File) else part.value) or b""
+        counts[is_image := name == "image" or bool(kind_of(value)) or is_zip(value)] += 1
+        if counts[is_image] > (most := _MOST_IMAGES if is_image else _MOST_FIELDS):
+            raise MalformedInputError(f"The form has over {most:,} fields. Send the image and its options, or a zip.")
+        parts.append(_Part(name, value, filename, is_image))
 
     in_memory = {"MAX_MEMORY_FILE_SIZE": math.inf}  # By default, a large scan would be spooled to disk.
     with contextlib.suppress(ValueError):

@@ -5,6 +5,7 @@ import * as api from "./api.js";
 import { showConcepts } from "./concepts.js";
 import { showDecision } from "./decision.js";
 import { byId } from "./dom.js";
+import { needsFigure, showFigure } from "./figure.js";
 import { showLatentMaps, showMaps } from "./panes.js";
 import { offerSaving } from "./saving.js";
 import { run, showProgress } from "./task.js";
@@ -22,7 +23,7 @@ let assessed = null;
 export function clear(isOtherScan) {
   if (isOtherScan) byId("result").hidden = true;
   byId("result").classList.add("stale");
-  byId("latents").hidden = byId("traversal").hidden = true;
+  byId("latents").hidden = byId("traversal").hidden = byId("figure").hidden = true;
   offerSaving(null);
 }
 
@@ -31,6 +32,7 @@ export function clear(isOtherScan) {
  * @param {(label: string) => void} onClass
  */
 export async function read(scan, model, { frame, window, target, fusion }, signal, onClass) {
+  if (needsFigure(model)) return showFigure(scan, model, { frame, window, target }, signal);
   const methods = METHODS.filter((each) => model.offers.methods.includes(each));
   const isQuick = methods.includes("grad_cam");
   const asked = { model: model.name, frame, window };

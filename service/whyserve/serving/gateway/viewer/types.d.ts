@@ -16,7 +16,8 @@ type Model = {
   name: string;
   description: string;
   labels: string[];
-  input: { range: number[]; neighbours: number };
+  task: string;
+  input: { size: number | number[]; range: number[]; neighbours: number; sequences: string[] };
   offers: { methods: string[]; fusion: string[]; include: string[] };
 };
 

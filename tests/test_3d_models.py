@@ -198,7 +198,7 @@ def test_every_method_and_fusion_finds_the_ball_and_those_that_add_up_do(model, 
     is_ball = result.input[0] > 0.6
     for found in result.attributions:
         assert found.values.shape == (24, 24, 16)
-        assert np.abs(found.values[is_ball]).mean() > 1.5 * np.abs(found.values[~is_ball]).mean(), found.method
+        assert found.values[is_ball].mean() > max(0, 1.5 * found.values[~is_ball].mean()), found.method
     assert find(result, "image_to_prediction", "deeplift").completeness_error < 0.01
     assert find(result, "image_to_prediction", "grad_cam").scores.deletion < result.random_scores.deletion / 2
 

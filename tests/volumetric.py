@@ -34,8 +34,8 @@ def ball_finder(weights=(1.0,), axes=3):
     pooling, last = (nn.AdaptiveAvgPool3d if axes == 3 else nn.AdaptiveAvgPool2d)(1), nn.Linear(2, 2)
     with torch.no_grad():
         convolution.weight[:] = torch.tensor(weights).view(1, -1, *[1] * axes) / 3**axes
-        convolution.bias[:] = torch.tensor([-0.4, -0.5])
-        last.weight[:], last.bias[:] = torch.tensor([[0.0, 0], [2000, 2000]]), torch.tensor([2.0, 0])
+        convolution.bias[:] = torch.tensor([-0.27, -0.3])
+        last.weight[:], last.bias[:] = torch.tensor([[0.0, 0], [500, 500]]), torch.tensor([2.0, 0])
     return nn.Sequential(convolution, nn.ReLU(), pooling, nn.Flatten(), last).eval()
 
 
@@ -45,7 +45,7 @@ def balls(count, seed=0, shape=(8, 24, 24)):
     images, masks = rng.integers(60, 120, (count, 1, *shape), dtype=np.uint8), np.zeros((count, *shape), bool)
     for (image,), mask in zip(images[1::2], masks[1::2], strict=True):
         centre = rng.integers([2, 5, 5], np.subtract(shape, [2, 5, 5]))
-        mask[:] = np.linalg.norm((np.indices(shape).T - centre) * [2, 1, 1], axis=-1).T < rng.uniform(3, 4.5)
+        mask[:] = rng.uniform(3, 4.5) > np.linalg.norm((np.indices(shape).T - centre) * [2, 1, 1], axis=-1).T
         image[mask] += 110
     names, groups = np.arange(count).astype(str), (np.arange(count) // 2).astype(str)
     return Dataset(images, labels, ("none", "ball"), names, groups, masks=masks)

@@ -16,7 +16,7 @@ def with_neighbours(paths: Sequence[Path], options: ReadOptions) -> Iterator[tup
     """Each file's index, series by series, with its frame. None is for a file that has to be read by itself."""
     series: dict[str | None, list[int]] = defaultdict(list)
     for at, path in enumerate(paths):
-        series[_series_of(path, options) if options.neighbours > 1 else None].append(at)
+        series[series_of(path, options) if options.neighbours > 1 else None].append(at)
     for uid, rows in series.items():
         left = dict.fromkeys(rows)
         if uid:
@@ -40,7 +40,7 @@ def _with_no_gap(volume: Volume) -> list[int]:
     return kept
 
 
-def _series_of(path: Path, options: ReadOptions) -> str | None:
+def series_of(path: Path, options: ReadOptions) -> str | None:
     from whyserve.images.readers.dicom import DicomReader
 
     with suppress(OSError, WhyserveError):

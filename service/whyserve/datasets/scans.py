@@ -41,7 +41,7 @@ def scans_below(folder: Path, options: ReadOptions) -> list[Path]:
     found = sorted(path for path in folder.iterdir() if path.is_file() and not CLUTTER.fullmatch(path.name))
     for each in subfolders(folder):
         scans = [path for path in files_below(each) if not is_mask_name(path)]
-        is_one = len(scans) > 1 if options.sequences else holds_slices([path for path in scans if path.parent == each])
+        is_one = bool(options.sequences) or holds_slices([path for path in scans if path.parent == each])
         found += [each] if is_one else scans_below(each, options)
     return found
 

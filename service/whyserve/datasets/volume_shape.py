@@ -11,9 +11,10 @@ from whyserve.core.errors import DataError, WhyserveError
 from whyserve.core.storage.text import read_text
 from whyserve.datasets.dataset import PART_NAMES
 from whyserve.datasets.masks import is_mask_name
+from whyserve.datasets.neighbours import series_of
 from whyserve.datasets.npz import image_shape
 from whyserve.datasets.reading import DatasetLocation, label_table
-from whyserve.datasets.scans import files_below, holds_slices
+from whyserve.datasets.scans import files_below, holds_slices, subfolders
 from whyserve.images.geometry import TURNS
 from whyserve.images.readers import kind_of, open_file
 from whyserve.images.readers.base import ReadOptions
@@ -85,7 +86,12 @@ def _is_one_scan(folder: Path, root: Path, table: str | None) -> bool:
         return folder.name in table and not any(
             f"{folder.name}/{each.stem}" in table or each.name in table for each in folder.iterdir()
         )
-    return len([each for each in folder.relative_to(root).parts if each.lower() not in PART_NAMES]) > 1
+    if len([each for each in folder.relative_to(root).parts if each.lower() not in PART_NAMES]) < 2:
+        return False
+    # A series whose slices are divided among the classes has a label for each slice.
+    twins = [each / folder.name for each in subfolders(folder.parents[1]) if (each / folder.name).is_dir()]
+    found = [series_of(path, ReadOptions()) for twin in twins for path in islice(files_below(twin), 1)]
+    return len(set(found)) == len(found) or None in found
 
 
 def _of_volume(volume: Volume) -> VolumeShape | None:

@@ -3,7 +3,7 @@
 import numpy as np
 from highdicom import AlgorithmIdentificationSequence, seg
 from highdicom.color import CIELabColor
-from pydicom import Dataset, uid
+from pydicom import Dataset
 from pydicom.sr.codedict import codes
 
 from whyserve.images.dicom.derived import Evidence, SourceImage, code, new_series, text
@@ -14,7 +14,7 @@ _SAME_PLANE = 0.01  # in direction cosines
 
 def segmentation(evidence: Evidence, findings: Findings) -> Dataset:
     """Each segment has a frame on every one of the sources, also where it is empty."""
-    source = evidence.sources[evidence.key]
+    source, (stand_ins, are_places_made_up) = evidence.sources[evidence.key], _stand_ins(evidence.sources)
     algorithm = AlgorithmIdentificationSequence(
         text(findings.model, 64), codes.DCM.ArtificialIntelligence, findings.version
     )
@@ -31,7 +31,7 @@ def segmentation(evidence: Evidence, findings: Findings) -> Dataset:
         for number, segment in enumerate(findings.segments, 1)
     ]
     result = seg.Segmentation(
-        source_images=_stand_ins(evidence.sources),
+        source_images=stand_ins,
         pixel_array=np.stack(evidence.masks, -1),
         segmentation_type="BINARY",
         segment_descriptions=descriptions,
@@ -42,6 +42,8 @@ def segmentation(evidence: Evidence, findings: Findings) -> Dataset:
         omit_empty_frames=False,
         **new_series(2, "evidence", findings),
     )
+    if are_places_made_up:
+        _remove_places(result)
     _refer(result, evidence)
     source.adopt(result)
     if "FrameOfReferenceUID" not in result:
@@ -52,35 +54,41 @@ def segmentation(evidence: Evidence, findings: Findings) -> Dataset:
     return result
 
 
-def _stand_ins(sources: list[SourceImage]) -> list[Dataset]:
-    """Each bears its number, from 1, as its UID. Frames with no places of their own stand in as one image's frames."""
+def _stand_ins(sources: list[SourceImage]) -> tuple[list[Dataset], bool]:
+    """Each bears its index as its UID. And whether they were given places, since highdicom stacks no others."""
     images = [each.stand_in() for each in sources]
-    for number, image in enumerate(images, 1):
-        image.add_new("SOPInstanceUID", "UI", str(number))
     places = [tuple(image.get("ImagePositionPatient") or ()) for image in images]
     planes = np.array([image.get("ImageOrientationPatient") or [0] * 6 for image in images], float)
-    if len(images) == 1 or (
-        all(places) and len(set(places)) == len(places) and np.ptp(planes, axis=0).max() < _SAME_PLANE
-    ):
-        for image in images[1:]:  # highdicom wants them equal to the last digit.
+    is_stack = all(places) and len(set(places)) == len(places) and np.ptp(planes, axis=0).max() < _SAME_PLANE
+    are_made_up = len(images) > 1 and not is_stack
+    for at, image in enumerate(images):
+        image.add_new("SOPInstanceUID", "UI", str(at))
+        if are_made_up:
+            image.FrameOfReferenceUID, image.ImagePositionPatient = "1", [0, 0, at]
+            image.ImageOrientationPatient, image.PixelSpacing, image.SliceThickness = [1, 0, 0, 0, 1, 0], [1, 1], 1
+        elif at:  # highdicom wants these equal to the last digit.
             for keyword in ("FrameOfReferenceUID", "ImageOrientationPatient", "PixelSpacing"):
                 image[keyword] = images[0][keyword]
-        return images
-    for keyword in ("FrameOfReferenceUID", "ImagePositionPatient", "ImageOrientationPatient"):
-        images[0].pop(keyword, None)
-    images[0].SOPClassUID, images[0].NumberOfFrames = (
-        uid.MultiFrameGrayscaleByteSecondaryCaptureImageStorage,
-        len(images),
-    )
-    return images[:1]
+    return images, are_made_up
+
+
+def _remove_places(result: Dataset) -> None:
+    del result.FrameOfReferenceUID, result.PositionReferenceIndicator, result.DimensionIndexSequence[1:]
+    result.pop("DimensionOrganizationType", None)
+    for groups in (*result.SharedFunctionalGroupsSequence, *result.PerFrameFunctionalGroupsSequence):
+        for keyword in ("PlanePositionSequence", "PlaneOrientationSequence", "PixelMeasuresSequence"):
+            groups.pop(keyword, None)
+        for content in groups.get("FrameContentSequence", ()):
+            content.DimensionIndexValues = content.DimensionIndexValues[0]
+            for keyword in ("StackID", "InStackPositionNumber"):
+                content.pop(keyword, None)
 
 
 def _refer(result: Dataset, evidence: Evidence) -> None:
     """Make what refers to the stand-ins refer to the real frames."""
     for groups in result.PerFrameFunctionalGroupsSequence:
         (item,) = groups.DerivationImageSequence[0].SourceImageSequence
-        source = evidence.sources[int(item.get("ReferencedFrameNumber") or item.ReferencedSOPInstanceUID) - 1]
-        item.pop("ReferencedFrameNumber", None)
+        source = evidence.sources[int(item.ReferencedSOPInstanceUID)]
         item.update(source.reference())
         if source.frame_numbers:
             item.ReferencedFrameNumber = source.frame_numbers

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import torch
 import typer
 
-from loadtest.benchmarks import alone, attribution, concepts, first_map, fusion, imported, serving, volumes
+from loadtest.benchmarks import alone, attribution, concepts, first_map, fusion, imported, serving, volumes, volumetric
 from loadtest.benchmarks.setup import Setup
 from whyserve.core.errors import WhyserveError
 from whyserve.model.nets.device import torch_device
@@ -21,6 +21,7 @@ _AGAINST_PEERS = {
     "serving": serving.rows,
     "volume": volumes.rows,
     "imported": imported.rows,
+    "3d": volumetric.rows,
 }
 _ALONE = {
     "answering": alone.answering,
@@ -28,6 +29,7 @@ _ALONE = {
     "growth": alone.growth,
     "concepts": concepts.fitting,
     "frames": volumes.memory,
+    "3d-memory": volumetric.memory,
 }
 _PARTS = ",".join([*_AGAINST_PEERS, *_ALONE])
 
@@ -43,7 +45,7 @@ def _header(*cells: str) -> None:
 
 
 def main(
-    data: Annotated[Path, typer.Argument(help="The public data: its oct folder is used.")],
+    data: Annotated[Path, typer.Argument(help="The public data: its oct and dicom_volumes folders are used.")],
     device: Literal["cpu", "cuda"] = "cpu",
     only: Annotated[str, typer.Option(help="The parts to run.")] = _PARTS,
     rounds: Annotated[int, typer.Option(min=1, max=20, help="Runs of each side; the median counts.")] = 3,

@@ -47,13 +47,20 @@ def answering(setup: Setup) -> Iterator[Figure]:
         yield "What the report figure adds, with its traversals", seconds(drawn - plain)
 
 
-def memory(setup: Setup) -> Iterator[Figure]:
-    def peak(source: str | Path, **options: Any) -> str:
-        command = [sys.executable, "-c", _PEAK, str(source), str(setup.originals[0]), json.dumps(options)]
-        return f"{int(subprocess.run(command, check=True, capture_output=True).stdout) / 1e9:.2f} GB"
+def peak_memory(model: str | Path, scan: Path, **options: Any) -> str:
+    command = [sys.executable, "-c", _PEAK, str(model), str(scan), json.dumps(options)]
+    return f"{int(subprocess.run(command, check=True, capture_output=True).stdout) / 1e9:.2f} GB"
 
+
+def memory(setup: Setup) -> Iterator[Figure]:
+    peak = partial(peak_memory, scan=setup.originals[0])
     yield "Peak memory on `retina`, at 20 and 2,000 samples", ", ".join(peak("retina", samples=n) for n in (20, 2000))
-    options = {"samples": 8, "occlusion_window": 64, "occlusion_stride": 64, "fuse": "deeplift,guided_backprop"}
+    options: dict[str, Any] = {
+        "samples": 8,
+        "occlusion_window": 64,
+        "occlusion_stride": 64,
+        "fuse": "deeplift,guided_backprop",
+    }
     yield "Peak memory on ResNet-50 at 256 px, three paths", peak(setup.resnet_50(), **options, include="traversals")
 
 

@@ -20,6 +20,7 @@ from whyserve.workflows.evaluation.overlap import hits
 from whyserve.workflows.training.augment import augment
 from whyserve.workflows.training.pipeline import train
 from whyserve.workflows.training.recipe import recipe_for
+from whyserve.workflows.training.symmetry import harmless_flip
 
 NEW = balls(40, seed=1)
 AFFINE = np.diag([-1.0, -1, 2, 1])
@@ -171,3 +172,13 @@ def test_augmentation_moves_a_volumes_mask_with_it():
     is_kept, is_flipped = (depths[1] - depths[0]).abs() < 0.2, (7 - depths[1] - depths[0]).abs() < 0.2
     assert (is_kept | is_flipped).all()
     assert 0 < is_flipped.sum() < len(both)
+
+
+def test_volumes_are_flipped_only_where_that_leaves_their_labels_true():
+    data, steps = balls(300), balls_recipe().preprocessing()
+    assert harmless_flip(data, steps) == "all"
+    data = data.select(data.labels == 1)
+    centres = np.array([np.argwhere(mask).mean(0) for mask in data.masks])
+    for axis, expected in ((2, "none"), (1, "horizontal"), (0, "both")):
+        sides = replace(data, labels=(centres[:, axis] > centres[:, axis].mean()).astype(int))
+        assert harmless_flip(sides, steps) == expected

@@ -1,6 +1,6 @@
 """The words that several figures share."""
 
-from whyserve.core.results import ConceptContribution, ExplainResult, PredictResult, Scores
+from whyserve.core.results import ConceptContribution, ExplainResult, PredictResult, Scores, pixel_maps
 
 _WORTH_NAMING = 0.1  # of all that speaks the same way
 
@@ -70,9 +70,10 @@ def signed(value: float) -> str:
 def frames_line(result: PredictResult) -> str:
     """Empty unless the image is a volume, or one frame of many. It counts from 1, as viewers do."""
     if result.geometry.model.depth:
-        return "The model took the whole volume." + " These planes meet at its strongest evidence." * isinstance(
-            result, ExplainResult
+        has_evidence = isinstance(result, ExplainResult) and (
+            result.concepts or any(found.values.max() > 0 for found in pixel_maps(result))
         )
+        return "The answer is for the volume." + " The planes meet at its strongest evidence." * bool(has_evidence)
     if result.frame_count is None:
         return ""
     if result.frames is None:

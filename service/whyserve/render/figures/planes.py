@@ -18,7 +18,8 @@ _MAIN, _SIDE_WIDTH, _LOWEST, _GAP = 512, 384, 256, 8  # pixels
 _NAMES = ("sagittal", "coronal", "axial")
 _LETTERS = ("LR", "PA", "IS")  # the low and the high end of each of the patient's axes
 _UNSEEN = 0.45  # of its brightness is left to what the model did not see
-_TICK = 9
+_TICK, _LINE = 9, 20
+_THIN = 100  # A plane that is lower than this has its name above it.
 _MAP_STEP = 2  # A map is sampled at every second pixel, and smoothly enlarged where it is drawn.
 
 
@@ -97,7 +98,7 @@ class Planes:
                 pen.line([(x, start), (x, start + _TICK)], "white", 2)
             for start in (left, left + width - _TICK):
                 pen.line([(start, y), (start + _TICK, y)], "white", 2)
-            write(self._title(view), left + 3, top + 2, "la")
+            write(self._title(view), left + 3, top + 2 - _LINE * (height < _THIN and top >= _LINE), "la")
             write(view.letters[0], left + width / 2 + 12, top + 2, "la")
             write(view.letters[1], left + 3, top + height / 2 + 6, "la")
         if np.mean(~is_seen[is_inside]) > 0.02:

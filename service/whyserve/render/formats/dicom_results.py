@@ -91,7 +91,7 @@ def _findings(explained: Explained, segments: list[Segment]) -> Findings:
     shown = [describe_map(result, main_map(result))] if pixel_maps(result) else []
     lines = (captions.headline(result) + ".", captions.frames_line(result), *shown, captions.model_line(result))
     likeliest = sorted(prediction.probabilities.items(), key=lambda each: -each[1])[:_MOST_PROBABILITIES]
-    is_answered, whole = result.verdict.status != "unreliable", "The whole volume was assessed."
+    is_answered, whole = result.verdict.status != "unreliable", "The answer is for the volume."
     concepts = result.concepts.items if result.concepts and is_answered else []
     return Findings(
         model=result.model.name,

@@ -8,7 +8,7 @@ import numpy as np
 
 from whyserve._version import __version__
 from whyserve.core.settings import Device
-from whyserve.core.types import Progress, silent
+from whyserve.core.types import Progress, as_floats, silent
 from whyserve.datasets.dataset import Dataset
 from whyserve.datasets.split import Split, split
 from whyserve.model.bundle.manifest import CURVES, Manifest, MethodDefaults, occlusion_defaults
@@ -25,8 +25,9 @@ from whyserve.workflows.training.fit import as_input, fit_encoder, fit_head, new
 from whyserve.workflows.training.memorisation import LARGEST_GAP, memorisation_gap
 from whyserve.workflows.training.recipe import Recipe
 from whyserve.workflows.training.summary import latent_statistics, posterior
+from whyserve.workflows.training.symmetry import harmless_flip
 
-_NOVELTY_SAMPLE, _LATENT_SAMPLE = 5000, 500
+_NOVELTY_SAMPLE, _LATENT_SAMPLE, _MEDIAN_SAMPLE = 5000, 500, 32
 # Recipe keys that play no part in the checkpointed stage, so that changing them does not void it.
 _AFTER_FITTING = {
     *("description", "credit", "calibrate", "concepts", "references", "reference_count", "samples", "baseline"),
@@ -51,6 +52,11 @@ def train(
     check_destination(out, overwrite)
     parts = split(data, recipe.test_fraction, recipe.validation_fraction, recipe.split_seed)
     data.task.check_learnable(data.classes, parts.train.labels)
+    if recipe.flip == "auto":
+        recipe = recipe.model_copy(
+            update={"flip": harmless_flip(parts.train, recipe.preprocessing(parts.train.images))}
+        )
+        say(f"Flips that the labels allow: {recipe.flip}.")
     checkpoint = checkpoint_for(out, parts.train, recipe)
     place = torch_device(device)
     held_out = f"{len(parts.validation)} for validation, {len(parts.test)} for test"
@@ -107,6 +113,8 @@ def package(
             "are no traversals. Train on more patients, for fewer epochs, or with more augmentation."
         )
     files = export(network, as_input(sample[: max(CHECKED_BATCH_SIZES)], network))
+    # A mid-grey cube is brighter than most of an MR volume, and would pass for a lesion.
+    hidden = float(np.median(as_floats(sample[:_MEDIAN_SAMPLE]))) if steps.is_volumetric else steps.from_unit(0.5)
     draft = Manifest(
         name=name,
         description=recipe.description,
@@ -119,9 +127,9 @@ def package(
         defaults=MethodDefaults(
             samples=recipe.samples,
             baseline=steps.range[0] if recipe.baseline is None else recipe.baseline,
-            occlusion_baseline=steps.from_unit(0.5)
-            if recipe.occlusion_baseline is None
-            else np.clip(recipe.occlusion_baseline, *steps.range),
+            occlusion_baseline=np.clip(
+                hidden if recipe.occlusion_baseline is None else recipe.occlusion_baseline, *steps.range
+            ),
             **occlusion_defaults(steps.size, recipe.occlusion_window, recipe.occlusion_stride),
         ),
         latents=latents,

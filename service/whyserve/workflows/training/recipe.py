@@ -60,7 +60,7 @@ class Recipe(Architecture, InputChoices):
     head_batch_size: int = Field(default=128, ge=2)
     head_learning_rate: float = Field(default=1e-3, gt=0)
 
-    flip: Literal["none", "horizontal", "both", "all"] = "none"
+    flip: Literal["none", "horizontal", "both", "all", "auto"] = "none"
     rotate: float = Field(default=0.0, ge=0, le=180)
     shift: float = Field(default=0.0, ge=0, le=0.5)
     zoom: float = Field(default=0.0, ge=0, le=1)
@@ -75,7 +75,7 @@ class Recipe(Architecture, InputChoices):
     baseline: float | None = None  # None: the low end of the input's range
     occlusion_window: int | None = Field(default=None, gt=0)
     occlusion_stride: int | None = Field(default=None, gt=0)
-    occlusion_baseline: float | None = None  # None: its middle
+    occlusion_baseline: float | None = None  # None: its middle, or for volumes the data's median
 
     @field_validator("group_pattern")
     @classmethod

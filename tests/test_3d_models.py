@@ -1,7 +1,5 @@
 """Imported 3-D networks, from the file to the map on the file's own voxels."""
 
-import base64
-import io
 import json
 
 import captum.attr
@@ -9,7 +7,6 @@ import highdicom
 import monai
 import nibabel
 import numpy as np
-import pydicom
 import pytest
 import SimpleITK
 import torch
@@ -17,11 +14,9 @@ from monai import transforms
 from PIL import Image
 
 import whyserve
-from tests.files import dicom, instance, series, zipped
+from tests.files import dicom, instance, zipped
 from tests.measured import slices, write
-from tests.pacs.nodes import Node, archive
-from tests.processes import WHYSERVE, Server, free_port, invoke, wait_until
-from tests.render.formats.test_dicom_results import MULTIPART, parts
+from tests.processes import invoke
 from tests.support import assert_same_map, encode, find
 from tests.volumetric import AFFINE, CENTRE, CT_STEPS, ball_finder, ct
 from whyserve.core.errors import BadOptionError, TooCostlyError, UnsuitableImageError
@@ -61,7 +56,7 @@ def settled(network, size):
 
 def assert_like_captum(model, network, layer, path, size, tolerance=1e-3):
     x = pipeline(size)(path).as_tensor()[None]
-    methods, half = "saliency,integrated_gradients,occlusion,grad_cam", size[0] // 2
+    methods, half = "saliency,integrated_gradients,occlusion,grad_cam", size[1] // 2
     result = model.explain(path, methods=methods, occlusion_window=half, occlusion_stride=half, **ALONE)
     expected = network(x).softmax(1)[0].tolist()
     assert list(result.prediction.probabilities.values()) == pytest.approx(expected, abs=1e-3)
@@ -102,10 +97,8 @@ def test_monais_networks_give_their_own_probabilities_and_captums_maps(build, tm
     assert_like_captum(model, network, layer, write(ct(), AFFINE, tmp_path, "nii.gz"), size)
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def import_ball_finder(root):
     """By way of an ONNX file and the command line."""
-    root = tmp_path_factory.mktemp("3d")
     (root / "ball.onnx").write_bytes(to_onnx(ball_finder(), torch.zeros(2, 1, 24, 24, 16), "x", "y"))
     (root / "steps.json").write_text(json.dumps(CT_STEPS))
     invoke(
@@ -115,14 +108,13 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def model(folder):
-    return whyserve.load(folder)
+def folder(tmp_path_factory):
+    return import_ball_finder(tmp_path_factory.mktemp("3d"))
 
 
 @pytest.fixture(scope="module")
-def served(folder):
-    with Server([*WHYSERVE, "serve", "--model", folder], folder.with_name("server")) as running:
-        yield running
+def model(folder):
+    return whyserve.load(folder)
 
 
 def ct_series(values=None):
@@ -238,71 +230,8 @@ def test_what_is_no_single_volume_is_refused_with_its_cause(model, tmp_path):
     assert [each.code for each in model.predict(gapped).warnings] == ["uneven_spacing"]
 
 
-def test_over_http_the_answer_and_the_nifti_are_pythons(model, served, tmp_path):
-    data = write(ct(), AFFINE, tmp_path, "nii.gz").read_bytes()
-    (expected := model.explain(data, preset="quick")).save(tmp_path / "map.nii.gz")
-    assert served.http.post("/predict", content=data).json()["prediction"]["logits"] == pytest.approx(
-        expected.prediction.logits
-    )
-    response = served.http.post("/explain?preset=quick", content=data, headers={"accept": "application/x-nifti"})
-    (tmp_path / "served.nii.gz").write_bytes(response.raise_for_status().content)
-    assert_same_map(*(nibabel.load(tmp_path / f"{name}.nii.gz").get_fdata() for name in ("served", "map")))
-    invoke("explain", tmp_path / "scan.nii.gz", "--preset=quick", "--url", served.url, "--out", tmp_path / "out")
-    assert {"map.nii.gz", "report.png"} <= {each.name for each in (tmp_path / "out").glob("*/*")}
-
-
-def test_open_inference_takes_files_and_tensors_of_five_axes(model, served):
-    data = zipped(list(map(dicom, ct_series())))
-    expected = model.predict(data, include="input")
-    tensor = {"name": "image", "datatype": "FP32", "shape": [1, 1, 24, 24, 16], "data": expected.input.ravel().tolist()}
-    file = {"name": "image", "datatype": "BYTES", "shape": [1], "data": [base64.b64encode(data).decode()]}
-    for request in ({"inputs": [file]}, {"inputs": [tensor], "parameters": {"preprocess": "none"}}):
-        outputs = served.http.post("/v2/models/ball/infer", json=request).raise_for_status().json()["outputs"]
-        assert outputs[1]["data"] == pytest.approx(expected.prediction.logits)
-
-
-def assert_on_the_ball(evidence, datasets):
-    """The Segmentation has a frame for each slice, and marks the ball on its own."""
-    assert evidence.NumberOfFrames == len(datasets)
-    masks = evidence.get_pixels_by_source_instance([each.SOPInstanceUID for each in datasets])[..., 0]
-    assert np.argwhere(masks).mean(0)[::-1] == pytest.approx(CENTRE, abs=0.5)
-    assert masks.any((1, 2)).sum() > 1
-    assert (ct().T[masks > 0] > 100).mean() > 0.9
-    by_uid = {each.SOPInstanceUID: each for each in datasets}
-    for groups in evidence.PerFrameFunctionalGroupsSequence:
-        source = by_uid[groups.DerivationImageSequence[0].SourceImageSequence[0].ReferencedSOPInstanceUID]
-        assert groups.PlanePositionSequence[0].ImagePositionPatient == source.ImagePositionPatient
-
-
-def test_the_node_returns_a_segmentation_of_the_whole_series(served, tmp_path):
-    datasets = series(ct().T, PixelSpacing=[1.5, 1.25])
-    for at, each in enumerate(datasets):
-        each.ImagePositionPatient = [0, 0, 3 * at]
-    rules = f'quiet_seconds = 1\ndestination = {{host = "127.0.0.1", port = {(port := free_port())}}}\n'
-    rules += '[[rule]]\nmodel = "ball"\noptions = {preset = "quick"}'
-    with archive(port) as stored, Node(tmp_path, served.url, rules) as node:
-        node.send(datasets[::-1])
-        wait_until(lambda: len(stored) == 3)
-    capture, report, evidence = sorted(stored, key=lambda each: each.SeriesNumber)
-    assert capture.SourceImageSequence[0].ReferencedSOPInstanceUID == datasets[CENTRE[2]].SOPInstanceUID
-    assert "PixelSpacing" not in capture
-    listed = report.CurrentRequestedProcedureEvidenceSequence[0].ReferencedSeriesSequence
-    assert sorted(len(each.ReferencedSOPSequence) for each in listed) == [1, len(datasets)]
-    evidence.file_meta = pydicom.dataset.FileMetaDataset()
-    evidence.file_meta.TransferSyntaxUID = pydicom.uid.ExplicitVRLittleEndian
-    assert_on_the_ball(highdicom.seg.Segmentation.from_dataset(evidence), datasets)
-
-
 def test_a_multi_frame_files_segmentation_refers_to_each_frame(tmp_path):
     model = whyserve.from_torch(ball_finder(), size=(11, 32, 38), channels=1, labels=LABELS, window=(50, 500))
     model.explain(multi_frame(), preset="quick").save(tmp_path)
     masks = highdicom.seg.segread(tmp_path / "segmentation.dcm").get_pixels_by_source_frame("1.2.3.4.5", range(1, 12))
     assert np.argwhere(masks[..., 0]).mean(0)[::-1] == pytest.approx(CENTRE, abs=0.5)
-
-
-def test_a_volume_that_is_no_dicom_has_its_segmentation_on_the_capture(served, tmp_path):
-    data = write(ct(), AFFINE, tmp_path, "nii").read_bytes()
-    response = served.http.post("/explain?preset=quick", content=data, headers=MULTIPART)
-    capture, _, evidence = (pydicom.dcmread(io.BytesIO(each)) for each in parts(response))
-    assert evidence.pixel_array.shape == capture.pixel_array.shape[:2]
-    assert capture.pixel_array[evidence.pixel_array > 0][:, 0].mean() > 200

@@ -1,10 +1,8 @@
 """Regression, from a data set of discs and their areas to a served value."""
 
 import csv
-import io
 import json
 
-import highdicom
 import numpy as np
 import pytest
 import torch
@@ -16,8 +14,7 @@ from torch import nn
 
 import whyserve
 from tests.files import dicom, tiff
-from tests.processes import WHYSERVE, Server, invoke
-from tests.render.formats.test_dicom_results import MULTIPART, parts
+from tests.processes import invoke
 from tests.support import encode, find, tiny_flags
 from whyserve.core.errors import BadOptionError, ConfigurationError, DataError
 from whyserve.datasets.reading import DatasetLocation, read_dataset
@@ -39,14 +36,18 @@ def discs(count, seed=0, size=32):
 IMAGES, MASKS, AREAS = discs(200, seed=1)
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def train_area(root):
     """It never sees a mask."""
-    root, (images, _, areas) = tmp_path_factory.mktemp("discs"), discs(500)
+    images, _, areas = discs(500)
     np.savez(root / "discs.npz", images=images, labels=areas, classes=["area"])
     flags = tiny_flags(size=32, widths=[8, 8], pooling="average", concepts=4, head_steps=400)
     invoke("train", root / "discs.npz", "--task=regression", *flags, "--out", root / "area")
     return root / "area"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return train_area(tmp_path_factory.mktemp("discs"))
 
 
 @pytest.fixture(scope="module")
@@ -120,24 +121,6 @@ def test_evaluate_gives_the_errors_and_a_bland_altman_plot(model, folder, tmp_pa
     assert 'alt="Bland-Altman plot"' in (tmp_path / "e.html").read_text()
     with pytest.raises(DataError, match="compares classes"):
         invoke("audit", tmp_path / "new.npz", "--model", folder, "--out", tmp_path)
-
-
-def test_it_is_served_as_json_as_tensors_and_as_a_structured_report(model, folder):
-    expected = model.predict(IMAGES[0]).prediction
-    numbers = [expected.values["area"], *expected.intervals["area"]]
-    with Server([*WHYSERVE, "serve", "--model", folder], folder.with_name("server")) as server:
-        answer = server.http.post("/predict", content=encode(IMAGES[0])).json()
-        assert answer["prediction"]["values"] == pytest.approx(expected.values)
-        tensor = {"name": "image", "datatype": "FP32", "shape": [1, 1, 32, 32], "data": (IMAGES[0] / 255).tolist()}
-        outputs = server.http.post("/v2/models/area/infer", json={"inputs": [tensor]}).json()["outputs"]
-        assert [each["name"] for each in outputs] == [
-            each["name"] for each in server.http.get("/v2/models/area").json()["outputs"]
-        ]
-        assert [each["data"][0] for each in outputs] == pytest.approx(numbers, rel=1e-4)
-        _, report, _ = parts(server.http.post("/explain?preset=quick", content=dicom(IMAGES[0]), headers=MULTIPART))
-    (group,) = highdicom.sr.srread(io.BytesIO(report)).content.get_image_measurement_groups()
-    assert [each.value for each in group.get_measurements()[:3]] == pytest.approx(numbers, rel=1e-4)
-    assert (group.get_measurements()[0].name.meaning, group.finding_type) == ("area", None)
 
 
 class Area(nn.Module):

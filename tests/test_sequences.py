@@ -1,6 +1,5 @@
 """Models of several sequences: every way of sending them, and what each adds."""
 
-import base64
 from itertools import product
 
 import nibabel
@@ -14,7 +13,7 @@ from hypothesis import strategies as st
 import whyserve
 from tests.files import dicom, zipped
 from tests.measured import slices, write
-from tests.processes import WHYSERVE, Server, invoke
+from tests.processes import invoke
 from tests.volumetric import AFFINE, CENTRE, ball_finder, ct
 from whyserve.core.errors import MalformedInputError, UnsuitableImageError
 from whyserve.explain.sequences import sequence_passes, shapley_values
@@ -28,18 +27,14 @@ WEIGHTS = [0.1, 0.0, 0.1, 1.0]
 EXPECTED = ((np.stack([each.T for each in SCANS.values()]) + 200) / 500).clip(0, 1)
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    out, size = tmp_path_factory.mktemp("sequences") / "mr", (11, 32, 38)
-    whyserve.from_torch(
-        ball_finder(WEIGHTS), size=size, channels=NAMES, labels=["none", "ball"], window=(50, 500), out=out
-    )
-    return out
+def import_mr(out=None):
+    arguments = {"size": (11, 32, 38), "channels": NAMES, "labels": ["none", "ball"], "window": (50, 500)}
+    return whyserve.from_torch(ball_finder(WEIGHTS), **arguments, out=out)
 
 
 @pytest.fixture(scope="module")
-def model(folder):
-    return whyserve.load(folder)
+def model():
+    return import_mr()
 
 
 def nifti(values, affine=AFFINE):
@@ -177,23 +172,3 @@ def test_channels_with_no_names_are_numbered_and_only_sequences_are_given_by_nam
     assert model.description.input.sequences == ["channel_0", "channel_1"]
     with pytest.raises(MalformedInputError, match="nothing named 'image'"):
         digits.predict({"t1": FILES["t1"]})
-
-
-def test_over_http_sequences_come_by_field_by_file_name_by_key_or_in_order(model, folder):
-    expected = model.predict(FILES).prediction.logits
-    with Server([*WHYSERVE, "serve", "--model", folder], folder.with_name("server")) as server:
-        for request, warnings in [
-            ({"files": dict(reversed(FILES.items()))}, []),
-            ({"files": [("image", (f"p1_{name}.nii", FILES[name])) for name in NAMES[::-1]]}, []),
-            ({"files": [("image", ("scan.nii", data)) for data in FILES.values()]}, ["order_assumed"]),
-            ({"json": {"image": {name: base64.b64encode(data).decode() for name, data in FILES.items()}}}, []),
-        ]:
-            answer = server.http.post("/predict", **request).raise_for_status().json()
-            assert answer["prediction"]["logits"] == pytest.approx(expected)
-            assert [each["code"] for each in answer["warnings"]] == warnings
-        doubled = server.http.post("/predict", files=[*FILES.items(), ("t2", FILES["t2"])]).json()
-        assert (doubled["code"], "t2: It is doubled" in doubled["detail"]) == ("unsuitable_image", True)
-        answer = server.http.post("/explain?preset=quick", files=FILES).json()
-        assert list(answer["sequences"]["contributions"]) == NAMES
-        figure = server.http.post("/explain?preset=quick", content=study(), headers={"accept": "multipart/related"})
-        assert b"Contribution of the sequence flair" in figure.raise_for_status().content

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from whyserve.core.results import Prediction, PredictResult, ResultWarning
+from whyserve.model.bundle.manifest import VolumeRule
 from whyserve.model.volume_rule import decide, normal_class
 
 LABELS = (".", "a", "b")
@@ -22,7 +23,7 @@ def frame(chances, codes=(), **more):
     )
 
 
-def verdict(text, normal="."):
+def verdict(text, normal=".", rule=None):
     """A letter for each frame. A capital is out of distribution, _ is a blank that was called a, and | ends a stack."""
     frames, stacks = [], []
     for stack, part in enumerate(text.split("|")):
@@ -32,7 +33,7 @@ def verdict(text, normal="."):
                 frame(chances, ["blank_image"] * (letter == "_") + ["out_of_distribution"] * letter.isupper())
             )
             stacks.append(stack)
-    found = decide(frames, stacks, normal)
+    found = decide(frames, stacks, normal, rule)
     return found.prediction.label, found.key, [each.code for each in found.warnings]
 
 
@@ -41,10 +42,11 @@ def verdict(text, normal="."):
     [
         (".......", (".", 0, [])),
         ("...a...", (".", 0, ["frames_disagree"])),
-        ("aa.aa.a", (".", 2, ["frames_disagree"])),
+        ("aa.aa.a", (".", 2, ["frames_disagree", "uncertain"])),
         ("....aaa", ("a", 4, [])),
         ("a...bab.", ("b", 4, ["frames_disagree"])),
-        ("....aa|a.....", (".", 0, ["frames_disagree"])),
+        ("....aa|a.....", (".", 0, ["frames_disagree", "uncertain"])),
+        (".....a|a.....", (".", 0, ["frames_disagree"])),
         ("___....", (".", 3, [])),
         ("." * 97 + "AAA", (".", 0, ["frames_disagree", "unfamiliar_frames"])),
         ("....AAA", (".", 0, ["frames_disagree", "unfamiliar_frames", "uncertain"])),
@@ -77,6 +79,22 @@ def test_a_volume_is_normal_unless_three_neighbours_are_not_and_its_key_frame_ag
 def test_the_key_frame_is_never_an_unfamiliar_or_a_blank_one(text):
     label, key, _ = verdict(text)
     assert text.replace("|", "")[key] == label
+
+
+@given(st.text(".ab", min_size=2, max_size=30), st.none() | st.integers(1, 7), st.floats(-3, 9))
+def test_two_sure_neighbours_never_leave_a_sure_normal_whatever_the_rule(text, run, threshold):
+    rule = run and VolumeRule(normal=".", run=run, threshold=threshold, slope=2, volumes=10)
+    label, _, warnings = verdict(text, rule=rule)
+    assert ("uncertain" in warnings) == (label == "." and "aa" in text.replace("b", "a"))
+
+
+def test_a_fitted_rule_gives_the_logistic_function_of_the_strongest_runs_log_odds():
+    frames = [frame([1 - each, 0.75 * each, 0.25 * each]) for each in (0.1, 0.95, 0.01, 0.5, 0.9, 0.1)]
+    rule = VolumeRule(normal=".", run=2, threshold=np.log(2), slope=2, volumes=10)
+    key, prediction, _ = decide(frames, [0] * 6, ".", rule)
+    # The run's odds are the root of 1 x 9, so the volume's are (3 / 2) ** 2.
+    assert prediction.probabilities == pytest.approx({".": 4 / 13, "a": 0.75 * 9 / 13, "b": 0.25 * 9 / 13}, abs=1e-4)
+    assert (key, prediction.label) == (4, "a")
 
 
 def findings(chances, thresholds, unfamiliar=()):

@@ -14,7 +14,7 @@ def train(
     out: shared.OutOption,
     recipe: Annotated[
         str | None,
-        typer.Option(help="A shipped recipe's name, or a TOML file. Default: default, or default-3d for volumes."),
+        typer.Option(help="A shipped recipe's name, or a TOML file. Default: the default recipe for such data."),
     ] = None,
     overrides: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one key of the recipe; repeatable.")
@@ -31,9 +31,10 @@ def train(
     """Train a model and write its bundle. Repeat the command to resume a run that was stopped."""
     from whyserve.core.settings import read_settings
     from whyserve.datasets.reading import DatasetLocation
+    from whyserve.datasets.slice_order import ordered_stacks
     from whyserve.images.preprocessing import spelt
     from whyserve.model.bundle.writing import bundle_name, check_destination
-    from whyserve.workflows.training.recipe import recipe_for
+    from whyserve.workflows.training.recipe import read_recipe, recipe_for
 
     name, device = bundle_name(out, name), read_settings().device
     check_destination(out, overwrite)
@@ -41,6 +42,9 @@ def train(
     if chosen.dimensions == 3:
         complain(f"The model takes whole volumes, as {spelt(chosen.preprocessing().size)} voxels.")
     dataset = shared.read_data(locals(), chosen.stack(), task, chosen.group_pattern, will_split=True)
+    if recipe is None and ordered_stacks(dataset) and chosen.dimensions != 3:
+        complain("The images are the slices of volumes, in order, so the recipe is default-slices.")
+        chosen = read_recipe("default-slices", overrides or ())
 
     from whyserve.workflows.training import pipeline
 

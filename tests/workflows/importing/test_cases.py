@@ -50,7 +50,6 @@ def test_the_answer_is_the_models_own(imported, name, more):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("hub-regression", "is a regression model"),
         ("onnx-mean-in-255", "0 to 255.*--mean 0.48502,0.457957,0.407604 --std 0.00392157"),
         ("onnx-wants-1024", "(?s)hardly vary.*-1024 to 1024: --mean 0.5 --std 0.000488281"),
         ("weights-ema", "'model', 'model_ema'.*--checkpoint-key.*EMA"),
@@ -60,6 +59,11 @@ def test_what_is_ambiguous_is_refused_with_its_cause(imported, tmp_path, name, m
     with pytest.raises(WhyserveError, match=message):
         imported(name)
     assert not (tmp_path / "mine").exists()
+
+
+def test_a_hub_regression_gives_its_own_value(imported):
+    model, case = imported("hub-regression")
+    assert list(model.predict("image.png").prediction.values.values()) == pytest.approx([case["own_output"]], abs=0.005)
 
 
 def test_a_graph_that_divides_by_255_is_not_given_small_values(imported):

@@ -12,6 +12,7 @@ import SimpleITK
 import torch
 from monai import transforms
 from PIL import Image
+from pydicom import uid
 
 import whyserve
 from tests.files import dicom, instance, zipped
@@ -54,7 +55,8 @@ def settled(network, size):
     return network.eval()
 
 
-def assert_like_captum(model, network, layer, path, size, tolerance=1e-3):
+def assert_like_captum(model, network, layer, path, size, rounding=1e-3):
+    """`rounding` is the tolerance of integrated gradients."""
     x = pipeline(size)(path).as_tensor()[None]
     methods, half = "saliency,integrated_gradients,occlusion,grad_cam", size[1] // 2
     result = model.explain(path, methods=methods, occlusion_window=half, occlusion_stride=half, **ALONE)
@@ -73,6 +75,7 @@ def assert_like_captum(model, network, layer, path, size, tolerance=1e-3):
         "grad_cam": captum.attr.LayerAttribution.interpolate(cam, size, "trilinear"),
     }
     for method, values in theirs.items():
+        tolerance = rounding if method == "integrated_gradients" else 1e-3
         assert_same_map(find(result, "image_to_prediction", method).values, values[0, 0].detach().numpy(), tolerance)
 
 
@@ -123,7 +126,9 @@ def ct_series(values=None):
 
 def multi_frame():
     """The series' slices as one file with no positions, from the feet up."""
-    return dicom(instance(np.ascontiguousarray(ct().T)))
+    return dicom(
+        instance(np.ascontiguousarray(ct().T), SOPClassUID=uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage)
+    )
 
 
 @pytest.mark.parametrize("kind", ["dicom", "nii.gz", "nrrd", "mha"])
@@ -169,7 +174,7 @@ def test_a_model_without_steps_gets_the_frames_as_a_viewer_shows_them(tmp_path):
         np.testing.assert_allclose(result.input[0], ((ct().T + 200) / 500).clip(0, 1), atol=1e-6)
     assert len(model.predict(np.stack([ct().T[None]] * 2))) == 2
     halved = whyserve.from_torch(ball_finder(), size=(6, 16, 19), channels=1, labels=LABELS, window=(50, 500))
-    halved.explain(files[0], preset="quick").save(tmp_path / "map.nii.gz")
+    halved.explain(files[0], preset="quick", target="ball").save(tmp_path / "map.nii.gz")
     values = nibabel.as_closest_canonical(nibabel.load(tmp_path / "map.nii.gz")).get_fdata()[::-1, ::-1]
     assert np.abs(np.tensordot(np.indices(values.shape), values, 3) / values.sum() - CENTRE).max() < 0.6
 

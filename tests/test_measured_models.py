@@ -158,7 +158,7 @@ def test_a_picture_is_refused_by_a_model_that_needs_a_spacing_or_real_units(step
         ({"preprocess": STEPS, "size": 32}, "40 x 32 values"),
         ({"window": (0, 0)}, "window"),
         ({"neighbours": 3}, "a channel for each"),
-        ({"size": (8, 8, 8)}, "3-D"),
+        ({"size": (8, 8, 8)}, "fails on images of 1 x 8 x 8 x 8"),
     ],
 )
 def test_choices_that_clash_are_refused(given, cause):

@@ -130,22 +130,20 @@ def test_the_contributions_add_up_and_name_the_sequence_that_shows_the_ball(mode
         result.prediction.logits[1], rel=1e-3
     )
     assert shares.contributions["t1ce"] == pytest.approx(0, abs=1e-4)
-    healthy = model.explain({**FILES, "flair": nifti(ct(None, 9))}, preset="quick", target="ball").sequences
-    gains = {name: shares.contributions[name] - healthy.contributions[name] for name in NAMES}
-    assert max(gains, key=gains.get) == "flair"
+    assert shares.contributions["flair"] > 0.8 * result.prediction.logits[1] > 0
 
 
 @given(st.integers(2, 9), st.integers(0, 99))
 def test_shapley_values_share_a_pairs_product_evenly_and_take_the_passes_counted(count, seed):
     rng, passes = np.random.default_rng(seed), []
-    image, weights = rng.normal(size=(count, 1, 1)).astype(np.float32), rng.normal(size=count)
+    image, weights = rng.normal(size=(count, 1, 1)).astype(np.float32) * np.float32([1, -1]), rng.normal(size=count)
 
     def output(batch):
         passes.extend(batch)
         return batch[..., 0, 0] @ weights + batch[:, 0, 0, 0] * batch[:, 1, 0, 0] + 3
 
-    base, values = shapley_values(output, image, 0, 3, rng)
-    expected = weights * image.ravel() + (np.arange(count) < 2) * image[0, 0] * image[1, 0] / 2
+    base, values = shapley_values(output, image, 3, rng)
+    expected = weights * image[:, 0, 0] + (np.arange(count) < 2) * image[0, 0, 0] * image[1, 0, 0] / 2
     assert (base, values) == (3, pytest.approx(expected, abs=1e-5))
     assert len(passes) <= sequence_passes(count)
 

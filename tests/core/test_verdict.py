@@ -53,7 +53,7 @@ def test_every_output_leads_with_no_reliable_answer(spots, spots_folder, spots_s
     assert headline(result).startswith("No reliable answer.")
     assert "because of" not in headline(result)
     assert result.plot().get_suptitle().startswith("No reliable answer.")
-    assert spots.predict(scan).plot().axes[0].get_title().startswith("No reliable answer.")
+    assert spots.predict(scan).plot().get_suptitle().startswith("No reliable answer.")
     assert spots.predict([scan]).to_dataframe().verdict.tolist() == ["unreliable"]
     assert invoke("predict", scan, "--model", spots_folder).stdout == f"{scan}\tNo reliable answer\t\n"
     saved = json.loads((tmp_path / "out/result.json").read_text())

@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import bars
+from tests.support import bars, tiny_recipe
 from whyserve.core.errors import DataError
 from whyserve.datasets.split import split
+from whyserve.workflows.training.pipeline import train
 
 DATA = bars(150, size=8)
 
@@ -45,9 +46,9 @@ def test_a_given_split_that_shares_a_group_is_refused():
         split(data, 0.2, 0.1, 0)
 
 
-def test_a_class_with_no_training_images_is_refused():
+def test_a_class_with_no_training_images_is_refused(tmp_path):
     with pytest.raises(DataError, match="'square' has no training images"):
-        split(replace(DATA, parts=np.where(DATA.labels == 2, "test", "train")), 0.2, 0.1, 0)
+        train(replace(DATA, parts=np.where(DATA.labels == 2, "test", "train")), tiny_recipe(), tmp_path / "out", "out")
 
 
 def test_balanced_rows_take_the_classes_in_turn_without_repeats():

@@ -27,4 +27,5 @@ def test_they_give_their_own_probabilities_and_captums_maps(build, tmp_path):
     for module in settled(network, size).modules():
         module.inplace = False
     model = whyserve.from_torch(network, size=size, channels=1, labels=LABELS, preprocess=pipeline(size))
-    assert_like_captum(model, network, layer, write(ct(), AFFINE, tmp_path, "nii.gz"), size)
+    # Rounding tips ReLUs along the path: in double precision, Captum's own integrated gradients move by up to 0.03.
+    assert_like_captum(model, network, layer, write(ct(), AFFINE, tmp_path, "nii.gz"), size, rounding=0.03)

@@ -221,6 +221,6 @@ def test_the_viewer_shows_the_report_figure_where_its_panes_cannot_draw(viewer):
         assert viewer.locator("#figure-image").evaluate("image => image.decode().then(() => image.naturalWidth)") > 500
         screenshot(viewer, f"figure-{name}")
     viewer.locator("#model").select_option("digits")
-    open_files(viewer, (EXAMPLES / "digit-7.png").read_bytes())
+    open_files(viewer, EXAMPLES[0].read_bytes())
     finished(viewer)
     expect(viewer.locator("#figure")).to_be_hidden()

@@ -128,6 +128,6 @@ def test_each_finding_of_a_multi_label_model_needs_its_own_run():
     frames = [
         frame(row, thresholds=thresholds, findings=[LABELS[at] for at in np.flatnonzero(row > 0.5)]) for row in chances
     ]
-    key, prediction, (warning,) = decide(frames, [0] * 5, None)
+    key, prediction, (warning, doubt) = decide(frames, [0] * 5, None)
     assert (key, prediction.findings, prediction.probabilities) == (2, ["a"], {".": 0.1, "a": 0.6, "b": 0.2})
-    assert ". in 3" in warning.message
+    assert (". in 3" in warning.message, doubt.code) == (True, "uncertain")

@@ -196,7 +196,7 @@ class Concepts(BaseModel):
 class SequenceShares(BaseModel):
     """base_value + the contributions = the target's output."""
 
-    base_value: float = Field(description="The output with every sequence replaced by the flat baseline.")
+    base_value: float = Field(description="The output with every sequence flat, at its own mean.")
     contributions: dict[str, float] = Field(description="Each sequence's Shapley value.")
     is_exact: bool = Field(description="If not, the contributions are estimated from some orders of the sequences.")
 

@@ -19,8 +19,7 @@ class Split:
 
 def split(data: Dataset, test_fraction: float, validation_fraction: float, seed: int) -> Split:
     parts = assign_parts(data, test_fraction, validation_fraction, seed)
-    result = Split(*(data.select(parts == part) for part in PARTS))
-    return result
+    return Split(*(data.select(parts == part) for part in PARTS))
 
 
 def assign_parts(data: Dataset, test_fraction: float, validation_fraction: float, seed: int) -> Texts:

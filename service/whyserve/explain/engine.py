@@ -168,7 +168,7 @@ class _Explanation:
 
         with self._stage("sequences"):
             rng = random_stream(plan.seed, "sequences")
-            base_value, values = shapley_values(output, self.image, plan.baseline, self.network.chunk, rng)
+            base_value, values = shapley_values(output, self.image, self.network.chunk, rng)
         self.progress("sequences", 1, 1)
         contributions = dict(zip(self.manifest.input.sequences, values.tolist(), strict=True))
         return SequenceShares(base_value=base_value, contributions=contributions, is_exact=is_exact(plan.sequences))

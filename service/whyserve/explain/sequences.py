@@ -1,4 +1,8 @@
-"""What each of a model's sequences adds to an output: its Shapley value, with the flat baseline for its absence."""
+"""What each of a model's sequences adds to an output: its Shapley value.
+
+An absent sequence is flat, at its own mean. One grey for all would change its brightness too, and that can outweigh
+what it shows.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -21,13 +25,13 @@ def sequence_passes(count: int) -> int:
 
 
 def shapley_values(
-    output: Callable[[Floats], Floats], image: Floats, baseline: float, chunk: int, rng: np.random.Generator
+    output: Callable[[Floats], Floats], image: Floats, chunk: int, rng: np.random.Generator
 ) -> tuple[float, Floats]:
     """The output with no sequence, and [C] values that add up from there to the output of the [C, *space] image.
 
     A sequence's value is its mean gain over the orders in which the sequences could be brought in one by one.
     """
-    count = len(image)
+    count, flat = len(image), image.mean(tuple(range(1, image.ndim)), keepdims=True)
     if is_exact(count):
         orders: list[Sequence[int]] = list(permutations(range(count)))
     else:
@@ -36,7 +40,7 @@ def shapley_values(
     subsets = list(dict.fromkeys(frozenset(order[:size]) for order in orders for size in range(count + 1)))
     is_shown = np.array([[at in subset for at in range(count)] for subset in subsets])
     batches = np.array_split(is_shown.reshape(-1, count, *[1] * (image.ndim - 1)), math.ceil(len(subsets) / chunk))
-    found = np.concatenate([output(np.where(each, image, np.float32(baseline))) for each in batches])
+    found = np.concatenate([output(np.where(each, image, flat)) for each in batches])
     outputs, values = dict(zip(subsets, found.tolist(), strict=True)), np.zeros(count)
     for order in orders:
         values[list(order)] += np.diff([outputs[frozenset(order[:size])] for size in range(count + 1)])

@@ -26,6 +26,7 @@ FEWEST_VOLUMES = 5  # with disease, and without
 _RUNS = range(1, 8)
 _FEWEST_LEFT = 5  # slices of a volume, once its diseased ones are taken out
 _FLATTEST = 0.01
+_WORST_LOSS = 0.98 * 2 * np.log(2)  # nearly that of even odds for every volume
 
 
 class LabelledVolume(NamedTuple):
@@ -88,7 +89,10 @@ def _answers(classifier: Classifier, data: Dataset, rows: Indices) -> list[Predi
 
 
 def fit_rule(volumes: Sequence[LabelledVolume], normal: str) -> VolumeRule | None:
-    """The run whose strongest log-odds best tell the volumes apart, by a logistic regression. None with too few."""
+    """The run whose strongest log-odds best tell the volumes apart, by a logistic regression.
+
+    None if there are too few, or if no run tells them apart.
+    """
     truth = np.array([each.is_diseased for each in volumes], bool)
     if min(truth.sum(), (~truth).sum()) < FEWEST_VOLUMES:
         return None
@@ -99,12 +103,10 @@ def fit_rule(volumes: Sequence[LabelledVolume], normal: str) -> VolumeRule | Non
         ]
         fits[run] = _logistic(np.array(scores), truth)
     run = min(fits, key=lambda each: fits[each][0])
-    _, slope, threshold = fits[run]
-    return (
-        VolumeRule(normal=normal, run=run, threshold=threshold, slope=slope, volumes=len(volumes))
-        if slope > _FLATTEST
-        else None
-    )
+    loss, slope, threshold = fits[run]
+    if loss > _WORST_LOSS:
+        return None
+    return VolumeRule(normal=normal, run=run, threshold=threshold, slope=slope, volumes=len(volumes))
 
 
 def _logistic(scores: Floats, truth: Mask) -> tuple[float, float, float]:

@@ -88,7 +88,9 @@ def test_the_default_model_must_be_served():
 def test_a_shipped_bundle_holds_no_pixels_and_came_from_its_recipe(name):
     bundle = open_bundle(name)
     assert set(bundle.arrays()) == {"codes", "novelty_mean", "novelty_whitening"}
-    assert Recipe(**bundle.manifest.origin["recipe"]) == read_recipe(bundle.folder / RECIPE_FILE)
+    stored, written = Recipe(**bundle.manifest.origin["recipe"]), read_recipe(bundle.folder / RECIPE_FILE)
+    assert stored.preprocessing().size == written.preprocessing().size
+    assert stored.model_dump(exclude={"size"}) == written.model_dump(exclude={"size"})
 
 
 def test_an_input_that_lists_no_steps_is_the_picture(copy):

@@ -107,7 +107,7 @@ def test_an_ensemble_of_sigmoids_keeps_its_probabilities():
 def test_the_bundle_is_kept_where_asked_and_otherwise_leaves_nothing_on_disk(tmp_path, capsys, monkeypatch):
     data = write_folders(bars(30, 16), tmp_path / "data")
     model = whyserve.from_torch(small(), **SMALL, out=tmp_path / "mine", data=data)
-    assert "Balanced accuracy on 30 of the images" in capsys.readouterr().err
+    assert ", on 30 images." in capsys.readouterr().err
     assert (whyserve.load(tmp_path / "mine").version, model.name, len(model.references)) == (model.version, "mine", 3)
     assert {path.suffix for path in (tmp_path / "mine").iterdir()} == {".json", ".onnx", ".safetensors", ".md"}
     assert model.predict(255 - IMAGE).warnings[0].code == "out_of_distribution"
@@ -143,7 +143,6 @@ def test_both_classes_of_a_single_score_have_maps_and_they_are_opposite(last):
 
 
 NOT_CLASSIFIERS = {
-    "3-D network": (nn.Sequential(nn.Conv3d(1, 3, 3), nn.AdaptiveAvgPool3d(1), nn.Flatten()), [(1, 1, 8, 16, 16)]),
     "bag of tiles": (Around(lambda inner, x: inner(x).amax(0, keepdim=True)).eval(), [(4, 3, 16, 16)]),
     "a bag of tiles": (Around(lambda inner, x: inner(x[0].squeeze(1)).mean(0)[None]).eval(), [(1, 4, 3, 16, 16)]),
     "2 inputs": (TwoInputs(), [(1, 3, 16, 16), (1, 1)]),
@@ -152,7 +151,7 @@ NOT_CLASSIFIERS = {
 
 
 @pytest.mark.parametrize("cause", NOT_CLASSIFIERS)
-def test_what_is_no_2d_classifier_is_refused_as_a_module_and_as_a_graph(cause, tmp_path):
+def test_what_is_no_classifier_is_refused_as_a_module_and_as_a_graph(cause, tmp_path):
     module, shapes = NOT_CLASSIFIERS[cause]
     with pytest.raises(WhyserveError, match=cause):
         whyserve.from_torch(module, **SMALL)

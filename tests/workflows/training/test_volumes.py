@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import highdicom
 import nibabel
 import numpy as np
 import pytest
@@ -47,6 +48,17 @@ def test_it_learns_with_three_paths_and_its_evidence_lies_on_the_ball(folder, tm
     assert {"report.png", "traversals.gif", "map.nii.gz"} <= {each.name for each in tmp_path.iterdir()}
     stripes = np.resize(np.uint8([0, 0, 255]), (8, 24, 24))
     assert [each.code for each in model.predict(stripes).warnings][:1] == ["out_of_distribution"]
+
+
+def test_each_concept_has_a_segment_on_its_own_slices(folder, tmp_path):
+    result = whyserve.load(folder).explain(dicom(NEW.images[1, 0]), preset="quick")
+    (first, second, *_) = result.concepts.items
+    second.contribution, second.values = first.contribution, first.values[::-1]
+    result.save(tmp_path)
+    evidence = highdicom.seg.segread(tmp_path / "segmentation.dcm")
+    masks = evidence.get_pixels_by_source_frame("1.2.3.4.5", range(1, 9))
+    assert masks[NEW.masks[1], 0].any()
+    np.testing.assert_array_equal(masks[..., 1], masks[::-1, ..., 0])
 
 
 def test_evaluate_and_concepts_take_volumes(folder, tmp_path):

@@ -86,9 +86,10 @@ def _remove_places(result: Dataset) -> None:
 
 def _refer(result: Dataset, evidence: Evidence) -> None:
     """Make what refers to the stand-ins refer to the real frames."""
-    for groups in result.PerFrameFunctionalGroupsSequence:
-        (item,) = groups.DerivationImageSequence[0].SourceImageSequence
-        source = evidence.sources[int(item.ReferencedSOPInstanceUID)]
+    items = [each.DerivationImageSequence[0].SourceImageSequence[0] for each in result.PerFrameFunctionalGroupsSequence]
+    # The segments' frames on one slice share an item, so all are looked up before any is changed.
+    sources = [evidence.sources[int(item.ReferencedSOPInstanceUID)] for item in items]
+    for item, source in zip(items, sources, strict=True):
         item.update(source.reference())
         if source.frame_numbers:
             item.ReferencedFrameNumber = source.frame_numbers

@@ -169,7 +169,7 @@ def test_the_front_page_and_the_openapi_document_are_our_own(server):
     assert "not a medical device" in server.http.get("/").text
     operation = server.http.get("/openapi.json").json()["paths"]["/explain"]["post"]
     assert {"application/dicom", "multipart/form-data", "application/json"} < operation["requestBody"]["content"].keys()
-    assert len(operation["responses"]["200"]["content"]) == 6
+    assert len(operation["responses"]["200"]["content"]) == 7
     assert "occlusion_window" in {parameter["name"] for parameter in operation["parameters"]}
     assert server.http.get("/predict").status_code == 405
     assert server.http.get("/livez").status_code == 200

@@ -16,7 +16,11 @@ import whyserve
 from tests.files import dicom, series
 from tests.manual import PAGES, arguments, blocks, commands
 from tests.processes import WHYSERVE, Server, background, free_port, run
-from tests.support import ROOT, write_folders
+from tests.support import ROOT, encode, write_folders
+from tests.test_3d_models import ct_series
+from tests.test_regression import AREAS, IMAGES, Area
+from tests.test_sequences import FILES
+from tests.volumetric import CT_STEPS, ball_finder
 from tests.workflows.importing.networks import export
 from whyserve.datasets.dataset import Dataset
 from whyserve.model.nets.pretrained import IMAGENET_MEAN, IMAGENET_STD, read_weights
@@ -48,6 +52,21 @@ def sample(path, count):
     return data.select(data.balanced_rows(count, 0))
 
 
+def write_radiology(folder):
+    export(ball_finder(), folder / "ct-3d.onnx", (1, 1, 24, 24, 16))
+    export(ball_finder([1, 1, 1, 1]), folder / "mr-3d.onnx", (1, 4, 24, 24, 16))
+    export(nn.Sequential(Area(), nn.Linear(2, 1)), folder / "boneage.onnx", (1, 1, 32, 32))
+    for name in ("ct-steps.json", "mr-steps.json"):
+        (folder / name).write_text(json.dumps(CT_STEPS))
+    contents = {f"ct-series/{at}.dcm": dicom(each) for at, each in enumerate(ct_series())}
+    contents |= {f"case-7/case-7_{name}.nii": data for name, data in FILES.items()}
+    contents |= {f"hands/{at}.png": encode(image) for at, image in enumerate(IMAGES[:60])}
+    contents["hands/ages.csv"] = ("id,boneage\n" + "".join(f"{at},{AREAS[at]}\n" for at in range(60))).encode()
+    for name, data in contents.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_bytes(data)
+
+
 @pytest.fixture(scope="module")
 def files(public_data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("reader")
@@ -76,6 +95,7 @@ def files(public_data, tmp_path_factory):
     for number, each in enumerate(series(frames), 1):
         for name in (f"{number}.dcm", f"series/{number}.dcm", "scan.dcm"):
             (folder / name).write_bytes(dicom(each))
+    write_radiology(folder)
     (folder / "rules.toml").write_text(blocks("pacs", "toml")[0])
     shutil.copytree(ROOT / "models/digits", folder / "bundles/digits")
     for name, target in (("examples", ROOT / "examples"), ("models", ROOT / "models"), (".venv", sys.prefix)):

@@ -158,8 +158,9 @@ def read(path, task=None, **columns):
     return read_dataset(DatasetLocation(path, task=task, **columns), ImageStack(Preprocessing.for_pictures(32, 1)))
 
 
-def test_a_table_gives_a_quantity_with_either_decimal_mark_and_whole_numbers_only_when_asked(tmp_path):
-    def table(cell, delimiter=","):
+@pytest.fixture
+def table(tmp_path):
+    def write(cell, delimiter=","):
         with (tmp_path / "labels.csv").open("w", newline="") as file:
             csv.writer(file, delimiter=delimiter).writerows(
                 [("id", "boneage", "male"), *((at, cell(at), at % 2 == 0) for at in range(100, 120))]
@@ -167,6 +168,27 @@ def test_a_table_gives_a_quantity_with_either_decimal_mark_and_whole_numbers_onl
 
     for at in range(100, 120):
         (tmp_path / f"{at}.png").write_bytes(encode(IMAGES[at]))
+    return write
+
+
+@pytest.mark.parametrize("task", [None, "regression"])
+def test_a_thousands_separator_is_never_read_as_a_decimal_mark(table, tmp_path, task):
+    for cell, delimiter in (
+        (lambda at: f"{at * 91 - 8500:,}", ","),
+        (lambda at: f"{at * 91:,}", ","),
+        (lambda at: f"{at * 91 - 8500:,}".replace(",", "."), ";"),
+    ):
+        table(cell, delimiter)
+        with pytest.raises(DataError, match="thousands separator"):
+            read(tmp_path, task, label_column="boneage")
+    for cell in (lambda at: f"{at / 8:.3f}", lambda at: f"{at / 8:g}", lambda at: f"{at / 8:.4f}".replace(".", ",")):
+        table(cell, ";")
+        assert read(tmp_path, task, label_column="boneage").labels.ravel().tolist() == [
+            at / 8 for at in range(100, 120)
+        ]
+
+
+def test_a_table_gives_a_quantity_with_either_decimal_mark_and_whole_numbers_only_when_asked(table, tmp_path):
     for cell, delimiter in ((lambda at: at / 4, ","), (lambda at: str(at / 4).replace(".", ","), ";")):
         table(cell, delimiter)
         data = read(tmp_path, label_column="boneage")

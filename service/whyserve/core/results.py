@@ -61,11 +61,11 @@ class Prediction(BaseModel):
     def score_in_words(self, score: float) -> str:
         return number(score) if self.values else percent(score)
 
-    def in_words(self, label: str) -> str:
+    def in_words(self, label: str, with_interval: bool = True) -> str:
         """A label with its probability, or with its value and interval."""
         if not self.values:
             return f"{label} ({percent(self.probabilities[label])})"
-        ends = " to ".join(map(number, self.intervals[label])) if self.intervals else ""
+        ends = " to ".join(map(number, self.intervals[label])) if self.intervals and with_interval else ""
         return f"{label} {number(self.values[label])}{f' ({ends})' * bool(ends)}"
 
     @property

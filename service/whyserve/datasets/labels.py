@@ -16,6 +16,7 @@ from whyserve.datasets.dataset import Dataset, encode_labels
 _NONE = re.compile(r"no[ _-]?findings?|none", re.IGNORECASE)
 _PYTHON_LIST = re.compile(r"""\[(\s*(['"]).*\2\s*)?]""")
 _QUANTITY = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
+_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 _FEW_GRADES = 12
 _NUMBER = re.compile(r"[-+\d.,]+")
 
@@ -32,6 +33,7 @@ def for_task(data: Dataset, task: TaskName | None) -> Dataset:
             raise DataError(
                 f"A regression's labels are numbers, and {quoted(data.classes[values.index(None)])} is not."
             )
+        refuse_thousands(data.classes)
         return replace(data, labels=np.array(values)[data.labels, None], classes=value_names(1))
     if not task and None not in values and len(values) > _FEW_GRADES:
         note = f"Warning: {len(values)} numbers count as classes. If they are a quantity, train with --task regression."
@@ -48,6 +50,19 @@ def quantity(text: str) -> float | None:
     """A finite number, with a decimal point or comma. None for any other text."""
     text = text.replace("−", "-").replace(",", ".")
     return float(text) if _QUANTITY.fullmatch(text) and math.isfinite(float(text)) else None
+
+
+def refuse_thousands(texts: Sequence[str]) -> None:
+    """1,234 is 1234 in one country and 1.234 in the next, so another of the column's numbers must settle it."""
+    numbers = [text for text in texts if quantity(text) is not None]
+    for mark in ",.":
+        marked = [text for text in numbers if mark in text]
+        is_fixed_point = mark == "." and len(marked) == len(numbers)
+        if marked and not is_fixed_point and all(map(_THOUSANDS.fullmatch, marked)):
+            raise DataError(
+                f"The label {quoted(marked[0])} may have a thousands separator or a decimal mark. "
+                "Write the numbers with no thousands separator, or with four decimals."
+            )
 
 
 def are_measured(values: Sequence[float | None]) -> bool:

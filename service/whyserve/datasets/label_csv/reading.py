@@ -11,7 +11,7 @@ from whyserve.datasets.files import LabelledFile, read_entries
 from whyserve.datasets.label_csv.columns import Columns, assign, bit, plain, presence
 from whyserve.datasets.label_csv.lookup import FileIndex
 from whyserve.datasets.label_csv.table import Row, Table, read_table
-from whyserve.datasets.labels import quantity, value_names
+from whyserve.datasets.labels import quantity, refuse_thousands, value_names
 from whyserve.datasets.stack import ImageStack
 from whyserve.model.metrics.findings import UNKNOWN
 
@@ -39,6 +39,9 @@ def read_labelled(
 
     table = read_table(path, names_image)
     columns = assign(table, names_image, label_column, group_column, task)
+    if columns.task == "regression":
+        for at in columns.labels:
+            refuse_thousands(table.column(at))
     by_file: dict[Path, dict[int, LabelledFile]] = defaultdict(dict)
     problems = []
     for row in table.rows:

@@ -66,9 +66,8 @@ def draw_decision(
     for number, at in enumerate(shown):
         x, y = left + number % 2 * width // 2, bottom + number // 2 * 18
         canvas.paste(Image.new("RGB", (16, 4), colours[at]), x, y + 6)
-        canvas.text(
-            result.prediction.in_words(labels[at]), x + 22, y, width // 2 - 26, 12, bold=at == target, most_lines=1
-        )
+        words = result.prediction.in_words(labels[at], with_interval=False)
+        canvas.text(words, x + 22, y, width // 2 - 26, 12, bold=at == target, most_lines=1)
     return bottom + (len(shown) + 1) // 2 * 18
 
 

@@ -2,6 +2,7 @@
 
 import io
 import math
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import IO
@@ -13,6 +14,9 @@ from whyserve.core.types import Values
 from whyserve.images.display import channels_first
 from whyserve.images.image import DisplayHints, Image
 from whyserve.images.readers.base import Images, Reader, ReadOptions, ambiguous_range, corrupt, image_of
+
+# NumPy parses a header with the ast module, which early releases of Python 3.11 let one thread spoil for another.
+_ONE_HEADER_AT_A_TIME = threading.Lock()
 
 
 class ArrayReader(Reader):
@@ -73,7 +77,8 @@ def _volume(array: Values, options: ReadOptions) -> Image:
 def npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[np.generic]]:
     """The shape, whether it is stored by columns, and the type."""
     is_first = np.lib.format.read_magic(stream) == (1, 0)
-    return (np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0)(stream)
+    with _ONE_HEADER_AT_A_TIME:
+        return (np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0)(stream)
 
 
 def as_npy(values: Values) -> bytes:

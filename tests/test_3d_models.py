@@ -225,6 +225,7 @@ def test_what_is_no_single_volume_is_refused_with_its_cause(model, tmp_path):
         (np.zeros((9, 9), np.float32), r"\[D, H, W\]"),
         (echoes, "covers its places 2 times"),
         (multi_frame(), "needs a pixel spacing"),
+        (zipped([dicom(each) for at, each in enumerate(ct_series()) if at not in (6, 7)]), "slices are missing"),
     ]:
         with pytest.raises(UnsuitableImageError, match=cause):
             model.predict(scan)

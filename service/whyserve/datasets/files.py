@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from whyserve.core.errors import DataError, WhyserveError
+from whyserve.core.errors import DataError, MalformedInputError, WhyserveError
 from whyserve.core.types import Progress
 from whyserve.datasets.dataset import PART_NAMES, Dataset, encode_labels
 from whyserve.datasets.masks import masks_among
 from whyserve.datasets.neighbours import with_neighbours
 from whyserve.datasets.scans import CLUTTER, masks_inside, read_mask, read_one, scans_below, subfolders
 from whyserve.datasets.stack import ImageStack
+from whyserve.images.volumes.spacing import uneven_places
 
 _SUFFIXES = {
     ".png",
@@ -89,6 +90,8 @@ def read_entries(
         try:
             frame = in_series or read_one(entry.path, stack.read_options)
             masks = entry.masks or masks_inside(entry.path)
+            if masks and uneven_places(frame.slices) is not None:
+                raise MalformedInputError("Its slices are unevenly spaced, so save it and its mask on one even grid.")
             stack.add(frame, [read_mask(path, frame.image, stack.read_options) for path in masks])
             kept.append(entry)
         except WhyserveError as error:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whyserve.core.types import Floats, Mask, Pixels, Values
+from whyserve.core.types import Floats, Indices, Mask, Pixels, Values
 
 
 class LookupTable(NamedTuple):
@@ -62,7 +62,7 @@ class Image:
     def nbytes(self) -> int:
         return sum(each.nbytes for each in (self.values, self.alpha, self.padding) if each is not None)
 
-    def at(self, index: tuple[slice | int | None, ...]) -> "Image":
+    def at(self, index: tuple[slice | int | Indices | None, ...]) -> "Image":
         """The image with this index applied to its spatial axes. Its affine is left as it is."""
         alpha = None if self.alpha is None else self.alpha[index]
         padding = None if self.padding is None else self.padding[index]

@@ -14,6 +14,7 @@ from whyserve.images.preprocessing import Preprocessing
 from whyserve.images.preprocessing.pictures import Window
 from whyserve.images.readers.base import ReadOptions
 from whyserve.images.volumes.listing import StoredFrame
+from whyserve.images.volumes.spacing import uneven_places
 from whyserve.images.volumes.volume import Frame
 from whyserve.render.figures.pictures import fitted, png, to_upright
 from whyserve.render.figures.planes import Voxels
@@ -40,7 +41,9 @@ class Original:
         if isinstance(loader, Window) and len(image.values) == 1 and not options.prepared_range:
             window = loader.center, loader.width
         levels, hints = to_levels(image, window, preprocessing.background), image.display
-        voxels = Voxels(levels if frame.file else levels.copy(), image.affine, hints) if levels.ndim == 4 else None
+        voxels = None
+        if levels.ndim == 4:
+            voxels = Voxels(levels if frame.file else levels.copy(), image.affine, hints, uneven_places(frame.slices))
         shown = as_pillow(levels[:, 0] if voxels else levels)
         shown = shown.copy() if shown.readonly and not frame.file else shown  # The caller may change their array.
         aspect = 1 / hints.pixel_aspect if TURNS[hints.orientation][0] else hints.pixel_aspect

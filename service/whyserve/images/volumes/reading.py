@@ -4,21 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import PIL.Image
 
 from whyserve.core.errors import MalformedInputError, UnfitOptionError, UnsuitableImageError
-from whyserve.core.results import ResultWarning
 from whyserve.images.readers import is_series, open_file
 from whyserve.images.readers.base import ReadOptions, no_such_frame
 from whyserve.images.volumes.sequences import Sequences, SequenceVolume, is_array, read_sequences
 from whyserve.images.volumes.volume import Frame, Volume, needs_its_stack
-
-_UNEVEN = 0.1  # of the mean step between slices
-_UNEVEN_SPACING = ResultWarning(
-    code="uneven_spacing",
-    message="The slices are not evenly spaced, or some are missing. The model got them as if they were evenly spaced.",
-)
 
 
 def files_at(path: Path) -> bytes | Path:
@@ -101,12 +93,7 @@ def _whole(frame: Frame) -> Frame:
     """A volume for a 3-D model, once it is known to be one."""
     if min(frame.image.values.shape[1:]) == 1:
         raise _one_slice()
-    positions = [each.layout.positions[each.number] for each in frame.slices if each.layout]
-    if len(positions) < 3 or None in positions:
-        return frame
-    steps = np.linalg.norm(np.diff(np.array(positions), axis=0), axis=1)
-    is_uneven = bool(np.ptp(steps) > _UNEVEN * steps.mean())
-    return replace(frame, warnings=[*frame.warnings, *[_UNEVEN_SPACING] * is_uneven])
+    return frame
 
 
 def _one_slice() -> UnsuitableImageError:

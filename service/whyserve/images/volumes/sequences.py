@@ -16,6 +16,7 @@ from whyserve.images.image import Grid, Image
 from whyserve.images.readers import is_series, kind_of, open_file
 from whyserve.images.readers.base import ReadOptions
 from whyserve.images.volumes.sequence_names import by_sequence, candidates
+from whyserve.images.volumes.spacing import uneven_places
 from whyserve.images.volumes.volume import Frame, Volume, needs_its_stack
 
 _LEAST_OVERLAP = 0.25  # of the smaller of two grids
@@ -138,11 +139,25 @@ def _joined(sources: dict[str, Any], options: ReadOptions, warnings: list[Result
     layouts = [stored.layout for volume in volumes if volume for stored in volume.slices()]
     if len({each.patient for each in layouts if each and each.patient}) > 1:
         raise UnsuitableImageError("The sequences have different patient IDs. Send those of one patient.")
+    if options.dimensions != 3:
+        _require_same_slices(volumes)
     for (name, image), (other_name, other) in combinations(images.items(), 2):
         if np.ptp(image.values) and np.array_equal(image.values, other.values):
             raise UnsuitableImageError(f"One scan is doubled: {name} and {other_name} are the same. Send each's own.")
     own = [warning for volume in volumes if volume for warning in volume.warnings]
     return Sequences(list(images.values()), volumes[0], list(dict.fromkeys([*warnings, *own])))
+
+
+def _require_same_slices(volumes: Sequence[Volume | None]) -> None:
+    """No affine describes uneven slices, so they line up only with slices at the same places."""
+    places = [uneven_places(each.slices()) if each else None for each in volumes]
+    uneven = [each for each in places if each is not None]
+    coincide = all(len(each) == len(uneven[0]) and np.allclose(each, uneven[0], atol=0.1) for each in uneven)
+    if not coincide or 0 < len(uneven) < len(places):
+        raise UnsuitableImageError(
+            "A sequence's slices are not evenly spaced, or some are missing, and the others' lie elsewhere. "
+            "Send the whole series, or resample them to one grid."
+        )
 
 
 def _read(source: Any, options: ReadOptions) -> tuple[Image, Volume | None]:

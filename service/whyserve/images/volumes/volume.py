@@ -20,6 +20,7 @@ from whyserve.images.readers.base import ReadOptions, no_such_frame
 from whyserve.images.volumes.listing import StoredFrame, list_frames, naming
 from whyserve.images.volumes.members import Files, Member
 from whyserve.images.volumes.order import mixed_sizes
+from whyserve.images.volumes.spacing import UNEVEN_SPACING, evened, uneven_places
 
 # A stack that needs one grey scale is held in memory while that is found, up to this size. A larger one is read twice.
 _HELD_BYTES = 2**27
@@ -61,6 +62,8 @@ class Volume:
     def __init__(self, files: Files, options: ReadOptions) -> None:
         self.options, self.is_series = options, is_series(files)
         stacks, self.warnings = list_frames(files, options)
+        if options.dimensions == 3 and any(uneven_places(stack) is not None for stack in stacks):
+            self.warnings = [*self.warnings, UNEVEN_SPACING]
         stored = [each for stack in stacks for each in stack]
         is_one_file = len({each.member for each in stored}) == 1
         indices = iter([each.number for each in stored] if is_one_file else range(len(stored)))
@@ -89,7 +92,10 @@ class Volume:
                 yield ready, Frame(images, b"", number, len(self.frames), self.warnings, partial(self.grid, ready))
 
     def whole(self, stack: int = 0) -> Image:
-        """One stack as a 3-D image, on its stored grid. It is shown as its middle frame asks to be."""
+        """One stack as a 3-D image, on its stored grid. It is shown as its middle frame asks to be.
+
+        For a 3-D model, uneven slices are resampled. A 2-D model's sequences keep the slices that they have.
+        """
         indices, decoded = self.stacks[stack], {}
         for index, image in self._decoded(indices):
             require_memory(2 * len(indices) * image.nbytes, self.options.memory)
@@ -102,7 +108,7 @@ class Volume:
             blank = None if some is None else np.full_like(some, absent)
             return None if blank is None else np.stack([blank if each is None else each for each in planes], grid.axis)
 
-        return Image(
+        image = Image(
             np.stack(np.broadcast_arrays(*(each.values for each in images)), grid.axis + 1),
             grid.affine,
             middle.is_measured,
@@ -110,6 +116,11 @@ class Volume:
             joined([each.alpha for each in images], 255),
             joined([each.padding for each in images], 0),
         )
+        places = uneven_places(self.slices(stack)) if self.options.dimensions == 3 else None
+        if places is None:
+            return image
+        require_memory(3 * image.nbytes, self.options.memory)
+        return evened(image, places)
 
     def slices(self, stack: int = 0) -> list[StoredFrame]:
         """A stack's frames, if they are DICOM."""

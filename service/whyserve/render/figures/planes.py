@@ -29,6 +29,7 @@ class Voxels(NamedTuple):
     levels: Pixels  # [1 or 3, z, y, x], on the stored grid
     affine: Floats | None
     hints: DisplayHints
+    places: Floats | None = None  # of the source's slices along z, if they were uneven and have been resampled
 
 
 class _View(NamedTuple):
@@ -106,10 +107,21 @@ class Planes:
         return image
 
     @property
+    def source_slice(self) -> int:
+        """The index of the source's own slice that is nearest to the point."""
+        at, places = self.point[self._voxels.hints.slice_axis], self._voxels.places
+        return at if places is None else int(np.abs(places - at).argmin())
+
+    def on_source_slices(self, mask: Mask) -> Mask:
+        """A [z, y, x] mask, with a plane for each of the source's own slices."""
+        places = self._voxels.places
+        return mask if places is None else mask[np.rint(places).astype(int)]
+
+    @property
     def frame_number(self) -> int:
         """Of the frame that the first plane shows, from 1, as viewers count."""
         axis, is_reversed = self._voxels.hints.slice_axis, self._voxels.hints.is_reversed
-        return self._shape[axis] - self.point[axis] if is_reversed else self.point[axis] + 1
+        return self._shape[axis] - self.source_slice if is_reversed else self.source_slice + 1
 
     def _title(self, view: _View) -> str:
         if view.across != self._voxels.hints.slice_axis:

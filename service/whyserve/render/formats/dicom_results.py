@@ -42,10 +42,11 @@ def all_three(explained: Explained) -> list[bytes]:
         ]
         findings, geometry = _findings(explained, segments), explained.result.geometry
         if explained.planes and is_referable:
-            voxels = [on_original(each.shares.astype(np.float32), geometry) >= OUTLINE_LEVEL for each in found]
+            inside = (on_original(each.shares.astype(np.float32), geometry) >= OUTLINE_LEVEL for each in found)
+            voxels = list(map(explained.planes.on_source_slices, inside))
             files = {member: member.read() for member in dict.fromkeys(each.member for each in slices)}
             frames = [(list(files).index(each.member), each.number) for each in slices]
-            made = volume_results(image, list(files.values()), frames, explained.planes.point[0], findings, voxels)
+            made = volume_results(image, list(files.values()), frames, explained.planes.source_slice, findings, voxels)
         else:
             masks = [mask_on_scan(each.shares, explained.upright.size, geometry.crop) for each in found]
             made = results(image, *_key_frame(explained), findings, [each.crop((0, 0, *image.size)) for each in masks])
@@ -56,7 +57,7 @@ def all_three(explained: Explained) -> list[bytes]:
 def _key_frame(explained: Explained) -> tuple[bytes, int]:
     """The file that the results refer to, and the frame in it."""
     if explained.planes and (slices := explained.original.slices):
-        key = slices[explained.planes.point[0]]
+        key = slices[explained.planes.source_slice]
         return key.member.read(), key.number
     return explained.original.file, explained.original.number
 

@@ -42,7 +42,7 @@ def train(
     if chosen.dimensions == 3:
         complain(f"The model takes whole volumes, as {spelt(chosen.preprocessing().size)} voxels.")
     dataset = shared.read_data(locals(), chosen.stack(), task, chosen.group_pattern, will_split=True)
-    if recipe is None and ordered_stacks(dataset) and chosen.dimensions != 3:
+    if recipe is None and chosen.dimensions != 3 and ordered_stacks(dataset):
         complain("The images are the slices of volumes, in order, so the recipe is default-slices.")
         chosen = read_recipe("default-slices", overrides or ())
 

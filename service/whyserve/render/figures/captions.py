@@ -2,6 +2,7 @@
 
 from whyserve.core.results import ConceptContribution, ExplainResult, PredictResult, Scores, pixel_maps
 
+WHOLE_VOLUME = "The answer is for the volume."
 _WORTH_NAMING = 0.1  # of all that speaks the same way
 
 
@@ -73,7 +74,7 @@ def frames_line(result: PredictResult) -> str:
         has_evidence = isinstance(result, ExplainResult) and (
             result.concepts or any(found.values.max() > 0 for found in pixel_maps(result))
         )
-        return "The answer is for the volume." + " The planes meet at its strongest evidence." * bool(has_evidence)
+        return WHOLE_VOLUME + " The planes meet at its strongest evidence." * bool(has_evidence)
     if result.frame_count is None:
         return ""
     if result.frames is None:

@@ -92,7 +92,7 @@ def _findings(explained: Explained, segments: list[Segment]) -> Findings:
     shown = [describe_map(result, main_map(result))] if pixel_maps(result) else []
     lines = (captions.headline(result) + ".", captions.frames_line(result), *shown, captions.model_line(result))
     likeliest = sorted(prediction.probabilities.items(), key=lambda each: -each[1])[:_MOST_PROBABILITIES]
-    is_answered, whole = result.verdict.status != "unreliable", "The answer is for the volume."
+    is_answered = result.verdict.status != "unreliable"
     concepts = result.concepts.items if result.concepts and is_answered else []
     return Findings(
         model=result.model.name,
@@ -109,7 +109,7 @@ def _findings(explained: Explained, segments: list[Segment]) -> Findings:
         concepts=[(captions.concept_name(each), each.contribution) for each in concepts],
         segments=segments,
         warnings=[each.message for each in result.warnings],
-        coverage=(whole if explained.planes else captions.frames_line(result)) or None,
+        coverage=(captions.WHOLE_VOLUME if explained.planes else captions.frames_line(result)) or None,
         pixel_aspect=explained.picture.pixel_aspect,
         shows_planes=bool(explained.planes),
     )

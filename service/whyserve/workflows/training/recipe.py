@@ -26,6 +26,7 @@ Choices = TypeVar("Choices", bound=InputChoices)
 
 _SIDE = 64
 _VOXELS = 2**16  # of a volume, where no size is given
+Flip = Literal["none", "horizontal", "both", "all"]
 
 
 class Recipe(Architecture, InputChoices):
@@ -60,7 +61,7 @@ class Recipe(Architecture, InputChoices):
     head_batch_size: int = Field(default=128, ge=2)
     head_learning_rate: float = Field(default=1e-3, gt=0)
 
-    flip: Literal["none", "horizontal", "both", "all", "auto"] = "none"
+    flip: Literal[Flip, "auto"] = "none"
     rotate: float = Field(default=0.0, ge=0, le=180)
     shift: float = Field(default=0.0, ge=0, le=0.5)
     zoom: float = Field(default=0.0, ge=0, le=1)

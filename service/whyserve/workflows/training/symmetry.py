@@ -1,7 +1,5 @@
 """Which flips leave a data set's labels true. A label such as "left kidney" would be ruined by a mirror."""
 
-from typing import Literal
-
 import numpy as np
 import torch
 from torch.nn.functional import interpolate
@@ -9,8 +7,7 @@ from torch.nn.functional import interpolate
 from whyserve.core.types import Floats, as_floats
 from whyserve.datasets.dataset import Dataset
 from whyserve.images.preprocessing import Preprocessing
-
-Flip = Literal["none", "horizontal", "both", "all"]
+from whyserve.workflows.training.recipe import Flip
 
 _FLIPS: tuple[Flip, ...] = ("horizontal", "both", "all")  # Each adds one axis, from the last.
 _CELLS, _MOST_IMAGES, _FOLDS = 4, 600, 5

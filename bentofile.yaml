@@ -14,6 +14,11 @@ envs:
     value: "1"
 docker:
   python_version: "3.11"
+  # For labels in other scripts than DejaVu Sans has. Pillow shapes Hindi and Thai only where FriBiDi is installed.
+  system_packages:
+    - fonts-noto-cjk
+    - fonts-noto-core
+    - libfribidi0
 python:
   lock_packages: false
   requirements_txt: requirements-image.txt

@@ -28,6 +28,7 @@ RECIPE = Recipe(
     latents=0,
     head=(),
     references="images",
+    choose_maps=False,
     epochs=16,
     batch_size=16,
     learning_rate=0.005,

@@ -34,6 +34,7 @@ TINY = {
     "head_steps": 100,
     "head_learning_rate": 0.01,
     "concepts": 0,
+    "choose_maps": False,
     "reference_count": 12,
     "samples": 24,
     "occlusion_window": 8,

@@ -8,12 +8,24 @@ from typing import Annotated, Literal
 import torch
 import typer
 
-from loadtest.benchmarks import alone, attribution, concepts, first_map, fusion, imported, serving, volumes, volumetric
+from loadtest.benchmarks import (
+    alone,
+    attribution,
+    concepts,
+    first_map,
+    fusion,
+    imported,
+    serving,
+    standard,
+    volumes,
+    volumetric,
+)
 from loadtest.benchmarks.setup import Setup
 from whyserve.core.errors import WhyserveError
 from whyserve.model.nets.device import torch_device
 
 _AGAINST_PEERS = {
+    "standard": standard.rows,
     "first": first_map.rows,
     "attribution": attribution.rows,
     "rbm": fusion.rbm_rows,

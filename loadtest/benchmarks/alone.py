@@ -56,6 +56,7 @@ def memory(setup: Setup) -> Iterator[Figure]:
     peak = partial(peak_memory, scan=setup.originals[0])
     yield "Peak memory on `retina`, at 20 and 2,000 samples", ", ".join(peak("retina", samples=n) for n in (20, 2000))
     options: dict[str, Any] = {
+        "preset": "full",
         "samples": 8,
         "occlusion_window": 64,
         "occlusion_stride": 64,
@@ -79,7 +80,9 @@ def growth(setup: Setup) -> Iterator[Figure]:
     windows: list[dict[str, Any]] = [
         {"occlusion_window": window, "occlusion_stride": window // 5} for window in (25, 80)
     ]
-    sides = [partial(model.explain, image, **options) for model, options in zip(sizes, windows, strict=True)]
+    sides = [
+        partial(model.explain, image, preset="full", **options) for model, options in zip(sizes, windows, strict=True)
+    ]
     yield "Time at 10.2x the pixels (80 to 256 px)", ratio(*sides)
 
     def audited(count: int) -> Callable[[], None]:

@@ -11,7 +11,7 @@ from captum.attr import GradientShap, Occlusion
 from torch import Tensor, nn
 
 import whyserve
-from loadtest.benchmarks.measuring import Row, fastest, in_turn, require_same, seconds, timed
+from loadtest.benchmarks.measuring import Row, fastest, in_turn, require, require_same, seconds, timed
 from loadtest.benchmarks.setup import Setup
 from whyserve.core.types import Floats
 from whyserve.explain.explicand import random_stream, stratified_draws
@@ -19,7 +19,7 @@ from whyserve.explain.methods.expected_gradients import LATENT_STEPS_PER_SAMPLE
 
 SAMPLES, WINDOW, STRIDE = 200, 20, 5
 OPTIONS: dict[str, Any] = {"samples": SAMPLES, "occlusion_window": WINDOW, "occlusion_stride": STRIDE}
-OPTIONS |= {"fusion": "none", "include": "none", "concepts": 0}
+OPTIONS |= {"preset": "full", "fusion": "none", "include": "none", "concepts": 0}
 _BATCH_SIZES = (5, 10, 20, 40, 100, 200)
 
 Key = tuple[str, str, int | None]  # path, method, latent
@@ -122,12 +122,18 @@ def _rows(setup: Setup, title: str, source: str | Path) -> Iterator[Row]:
     (theirs, maps), (ours, result) = in_turn(
         setup.rounds, lambda: peer.three_paths(by_gradients, by_occlusion), lambda: model.explain(image, **OPTIONS)
     )
-    found = {(each.path, each.method, each.latent): each.values for each in result.attributions}
+    found = {(each.path, each.method, each.latent): each for each in result.attributions}
+    roundings = [0.0]
     for key in maps.keys() | found.keys():
-        require_same(found[key], maps[key], f"maps of {key}", 5e-3 if "gradients" in key[1] else 1e-3)
+        if found[key].parameters.get("bfloat16"):
+            roundings.append(np.sqrt(np.mean((found[key].values - maps[key]) ** 2)) / (found[key].standard_error or 0))
+        else:
+            require_same(found[key].values, maps[key], f"maps of {key}", 5e-3 if "gradients" in key[1] else 1e-3)
+    require(max(roundings) < 0.1, f"a rounded map is {max(roundings):.2g} of its standard error from Captum's")
     share = SAMPLES * (1 + len(result.prediction.latent)) * peer.operations() / multiply_rate(setup) / ours
     note = f"Batches of {by_gradients} and {by_occlusion}. "
-    note += f"{share:.0%} of the matrix-multiply rate"
+    note += f"{share:.0%} of the float32 matrix-multiply rate. "
+    note += f"Rounding is at most {max(roundings):.3f} of the standard error"
     yield Row(f"Three paths, {title}", seconds(theirs), seconds(ours), theirs / ours, note)
 
     one_map = {**OPTIONS, "methods": "occlusion", "paths": "image_to_prediction"}

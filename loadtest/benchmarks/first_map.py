@@ -57,7 +57,7 @@ def rows(setup: Setup) -> Iterator[Row]:
             started = time.perf_counter()
             lines = [
                 (time.perf_counter() - started, line)
-                for line in ask(f"model={name}&stream=maps", "application/x-ndjson")
+                for line in ask(f"model={name}&preset=full&stream=maps", "application/x-ndjson")
             ]
             (first, line), (whole, last) = (
                 next(each for each in lines if each[1].startswith(b'{"attribution"')),
@@ -68,5 +68,5 @@ def rows(setup: Setup) -> Iterator[Row]:
                 early["values"] in [each["values"] for each in json.loads(last)["attributions"]],
                 "a streamed map is not the result's",
             )
-            work = f"The whole default answer, and its first streamed map, {title}"
+            work = f"The whole of `preset=full`, and its first streamed map, {title}"
             yield Row(work, seconds(whole), seconds(first), whole / first, f"It is {early['method']}")

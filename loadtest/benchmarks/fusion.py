@@ -16,14 +16,14 @@ import whyserve
 from loadtest.benchmarks.attribution import CaptumPeer
 from loadtest.benchmarks.measuring import Row, fastest, in_turn, rank_correlation, require, require_same, seconds, timed
 from loadtest.benchmarks.setup import Setup
-from whyserve.core.types import Floats
+from whyserve.core.types import MOST_SCORE_STEPS, Floats
 from whyserve.explain import faithfulness
 from whyserve.explain.fusion import rbm
 from whyserve.explain.fusion.spec import gather
 from whyserve.explain.methods import gradient_shap, integrated_gradients, lime, smoothgrad
 from whyserve.explain.superpixels import superpixels
 
-_FUSED_ALONE: dict[str, Any] = {"methods": "none", "paths": "image_to_prediction", "concepts": 0}
+_FUSED_ALONE: dict[str, Any] = {"preset": "full", "methods": "none", "paths": "image_to_prediction", "concepts": 0}
 
 
 def by_sklearn(visible: Floats) -> Floats:
@@ -95,7 +95,7 @@ def torch_scores(peer: CaptumPeer, values: Floats, batch: int) -> list[float]:
         curve = [(each / temperature).softmax(1)[:, peer.target] for each in logits]
         return float(torch.trapezoid(torch.cat(curve), dx=1 / (len(masks) - 1)))
 
-    places, counts = faithfulness.ranks(values), np.rint(np.linspace(0, values.size, faithfulness.STEPS + 1))
+    places, counts = faithfulness.ranks(values), np.rint(np.linspace(0, values.size, MOST_SCORE_STEPS + 1))
     segments = superpixels(x[0].cpu().numpy(), faithfulness.IROF_SEGMENTS)
     order = faithfulness.ranks(np.bincount(segments.ravel(), values.ravel()) / np.bincount(segments.ravel()))
     irof = 1 - area(x, mean, order[segments], np.arange(len(order) + 1))

@@ -1,4 +1,4 @@
-"""The default answer on networks that users bring, against the same work by Captum and scikit-learn."""
+"""`preset=full` on networks that users bring, against the same work by Captum and scikit-learn."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -44,8 +44,8 @@ def _rows(setup: Setup, title: str) -> Iterator[Row]:
     batch = _best_batch(peer, module)
     gradient_batch = _best_batch(peer, lambda images: Saliency(module).attribute(images.requires_grad_(), peer.target))
     exact = [name for name in _EXACT_SOURCES if name in model.description.offers.methods]
-    checked = model.explain(image, methods="none", fuse=exact, fusion="mean", include="sources")
-    ours, result = timed(lambda: model.explain(image))
+    checked = model.explain(image, preset="full", methods="none", fuse=exact, fusion="mean", include="sources")
+    ours, result = timed(lambda: model.explain(image, preset="full"))
     found = {each.method: each for each in (*checked.attributions, *result.attributions)}
     scored = [each.values for each in result.attributions] + [np.random.default_rng(0).random(peer.x.shape[2:])]
 
@@ -69,8 +69,6 @@ def _rows(setup: Setup, title: str) -> Iterator[Row]:
     agreement = rank_correlation(found["rbm"].values, fused)
     require(agreement > 0.5, f"the fused maps' Spearman is {agreement:.2f}")
     note = f"Batches of {batch} and {gradient_batch}. Spearman {agreement:.2f}"
-    yield Row(
-        f"The default answer, {title}", seconds(theirs + their_rbm), seconds(ours), (theirs + their_rbm) / ours, note
-    )
+    yield Row(f"`preset=full`, {title}", seconds(theirs + their_rbm), seconds(ours), (theirs + their_rbm) / ours, note)
     rest = ours - result.provenance.timings["rbm"]
     yield Row("The same without the RBM", seconds(theirs), seconds(rest), theirs / rest)

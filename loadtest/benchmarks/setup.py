@@ -12,6 +12,7 @@ import torch
 import whyserve
 from loadtest.benchmarks import networks
 from studies.common import trained
+from whyserve.core.types import Values
 from whyserve.datasets.dataset import Dataset
 from whyserve.datasets.reading import DatasetLocation, read_dataset
 from whyserve.datasets.stack import ImageStack
@@ -20,6 +21,7 @@ from whyserve.model.nets.built_in import Normalise
 from whyserve.workflows.training.recipe import read_recipe
 
 _BRIEFLY = ("max_steps=20", "head_steps=20", "samples=200", "validation_fraction=0", "test_fraction=0", "concepts=0")
+CONCEPT_IMAGES = 40
 
 
 @dataclass(frozen=True)
@@ -42,10 +44,10 @@ class Setup:
     def resnet_50(self) -> Path:
         return self._bundle("resnet-50", "paper-oct", 24, "batch_size=2")
 
-    def imported(self, title: str) -> tuple[torch.nn.Module, Path]:
+    def imported(self, title: str, with_concepts: bool = False) -> tuple[torch.nn.Module, Path]:
         """A user's module behind its normalisation, and the bundle that `from_torch` makes of it."""
         module, folder = networks.NETWORKS[title]().eval(), self.out / title.replace("/", "-").lower()
-        folder = folder.with_name(f"imported-{folder.name}")
+        folder = folder.with_name(f"imported-{folder.name}{'-concepts' * with_concepts}")
         if not folder.exists():
             shape: dict[str, Any] = {"size": networks.SIZE, "channels": 3, "mean": networks.MEAN, "std": networks.STD}
             whyserve.from_torch(
@@ -54,6 +56,8 @@ class Setup:
                 labels=list(map(str, range(networks.CLASSES))),
                 unchecked=True,
                 out=folder,
+                data=self.saved(self.scans(networks.SIZE, 1, CONCEPT_IMAGES).images[:, 0]) if with_concepts else None,
+                choose_maps=False,
             )
         (normalise := Normalise(3)).set(networks.MEAN, networks.STD)
         return torch.nn.Sequential(normalise, module).eval().requires_grad_(False).to(self.device), folder.resolve()
@@ -62,6 +66,11 @@ class Setup:
         stack = ImageStack(Preprocessing.for_pictures(size, channels))
         data = read_dataset(DatasetLocation(self.data / "oct/oct.npz"), stack)
         return replace(data.select(data.balanced_rows(count, 0)), groups=None)
+
+    def saved(self, images: Values) -> Path:
+        """A data set to fit concepts to. Its classes are none of a model's, and play no part."""
+        np.savez(path := self.out / "concepts.npz", images=images, labels=np.resize(["one", "other"], len(images)))
+        return path
 
     def tensor(self, values: object) -> torch.Tensor:
         return torch.as_tensor(np.asarray(values), device=self.device)

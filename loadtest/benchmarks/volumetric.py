@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import nibabel
 import numpy as np
@@ -13,7 +14,7 @@ from captum.attr import LayerAttribution, LayerGradCam
 import whyserve
 from loadtest.benchmarks.alone import Figure, peak_memory
 from loadtest.benchmarks.measuring import Row, in_turn, require_same, seconds, timed
-from loadtest.benchmarks.setup import Setup
+from loadtest.benchmarks.setup import CONCEPT_IMAGES, Setup
 from loadtest.servers import DIRECT, WHYSERVE, serving
 from whyserve.core.types import Floats
 from whyserve.images.readers.base import ReadOptions
@@ -24,25 +25,27 @@ _STEPS = [{"_target_": "ScaleIntensity"}, {"_target_": "Resize", "spatial_size":
 _PAUSE_SECONDS = 0.05  # for the other side's threads to stop spinning
 
 
-def _densenet(setup: Setup) -> tuple[torch.nn.Module, Path, Path]:
+def densenet(setup: Setup, with_concepts: bool = False) -> tuple[torch.nn.Module, Path, Path]:
     """The module, with random weights; its bundle; and the head CT as a NIfTI file of the model's size."""
     from monai.networks.nets.densenet import DenseNet121
 
     torch.manual_seed(0)
-    module, folder = DenseNet121(spatial_dims=3, in_channels=1, out_channels=2).eval(), setup.out / "densenet-3d"
+    module = DenseNet121(spatial_dims=3, in_channels=1, out_channels=2).eval()
     module.class_layers[0] = torch.nn.ReLU()  # Captum hooks it, so it must not work in place.
-    if not folder.exists():
-        whyserve.from_torch(
-            module, size=_SIZE, channels=1, labels=["a", "b"], preprocess=_STEPS, unchecked=True, out=folder
-        )
     whole = Volume(setup.data / "dicom_volumes/ct_head", ReadOptions()).whole().values
     small = torch.nn.functional.interpolate(torch.tensor(whole, dtype=torch.float32)[None], _SIZE, mode="trilinear")
-    nibabel.Nifti1Image(small[0, 0].numpy().T.astype(np.int16), np.eye(4)).to_filename(scan := setup.out / "head.nii")
+    voxels = small[0, 0].numpy().T.astype(np.int16)
+    nibabel.Nifti1Image(voxels, np.eye(4)).to_filename(scan := setup.out / "head.nii")
+    if not (folder := setup.out / f"densenet-3d{'-concepts' * with_concepts}").exists():
+        shifted = np.array([np.roll(voxels, shift, shift % 3) for shift in range(CONCEPT_IMAGES)])
+        data = setup.saved(shifted) if with_concepts else None
+        shape: dict[str, Any] = {"size": _SIZE, "channels": 1, "labels": ["a", "b"], "preprocess": _STEPS}
+        whyserve.from_torch(module, **shape, data=data, choose_maps=False, unchecked=True, out=folder)
     return module.to(setup.device), folder, scan
 
 
 def rows(setup: Setup) -> Iterator[Row]:
-    module, folder, scan = _densenet(setup)
+    module, folder, scan = densenet(setup)
     model, data = whyserve.load(folder), scan.read_bytes()
     x = setup.tensor(model.predict(data, include="input").input)[None]
     target = model.predict(data).prediction.index
@@ -73,8 +76,8 @@ def rows(setup: Setup) -> Iterator[Row]:
 
 
 def memory(setup: Setup) -> Iterator[Figure]:
-    _, folder, scan = _densenet(setup)
-    for preset in ("quick", "full"):
+    _, folder, scan = densenet(setup)
+    for preset in ("quick", "standard", "full"):
         taken, peak = timed(partial(peak_memory, folder, scan, preset=preset))
         yield (
             f"`preset={preset}` on the 3-D DenseNet-121, with the start: peak memory, and time",

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from whyserve._version import __version__
-from whyserve.cli import audit, bundles, concepts, evaluate, images, listen, naming, serve, train
+from whyserve.cli import audit, bundles, concepts, evaluate, images, listen, maps, naming, serve, train
 from whyserve.cli.console import complain
 from whyserve.core.errors import WhyserveError
 from whyserve.core.results import NOTICE
@@ -27,6 +27,7 @@ for command in (
     evaluate.evaluate,
     audit.audit,
     concepts.concepts,
+    maps.choose_maps,
     naming.name_concepts,
     naming.name_latents,
 ):

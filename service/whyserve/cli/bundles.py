@@ -67,6 +67,7 @@ def import_classifier(
         str | None, typer.Option(help="The feature layer: a module, node or tensor. Default: the last.")
     ] = None,
     calibrate: Annotated[bool, typer.Option(help="Fit the probabilities to --data, or keep its own.")] = True,
+    choose_maps: Annotated[bool, typer.Option(help="Choose the main map on --data, or keep the default.")] = True,
     concepts: Annotated[int, typer.Option(help="How many concepts to fit to --data, or 0.")] = DEFAULT_CONCEPTS,
     bgr: Annotated[bool, typer.Option("--bgr", help="ONNX: the graph takes blue first.")] = False,
     output_name: Annotated[str | None, typer.Option(help="ONNX: the output that holds the class scores.")] = None,

@@ -1,11 +1,12 @@
 """The options that say where a data set is and how to read it."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from whyserve.cli.console import complain, printable, progress_display
+from whyserve.core.errors import DataError
 from whyserve.core.types import TaskName
 from whyserve.model.bundle.card import PARTS, PATIENT_PIXELS_NOTICE
 
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from whyserve.datasets.dataset import Dataset
     from whyserve.datasets.stack import ImageStack
     from whyserve.model.bundle.reading import Bundle
+
+Part = Literal["train", "validation", "test", "all"]
 
 DataArgument = Annotated[
     Path, typer.Argument(metavar="DATA", help="Class folders, a folder with a CSV of labels, or an .npz file.")
@@ -57,8 +60,24 @@ def announce_bundle(bundle: "Bundle", accuracy: bool = True) -> None:
         print(
             f"active latents: {metrics['active_latents']}, total correlation: {metrics['total_correlation']:.2f} nats"
         )
+    if bundle.manifest.maps:
+        print(printable(bundle.manifest.maps.in_words()))
     if concepts := bundle.manifest.concepts:
         print(f"{len(concepts.items)} concepts. {concepts.verdict()}")
     if bundle.manifest.holds_patient_pixels:
         complain(PATIENT_PIXELS_NOTICE)
     print(f"Wrote {bundle.manifest.name} {bundle.version} to {bundle.folder}")
+
+
+def part_of(data: "Dataset", part: Part, recipe: dict[str, Any]) -> "Dataset":
+    from whyserve.datasets.split import split
+
+    if part == "all":
+        return data
+    if data.parts is not None and part in data.parts:
+        return data.select(data.parts == part)
+    if recipe:
+        parts = split(data, recipe["test_fraction"], recipe["validation_fraction"], recipe["split_seed"])
+        if len(chosen := getattr(parts, part)):
+            return chosen
+    raise DataError(f"Neither the data nor the model's recipe gives a {part} part. Pass --part all.")

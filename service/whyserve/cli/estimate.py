@@ -46,7 +46,7 @@ def announce_work(model: "Model | RemoteModel", options: dict[str, Any], count: 
     }:
         return  # The model will say what is wrong, or it knows names that are not known here.
     check_names(parsed)
-    plan = with_defaults(parsed, described, described.offers)
+    plan = with_defaults(parsed, described, described.offers, described.standard)
     cost = passes(plan, described.input.shape[1:])
     complain(f"Computing {_in_words(plan)}: {cost.total():,} passes of the model{' for each image' * (count > 1)}.")
     if cost.total() <= _FEW_PASSES:
@@ -69,7 +69,9 @@ def _takes_gradients(stage: str) -> bool:
 
 
 def _cost(options: dict[str, Any], model: ModelDescription) -> Counter[str]:
-    return passes(with_defaults(ExplainOptions.parse(options), model, model.offers), model.input.shape[1:])
+    return passes(
+        with_defaults(ExplainOptions.parse(options), model, model.offers, model.standard), model.input.shape[1:]
+    )
 
 
 def _in_words(plan: Plan) -> str:

@@ -1,22 +1,19 @@
 """`whyserve evaluate`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from whyserve.cli import data as shared
 from whyserve.cli.choice import ModelOption, open_local
 from whyserve.cli.console import complain, printable, progress_display
-from whyserve.core.errors import ConfigurationError, DataError
+from whyserve.core.errors import ConfigurationError
 
 if TYPE_CHECKING:
-    from whyserve.datasets.dataset import Dataset
     from whyserve.model.metrics.accuracy import Accuracy
     from whyserve.workflows.evaluation.diagnostic import Diagnostics
     from whyserve.workflows.evaluation.run import Evaluation
-
-Part = Literal["train", "validation", "test", "all"]
 
 
 def evaluate(
@@ -26,7 +23,7 @@ def evaluate(
         Path | None, typer.Option(help="The JSON file; a page goes beside it. Default: evaluation-MODEL.json.")
     ] = None,
     part: Annotated[
-        Part | None,
+        shared.Part | None,
         typer.Option(help="Of the data's own split, else of the recipe's. Default: its own test, else all."),
     ] = None,
     images: Annotated[int, typer.Option(min=0, help="The most images to score; 0 gives accuracy alone.")] = 100,
@@ -50,7 +47,9 @@ def evaluate(
     from whyserve.workflows.evaluation import run
 
     bundle = open_local(model)
-    plan = resolve(ExplainOptions.parse({"fuse": fuse, "fusion": fusion or list(FUSIONS)}), bundle.manifest)
+    plan = resolve(
+        ExplainOptions.parse({"preset": "full", "fuse": fuse, "fusion": fusion or list(FUSIONS)}), bundle.manifest
+    )
     out = out or Path(f"evaluation-{plan.model}.json")
     if out.is_dir():
         raise ConfigurationError(f"{out} is a folder. Give --out the name of a file.")
@@ -70,7 +69,9 @@ def evaluate(
         seed=seed,
     )
     with progress_display(long_stages=True) as progress:
-        result = run.evaluate(bundle, read_settings(), _select(dataset, part, recipe), plan, parameters, out, progress)
+        result = run.evaluate(
+            bundle, read_settings(), shared.part_of(dataset, part, recipe), plan, parameters, out, progress
+        )
     _summarise(result)
     print(f"Wrote {out} and {run.page_for(out)}")
 
@@ -112,17 +113,3 @@ def _summarise_classes(scores: "Accuracy", found: "Diagnostics", part: str) -> N
         print(
             f"Of the prediction sets, {sets.coverage.mean:.1%} hold the class; {sets.uncertain.mean:.1%} are uncertain."
         )
-
-
-def _select(data: "Dataset", part: Part, recipe: dict[str, Any]) -> "Dataset":
-    from whyserve.datasets.split import split
-
-    if part == "all":
-        return data
-    if data.parts is not None and part in data.parts:
-        return data.select(data.parts == part)
-    if recipe:
-        parts = split(data, recipe["test_fraction"], recipe["validation_fraction"], recipe["split_seed"])
-        if len(chosen := getattr(parts, part)):
-            return chosen
-    raise DataError(f"Neither the data nor the model's recipe gives a {part} part. Pass --part all.")

@@ -19,11 +19,11 @@ from pydantic import (
 )
 
 from whyserve.core.errors import BadOptionError, describe, quoted
-from whyserve.core.types import Extra, PathName, PixelPath, Solver
+from whyserve.core.types import MOST_SCORE_STEPS, Extra, PathName, PixelPath, Solver
 
 _LARGEST_VALUE = 1e30
 
-_QUICK = {"paths": ["image_to_prediction"], "methods": ["grad_cam"], "fusion": [], "include": []}
+_QUICK: dict[str, list[str]] = {"paths": ["image_to_prediction"], "methods": ["grad_cam"], "fusion": [], "include": []}
 
 Window = Literal["auto"] | tuple[float, float]  # center, width
 
@@ -119,8 +119,9 @@ class PredictOptions(_Options):
 
 
 class ExplainOptions(_Options):
-    preset: Literal["full", "quick"] = Field(
-        default="full", description="quick: Grad-CAM and concepts alone, from one pass. Other options override it."
+    preset: Literal["standard", "full", "quick"] = Field(
+        default="standard",
+        description="standard: a main map, sized to the model. full: the papers' maps. quick: Grad-CAM and concepts.",
     )
     include: Annotated[list[Extra], _LIST, _UNIQUE] = Field(
         default=["scores"], description="Extras to return: input, scores, sources, traversals, or none."
@@ -129,14 +130,14 @@ class ExplainOptions(_Options):
         default=None, description="Attribution paths. Default: all that the model has."
     )
     methods: Annotated[list[MethodName], Field(max_length=32), _LIST, _UNIQUE] | None = Field(
-        default=None, description="Attribution methods, or none. Default: expected_gradients,occlusion."
+        default=None, description="Attribution methods, or none. Default: the preset's."
     )
     fusion: Annotated[list[str], _LIST, _UNIQUE] = Field(
-        default=["rbm"], description="Fusions of the source maps, or none."
+        default=["rbm"], description="Fusions of the source maps, or none. In standard, naming methods leaves it out."
     )
     fuse: Annotated[list[MethodName], Field(min_length=1, max_length=32), _LIST, _UNIQUE] | None = Field(
         default=None,
-        description="Source maps: methods, image, lime:N. Default: the RBM paper's eight; guided adds three.",
+        description="Source maps: methods, image, lime:N. Default: the bundle's, or in full the RBM paper's eight.",
     )
     fuse_paths: Annotated[list[PixelPath], Field(min_length=1), _LIST, _UNIQUE] = Field(
         default=["image_to_prediction"], description="The paths that get fused maps."
@@ -151,8 +152,12 @@ class ExplainOptions(_Options):
     latents: Annotated[list[NonNegativeInt], Field(min_length=1), _LIST, _UNIQUE] | None = Field(
         default=None, description="Latents for image_to_latent and traversals, from 0. Default: all."
     )
+    report_latents: int | None = Field(
+        default=None, ge=1, description="How many latents the report draws. Default: 3, or all that 'latents' lists."
+    )
     output: Literal["logit", "probability"] = Field(default="logit", description="What is attributed.")
     samples: int | None = Field(default=None, ge=1, le=10_000, description="Expected-gradients samples.")
+    score_steps: int | None = Field(default=None, ge=2, le=MOST_SCORE_STEPS, description="Steps in a score's curve.")
     seed: int = Field(default=0, ge=0, le=2**63 - 1, description="One seed gives one answer.")
     occlusion_window: int | None = Field(default=None, ge=1, description="Side of the window, in pixels.")
     occlusion_stride: int | None = Field(default=None, ge=1, description="Step of the window, in pixels.")
@@ -165,13 +170,14 @@ class ExplainOptions(_Options):
     @model_validator(mode="before")
     @classmethod
     def _with_preset(cls, values: Any) -> Any:
-        """An option that only a fusion or the latents use brings those back."""
-        if not (isinstance(preset := values.get("preset"), str) and preset == "quick"):
-            return values
+        """The part of a preset that no model changes. An option of the fusion or the latents brings those back."""
         given = {name for name, value in values.items() if value is not None}
         given |= {"fusion"} if given & {"fuse", "fuse_paths", "rbm_solver"} else set()
         given |= {"paths"} if given & {"latents", "fuse_paths"} else set()
-        return values | {name: value for name, value in _QUICK.items() if name not in given}
+        preset = str(values["preset"]) if "preset" in given else "standard"
+        names_methods = "methods" in given and not (isinstance(names := _listed(values["methods"]), list) and not names)
+        implied = _QUICK if preset == "quick" else {"fusion": []} if preset == "standard" and names_methods else {}
+        return values | {name: value for name, value in implied.items() if name not in given}
 
 
 class ServedExplainOptions(ExplainOptions):

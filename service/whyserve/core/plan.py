@@ -29,10 +29,15 @@ class Plan(BaseModel):
     extra_sources: dict[str, list[str]]  # what a fusion draws on beside `fuse`
     fuse_paths: list[PixelPath]
     rbm_solver: Solver
+    main: str  # the method or fusion to show, if the result has its map
+    score_steps: int
+    scores_main_only: bool = False
     target: str | None  # a label; None until the prediction is known
     concepts: int
+    concepts_on_pixels: bool = True  # If not, a concept lies on the cells of its feature map.
     sequences: int = 0  # how many of the model's sequences are weighed against each other
     latents: list[int]
+    report_latents: int
     output: Literal["logit", "probability"]
     samples: int
     seed: int
@@ -55,6 +60,11 @@ class Plan(BaseModel):
     @property
     def sources(self) -> list[str]:
         return self.sources_of(*self.fusion)
+
+    @property
+    def shown(self) -> list[str]:
+        """The methods whose maps the result holds."""
+        return list(dict.fromkeys([*self.methods, *(self.sources if "sources" in self.include else [])]))
 
     def pixel_work(self) -> dict[str, list[Output]]:
         """Each method's outputs. A method that is also a source runs once, for the outputs of both roles."""

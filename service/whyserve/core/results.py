@@ -143,6 +143,18 @@ class Scores(BaseModel):
     deletion: float
     irof: float
 
+    @property
+    def mean(self) -> float:
+        """Of insertion, 1 - deletion and IROF."""
+        return (self.insertion + 1 - self.deletion + self.irof) / 3
+
+    def wins(self, other: "Scores") -> int:
+        """On how many of the three it is better."""
+        return (self.insertion > other.insertion) + (self.deletion < other.deletion) + (self.irof > other.irof)
+
+    def beats(self, other: "Scores") -> bool:
+        return self.wins(other) >= 2
+
 
 class Attribution(BaseModel):
     path: PathName
@@ -158,6 +170,7 @@ class Attribution(BaseModel):
     completeness_error: float | None = Field(
         default=None, description="Largest |base value + sum of values - output|, in the output's units."
     )
+    standard_error: float | None = optional("Of a sampled map's values: its root mean square over the map.")
     scores: Scores | None = None
     weights: dict[str, float] | None = Field(default=None, description="Fused maps: each source's share.")
 
@@ -214,9 +227,15 @@ class ExplainResult(PredictResult):
     concepts: Concepts | None = optional("Where the model has a dictionary.")
     sequences: SequenceShares | None = optional("Where the model takes several sequences: what each adds.")
     attributions: list[Attribution]
+    main: int | None = optional("The index in attributions of the one map to show, if any is on image_to_prediction.")
     random_scores: Scores | None = optional("The scores of a random map, to compare with.")
     traversals: list[Traversal] | None = optional("One per latent.")
     provenance: Provenance
+
+
+def main_map(result: ExplainResult) -> Attribution:
+    """With no map of the prediction, a latent's stands in."""
+    return pixel_maps(result)[0] if result.main is None else result.attributions[result.main]
 
 
 def pixel_maps(result: ExplainResult) -> list[Attribution]:

@@ -64,6 +64,8 @@ PATHS: tuple[PathName, ...] = get_args(PathName)
 # What an image with none of a multi-label model's findings is called, as in the public chest X-ray sets.
 NO_FINDING = "No Finding"
 
+MOST_SCORE_STEPS = 32  # of a faithfulness curve
+
 # The grey image is a source for fusion, though it explains nothing by itself.
 IMAGE = "image"
 

@@ -4,25 +4,31 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
+import scipy
 import torch
 
+from whyserve.core.plan import Plan
 from whyserve.core.results import ConceptContribution, Concepts
 from whyserve.core.types import Floats, as_floats
 from whyserve.model.bundle.manifest import ConceptDictionary
 from whyserve.model.concepts import contributions
+from whyserve.model.nets.cut import as_grid
 from whyserve.model.network import Network
 
 _SPREAD = 0.5  # σ, in cells
+_TRACED_SHARE = 1 / 3  # of a concept's contribution, which goes back to the pixels
+_SURROUNDINGS, _SMOOTHING = 1 / 16, 1 / 64  # σ, as shares of the image's side
 
 
 @torch.no_grad()
 def explain_by_concepts(
-    network: Network, described: ConceptDictionary, image: Floats, logits: Floats, target: int, count: int
+    network: Network, described: ConceptDictionary, image: Floats, logits: Floats, target: int, plan: Plan
 ) -> Concepts:
     """`logits` are the prediction's, which the parts add up to."""
     assert network.concepts
     assert network.cut
-    dictionary, linear, examples = network.concepts
+    (dictionary, linear, examples), count = network.concepts, plan.concepts
+    place = PixelPlaces(network, image).of if plan.concepts_on_pixels else lambda _, own: spread(own, image.shape[1:])
     features, readout = network.feature_map(image), linear or network.cut.logits
     codes = dictionary.encode(features)
     cells = contributions(dictionary, readout, codes[0], target).double().cpu().numpy()
@@ -38,7 +44,7 @@ def explain_by_concepts(
             contribution=totals[at],
             activation=float(codes[0, at].mean()),
             logits_without=(logits + change).tolist(),
-            values=spread(cells[at], image.shape[1:]),
+            values=place(at, cells[at]),
             examples=None if examples is None else as_floats(examples[at]),
         )
 
@@ -49,6 +55,40 @@ def explain_by_concepts(
         r_squared=described.r_squared,
         items=[item(at) for at in order[:count]],
     )
+
+
+class PixelPlaces:
+    """Takes concepts back to the pixels, in one backward pass each, after Achtibat et al. (2023).
+
+    A cell of the feature map sees far beyond its own square, so it can lie well beside a small cause. But a gradient
+    finds only a large lesion's edges, which the cells find whole. So a share of the contribution is traced back, and
+    the rest stays on the cells. The traced part makes the peak where it gathers in one spot, and the cells elsewhere.
+    """
+
+    def __init__(self, network: Network, image: Floats) -> None:
+        assert network.cut
+        assert network.concepts
+        self._network, self._size, self._pass = network, image.shape[1:], network.image_pass(image)
+        with torch.enable_grad():
+            self._codes = network.concepts.dictionary.encode(as_grid(self._pass.layers[0], network.cut.layer))[0]
+        self._contrast = image - np.stack([self._blurred(channel, _SURROUNDINGS) for channel in image])
+
+    def of(self, concept: int, cells: Floats) -> Floats:
+        """A map with the same sum as `cells`, the concept's contribution at each position of the feature map."""
+        total, coarse = cells.sum(), spread(cells, self._size)
+        shares = self._network.tensor((cells / (total or 1)).clip(0))
+        with torch.enable_grad():
+            # Each cell's code counts by the square of its share, so that the strongest cells lead the way back.
+            own = self._codes[concept]
+            value = (own * torch.where(own > 0, shares.square() / own.detach(), 0)).sum()
+        gradient = self._pass.guided_gradient(value).cpu().numpy()
+        traced = self._blurred((gradient * self._contrast).sum(0), _SMOOTHING).clip(0)
+        if not 0 < (mass := traced.sum(dtype=np.float64)) < np.inf:
+            return coarse
+        return ((1 - _TRACED_SHARE) * coarse + _TRACED_SHARE * total * traced / mass).astype(np.float32)
+
+    def _blurred(self, values: Floats, share: float) -> Floats:
+        return scipy.ndimage.gaussian_filter(values, [share * side for side in self._size])
 
 
 def spread(cells: Floats, size: Sequence[int]) -> Floats:

@@ -9,7 +9,7 @@ from collections import Counter
 
 from whyserve.core.errors import TooCostlyError
 from whyserve.core.plan import Plan
-from whyserve.explain.faithfulness import SCORE_PASSES
+from whyserve.explain.faithfulness import score_passes
 from whyserve.explain.fusion import FUSIONS
 from whyserve.explain.methods import find_method, method_passes
 from whyserve.explain.sequences import sequence_passes
@@ -21,7 +21,7 @@ _REMEDIES = {
     "fusion": "list fewer in 'fusion' or 'fuse_paths', or set 'rbm_solver' to flow",
     "traversals": "lower 'traversal_steps', or list fewer 'latents'",
     "sequences": "leave image_to_prediction out of 'paths'",
-    "scores": "take scores out of 'include'",
+    "scores": "lower 'score_steps', or take scores out of 'include'",
 }
 
 
@@ -29,15 +29,14 @@ def passes(plan: Plan, size: tuple[int, ...], spacing: list[float] | None = None
     """An estimate per method, and for the fusion, the scores and the traversals."""
     cost = Counter(method_passes(plan, size, spacing))
     if plan.concepts:
-        cost["concepts"] = 1
+        cost["concepts"] = 1 + (1 + plan.concepts) * plan.concepts_on_pixels
     if plan.sequences:
         cost["sequences"] = sequence_passes(plan.sequences)
     cost["fusion"] = len(plan.outputs(plan.fuse_paths)) * sum(FUSIONS[name].passes(plan) for name in plan.fusion)
     if "scores" in plan.include and "image_to_prediction" in plan.paths:
         is_fused = "image_to_prediction" in plan.fuse_paths
-        shown = {*plan.methods, *(plan.sources if "sources" in plan.include and is_fused else ())}
-        maps = len(shown) + len(plan.fusion) * is_fused
-        cost["scores"] = SCORE_PASSES * (maps + bool(maps))  # A random map is scored beside them.
+        maps = len(plan.shown if is_fused else plan.methods) + len(plan.fusion) * is_fused
+        cost["scores"] = score_passes(min(maps, 1) if plan.scores_main_only else maps, plan.score_steps)
     if "traversals" in plan.include:
         cost["traversals"] = len(plan.latents) * plan.traversal_steps
     return cost

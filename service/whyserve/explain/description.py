@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from whyserve.core.results import optional
 from whyserve.core.types import TaskName
 from whyserve.explain.planning import Offers, offers
+from whyserve.explain.presets import Standard, maps_of, standard_of
 from whyserve.images.preprocessing import Preprocessing
 from whyserve.images.preprocessing.pictures import Crop, Filter, ResizePicture
 from whyserve.model.bundle.manifest import (
@@ -14,6 +15,7 @@ from whyserve.model.bundle.manifest import (
     ConceptDictionary,
     FeatureLayer,
     Latent,
+    MapChoice,
     MethodDefaults,
     References,
     VolumeRule,
@@ -65,6 +67,9 @@ class ModelDescription(BaseModel):
     latents: list[Latent]
     offers: Offers
     defaults: MethodDefaults
+    standard: Standard = Field(description="What /explain gives by default.")
+    maps: MapChoice = Field(description="Which map to believe, and how well it did where data chose it.")
+    multiply_adds: int | None = Field(default=None, description="In one pass. They set the default answer's size.")
     warns_out_of_distribution: bool
     metrics: dict[str, Any]
     group_pattern: str | None = Field(default=None, description="Finds the patient in a file's name, as in training.")
@@ -97,11 +102,13 @@ class ModelList(BaseModel):
 def describe_model(bundle: Bundle) -> ModelDescription:
     manifest = bundle.manifest
     return ModelDescription(
-        **manifest.model_dump(include=set(ModelDescription.model_fields) - {"input"}),
+        **manifest.model_dump(include=set(ModelDescription.model_fields) - {"input", "maps"}),
         input=InputDescription.of(manifest.input),
         version=bundle.version,
         holds_patient_pixels=manifest.holds_patient_pixels,
         offers=offers(manifest),
+        standard=standard_of(manifest),
+        maps=maps_of(manifest),
         warns_out_of_distribution=manifest.novelty_threshold is not None,
         group_pattern=manifest.origin.get("recipe", {}).get("group_pattern"),
     )

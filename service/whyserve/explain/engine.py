@@ -26,7 +26,7 @@ from whyserve.core.results import (
 from whyserve.core.types import PATHS, Floats, PixelPath, Progress, silent
 from whyserve.explain.concepts import explain_by_concepts
 from whyserve.explain.explicand import Explicand, Maps, random_stream
-from whyserve.explain.faithfulness import ArrayLibrary, Scorer, beats
+from whyserve.explain.faithfulness import ArrayLibrary, Scorer
 from whyserve.explain.fusion import FUSIONS
 from whyserve.explain.fusion.spec import FusionContext, gather
 from whyserve.explain.methods import find_method, method_passes
@@ -85,12 +85,15 @@ class _Explanation:
         self.sequences = self._sequences() if plan.sequences else None
         if self.publish:
             self.publish(self._assembled(concepts, []))
-        shown = dict.fromkeys([*plan.methods, *(plan.sources if "sources" in plan.include else [])])
+        shown = plan.shown
         work, cost = plan.pixel_work(), method_passes(plan, self.image.shape[1:], self.spacing)
         maps: dict[str, dict[Output, Attribution]] = {}
-        for name in sorted(work, key=lambda name: (name not in shown, cost[name])):
+        for name in sorted(work, key=lambda name: (not _shares_pass(name), name not in shown, cost[name])):
+            if not _shares_pass(name):
+                self.network.kept.clear()
             maps[name] = self._pixel_maps(name, work[name])
             self._published(maps[name].values() if name in shown else ())
+        self.network.kept.clear()
         attributions = [found for name in shown for found in maps.get(name, {}).values()]
         if blank := [found.method for found in attributions if found.latent is None and not found.values.any()]:
             message = f"These maps show no evidence for the target, and are blank: {', '.join(blank)}."
@@ -103,9 +106,10 @@ class _Explanation:
                 self._fuse(output, {name: maps[name][output].values for name in plan.sources})
             )
         attributions.sort(key=lambda found: PATHS.index(found.path))
-        random_scores = self._score(attributions) if "scores" in plan.include else None
+        main = _main(attributions, plan)
+        random_scores = self._score(attributions, main) if main is not None and "scores" in plan.include else None
         swept = self._traversals() if "traversals" in plan.include else None
-        return self._assembled(concepts, attributions, random_scores, swept)
+        return self._assembled(concepts, attributions, main, random_scores, swept)
 
     def _published(self, maps: Iterable[Attribution]) -> list[Attribution]:
         done = []
@@ -119,6 +123,7 @@ class _Explanation:
         self,
         concepts: Concepts | None,
         attributions: list[Attribution],
+        main: int | None = None,
         random_scores: Scores | None = None,
         swept: list[Traversal] | None = None,
     ) -> ExplainResult:
@@ -136,6 +141,7 @@ class _Explanation:
             concepts=concepts,
             sequences=self.sequences,
             attributions=attributions,
+            main=main,
             random_scores=random_scores,
             traversals=swept,
             provenance=provenance,
@@ -157,7 +163,7 @@ class _Explanation:
             self.warnings.append(ResultWarning(code="poor_concepts", message=described.verdict()))
         with self._stage("concepts"):
             logits = np.array(self.predicted.prediction.logits)
-            return explain_by_concepts(self.network, described, self.image, logits, self.target, self.plan.concepts)
+            return explain_by_concepts(self.network, described, self.image, logits, self.target, self.plan)
 
     def _sequences(self) -> SequenceShares:
         plan, followed = self.plan, Outputs([self.target], [], self.plan.output == "probability")
@@ -193,6 +199,7 @@ class _Explanation:
                 parameters=maps.parameters,
                 base_values=None if maps.base_values is None else [float(maps.base_values[row])],
                 completeness_error=None if errors is None else float(errors[row]),
+                standard_error=None if maps.standard_errors is None else float(maps.standard_errors[row]),
             )
             for row, output in enumerate(outputs)
         }
@@ -216,6 +223,7 @@ class _Explanation:
             parameters=maps.parameters,
             base_values=None if maps.base_values is None else maps.base_values.tolist(),
             completeness_error=None if errors is None else float(errors.max()),
+            standard_error=None if maps.standard_errors is None else float(np.sqrt(np.mean(maps.standard_errors**2))),
         )
 
     def _fuse(self, output: Output, maps: dict[str, Floats]) -> Iterator[Attribution]:
@@ -253,23 +261,22 @@ class _Explanation:
             ArrayLibrary(network.place, network.where),
             output is None and bool(self.predicted.prediction.values),
         )
-        return Scorer(follow, self.image, network.chunk, None, arrays, self.spacing, is_quantity)
+        return Scorer(follow, self.image, network.chunk, None, arrays, self.spacing, is_quantity, self.plan.score_steps)
 
-    def _score(self, attributions: list[Attribution]) -> Scores | None:
+    def _score(self, attributions: list[Attribution], main: int) -> Scores:
         """Score the image_to_prediction maps in place, and return a random map's scores."""
-        scored = [found for found in attributions if found.path == "image_to_prediction"]
-        if not scored:
-            return None
+        offered = [attributions[main]] if self.plan.scores_main_only else attributions
+        scored = [found for found in offered if found.path == "image_to_prediction"]
         done = 0
         with self._stage("scores"):
             scorer = self._scorer(None, lambda: self.progress("scores", done, len(scored) + 1))
-            random_scores = scorer.scores(random_stream(self.plan.seed, "random map").random(self.image.shape[1:]))
+            random_scores = scorer.random_scores(random_stream(self.plan.seed, "random map"))
             for found in scored:
                 done += 1
                 # A flat map ranks its pixels at random, so any lead over the random map would be luck.
                 found.scores = scorer.scores(found.values) if np.ptp(found.values) else random_scores
         self.progress("scores", done + 1, done + 1)
-        if poor := [found.method for found in scored if found.scores and not beats(found.scores, random_scores)]:
+        if poor := [found.method for found in scored if found.scores and not found.scores.beats(random_scores)]:
             message = f"On this image, these maps are no more faithful than a random one: {', '.join(poor)}."
             self.warnings.append(ResultWarning(code="no_better_than_random", message=message))
         return random_scores
@@ -279,6 +286,22 @@ class _Explanation:
             return traversals(
                 self.network, self.manifest.latents, self.image, self.plan, partial(self.progress, "traversals")
             )
+
+
+def _shares_pass(name: str) -> bool:
+    """Such methods run first, so that the activations that they share are freed before any other needs the room."""
+    return find_method(name)[0].one_gradient
+
+
+def _main(attributions: list[Attribution], plan: Plan) -> int | None:
+    """The map that the plan names, else its first fusion, else its first method. A blank one gives way to any other."""
+    order = [plan.main, *plan.fusion, *plan.methods]
+    ranked = [
+        (not found.values.any(), order.index(found.method), at)
+        for at, found in enumerate(attributions)
+        if found.path == "image_to_prediction" and found.method in (*plan.fusion, *plan.methods)
+    ]
+    return min(ranked)[-1] if ranked else None
 
 
 def _pixel_path(output: Output) -> PixelPath:

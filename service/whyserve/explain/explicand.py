@@ -57,6 +57,15 @@ class Explicand:
         """[K, ...] attributions as NumPy, with an image's channels summed."""
         return (values.sum(1) if self.is_image else values).detach().cpu().numpy()
 
+    def of_gradients(self, function: Callable[[Tensor], Tensor]) -> Floats:
+        """The maps of a function of each output's gradient at x itself."""
+        count, maps = self.outputs.size, []
+        self.report(0, count)
+        for gradient in self.network.input_gradients(self.x, self.outputs):
+            maps.append(self.to_maps(function(gradient)[None]))
+            self.report(len(maps), count)
+        return np.concatenate(maps)
+
     def noisy(self, part: slice, deviation: float, rng: np.random.Generator) -> Tensor:
         """Copies of x with Gaussian noise, whose deviation is a share of the range."""
         noise = rng.standard_normal((part.stop - part.start, *self.x.shape))
@@ -68,6 +77,7 @@ class Maps:
     values: Floats  # [K, *space] or [K, L]
     parameters: dict[str, Any] = field(default_factory=dict)
     base_values: Floats | None = None  # [K], where the values should add up to the output minus these
+    standard_errors: Floats | None = None  # [K], of a sampled map: the root mean square over its values
 
 
 class GradientBatch(NamedTuple):
@@ -83,29 +93,46 @@ def ungrouped(points: Tensor, factors: Tensor | float) -> GradientBatch:
     return GradientBatch(points[:, None], points.new_ones(len(points), 1), factors)
 
 
-def summed(explicand: Explicand, count: int, batches: Iterable[GradientBatch], absolute: bool = False) -> Floats:
-    """The maps of Σ factor · share · ∇f(point), over the `count` points of batches that are made one at a time."""
+class Total(NamedTuple):
+    values: Floats  # [K, *space] or [K, L]
+    standard_errors: Floats | None  # [K]
+
+
+def summed(
+    explicand: Explicand, count: int, batches: Iterable[GradientBatch], absolute: bool = False, paired: int = 0
+) -> Total:
+    """The maps of Σ factor · share · ∇f(point), over the `count` points of batches that are made one at a time.
+
+    The first `paired` points are ungrouped, and come in pairs that were drawn alike. The differences within those pairs
+    give the sum's standard error, as for a stratified sample with two draws a stratum.
+    """
     network = explicand.network
     total, done = network.tensor(np.zeros(())), 0
+    waiting, squares = list[Any](), []
 
-    def part(batch: GradientBatch) -> tuple[Tensor, int]:
+    def part(batch: GradientBatch) -> tuple[Tensor, Tensor, int]:
         gradients = network.gradients(*batch[:2], explicand.outputs, partial(explicand.report, done, count))
-        return (gradients.abs_() if absolute else gradients).mul_(batch.factors).sum(1), batch.shares.numel()
+        terms = (gradients.abs_() if absolute else gradients).mul_(batch.factors)
+        return terms.sum(1), terms, batch.shares.numel()
 
     explicand.report(0, count)
     with closing(network.each(part, batches)) as parts:
-        for values, points in parts:
+        for values, terms, points in parts:
+            waiting += terms.unbind(1)[: max(0, paired - done)]
+            while len(waiting) > 1:
+                difference = explicand.to_maps(waiting.pop(0) - waiting.pop(0))
+                squares.append(np.square(difference).reshape(len(difference), -1).mean(1))
             total, done = total + values, done + points
             explicand.report(done, count)
-    return explicand.to_maps(total)
+    return Total(explicand.to_maps(total), np.sqrt(np.mean(squares, 0) * count / 2) if squares else None)
 
 
 def chunked(
-    explicand: Explicand, count: int, batch: Callable[[slice], GradientBatch], absolute: bool = False
-) -> Floats:
+    explicand: Explicand, count: int, batch: Callable[[slice], GradientBatch], absolute: bool = False, paired: int = 0
+) -> Total:
     """`summed`, where `batch` makes the points of a slice."""
     parts = slices(count, explicand.network.points_per_pass(explicand.outputs))
-    return summed(explicand, count, map(batch, parts), absolute)
+    return summed(explicand, count, map(batch, parts), absolute, paired)
 
 
 def stratified_draws(references: int, samples: int, steps: int, rng: np.random.Generator) -> tuple[Indices, Floats]:

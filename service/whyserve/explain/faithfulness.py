@@ -8,17 +8,20 @@ import numpy as np
 import scipy
 
 from whyserve.core.results import Scores
-from whyserve.core.types import Floats, Indices
+from whyserve.core.types import MOST_SCORE_STEPS, Floats, Indices
 from whyserve.explain.superpixels import superpixels
 
-STEPS = 32
 COARSE_STEPS = 8
 IROF_SEGMENTS = 60
 BLUR_SHARE = 1 / 8  # σ, as a share of the image's side
 
-# Passes through the model, for one map. SLIC makes about as many segments as it is asked for.
-SCORE_PASSES = 2 * (STEPS + 1) + IROF_SEGMENTS + 1
-MERIT_PASSES = 2 * (COARSE_STEPS - 1)
+MERIT_PASSES = 2 * (COARSE_STEPS - 1)  # through the model, for one map
+
+
+def score_passes(maps: int, steps: int) -> int:
+    """For so many maps and a random one. SLIC makes about as many segments as it is asked for."""
+    inner, irof = steps - 1, (IROF_SEGMENTS if steps == MOST_SCORE_STEPS else steps) - 1
+    return maps and 2 + maps * (2 * inner + irof) + inner + irof
 
 
 def ranks(values: Floats) -> Indices:
@@ -41,11 +44,6 @@ def area(curve: Floats) -> float:
 def blurred(image: Floats) -> Floats:
     """Another baseline than the mean colour, to check a map that was tuned on that one."""
     return scipy.ndimage.gaussian_filter(image, [0, *(side * BLUR_SHARE for side in image.shape[1:])])
-
-
-def beats(scores: Scores, other: Scores) -> bool:
-    """Better on at least two of the three scores."""
-    return (scores.insertion > other.insertion) + (scores.deletion < other.deletion) + (scores.irof > other.irof) >= 2
 
 
 class ArrayLibrary(NamedTuple):
@@ -71,13 +69,14 @@ class Scorer:
         arrays: ArrayLibrary = ON_HOST,
         spacing: list[float] | None = None,
         is_quantity: bool = False,
+        steps: int = MOST_SCORE_STEPS,
     ) -> None:
         """`output` maps [N, C, *space] to the [N] values to follow, usually the target's probability.
 
         A quantity has no scale of its own. It counts from 0 to 1 between the baseline's value and the image's, with 1
         for the higher, since a map ranks first what raises the output.
         """
-        self._spacing, self._is_quantity = spacing, is_quantity
+        self._spacing, self._is_quantity, self._steps = spacing, is_quantity, steps
         self._output, self._image, self._chunk, self._arrays = output, image, chunk, arrays
         mean = np.broadcast_to(image.mean(tuple(range(1, image.ndim)), keepdims=True), image.shape)
         self._both = arrays.place(np.stack([image, mean if baseline is None else baseline]))
@@ -85,13 +84,16 @@ class Scorer:
     def scores(self, values: Floats) -> Scores:
         """All three scores of a [*space] map."""
         insertion, deletion = self.insertion_and_deletion(values)
-        segments = self._segments.ravel()
-        relevance = np.bincount(segments, values.ravel()) / np.bincount(segments)
-        curve = self._curve(_IMAGE, ranks(relevance)[self._segments], np.arange(len(relevance) + 1.0))
-        return Scores(insertion=insertion, deletion=deletion, irof=1 - area(curve))
+        return Scores(insertion=insertion, deletion=deletion, irof=self._irof(values))
+
+    def random_scores(self, rng: np.random.Generator) -> Scores:
+        """A random order is as random backwards, so one curve serves for insertion and for deletion."""
+        values = rng.random(self._image.shape[1:])
+        both = area(self._curve(_IMAGE, ranks(values), np.rint(np.linspace(0, values.size, self._steps + 1))))
+        return Scores(insertion=both, deletion=both, irof=self._irof(values))
 
     def insertion_and_deletion(self, values: Floats) -> tuple[float, float]:
-        insertion, deletion = self._both_curves(values, np.linspace(0, 1, STEPS + 1))
+        insertion, deletion = self._both_curves(values, np.linspace(0, 1, self._steps + 1))
         return area(insertion), area(deletion)
 
     def merit(self, values: Floats) -> float:
@@ -99,6 +101,14 @@ class Scorer:
         # The two curves have each other's end points, which cancel.
         insertion, deletion = self._both_curves(values, np.arange(1, COARSE_STEPS) / COARSE_STEPS)
         return float((insertion - deletion).sum() / COARSE_STEPS)
+
+    def _irof(self, values: Floats) -> float:
+        """At the most steps, the superpixels go one by one. With fewer, they go in as many equal groups."""
+        segments = self._segments.ravel()
+        relevance = np.bincount(segments, values.ravel()) / np.bincount(segments)
+        steps = len(relevance) if self._steps == MOST_SCORE_STEPS else self._steps
+        counts = np.rint(np.linspace(0, len(relevance), steps + 1))
+        return 1 - area(self._curve(_IMAGE, ranks(relevance)[self._segments], counts))
 
     @cached_property
     def _segments(self) -> Indices:

@@ -10,9 +10,10 @@ from whyserve.core.options import ExplainOptions, PredictOptions
 from whyserve.core.plan import Plan
 from whyserve.core.results import PredictResult, ResultWarning
 from whyserve.core.settings import Settings
-from whyserve.core.types import IMAGE, PATHS, Extra, PathName, split_setting
+from whyserve.core.types import PATHS, Extra, PathName, split_setting
 from whyserve.explain.fusion import FUSIONS
 from whyserve.explain.methods import METHODS
+from whyserve.explain.presets import Standard, preset_defaults, standard_of
 from whyserve.images.preprocessing import Preprocessing
 from whyserve.images.readers.base import ReadOptions
 from whyserve.model.bundle.manifest import Capability, Manifest
@@ -41,21 +42,7 @@ def offers(manifest: Manifest) -> Offers:
 if TYPE_CHECKING:
     from whyserve.explain.description import ModelDescription
 
-# The defaults are spelt out, so that a new method changes no default answer.
-_METHODS = ("expected_gradients", "occlusion")
-# Borisov et al., Table 2.
-PAPER_SOURCES = (
-    "gradient_shap",
-    "deeplift",
-    "lime",
-    "saliency",
-    "smoothgrad",
-    "integrated_gradients",
-    "guided_backprop",
-    IMAGE,
-)
-_CONCEPTS = 3
-_BLACK_BOX_SOURCES = ("occlusion", "lime")
+_CONCEPTS, _REPORT_LATENTS = 3, 3
 
 
 def resolve(options: ExplainOptions, manifest: Manifest) -> Plan:
@@ -66,18 +53,19 @@ def resolve(options: ExplainOptions, manifest: Manifest) -> Plan:
     _check_needs(options, manifest, offered)
     if options.output == "probability" and not isinstance(task_of(manifest), Classification):
         raise BadOptionError(f"Bad option 'output': {manifest.name} gives values, and no probabilities. Leave it out.")
-    return with_defaults(options, manifest, offered)
+    return with_defaults(options, manifest, offered, standard_of(manifest))
 
 
-def with_defaults(options: ExplainOptions, manifest: "Manifest | ModelDescription", offered: Offers) -> Plan:
+def with_defaults(
+    options: ExplainOptions, manifest: "Manifest | ModelDescription", offered: Offers, standard: Standard
+) -> Plan:
     """A description is enough for this part, so a client can foresee a server's plan."""
-    sources = [name for name in PAPER_SOURCES if name in (IMAGE, *offered.methods)]
     defaults = {
         **manifest.defaults.model_dump(),
+        **preset_defaults(options, offered, standard),
         "paths": offered.paths,
-        "methods": [name for name in _METHODS if name in offered.methods],
-        "fuse": sources if "saliency" in sources else _BLACK_BOX_SOURCES,
         "latents": range(len(manifest.latents)),
+        "report_latents": len(options.latents) if options.latents else _REPORT_LATENTS,
         "frame": 0,
         "window": None,
         "traversal_sigmas": None,

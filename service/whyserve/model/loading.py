@@ -90,11 +90,15 @@ def load_modules(bundle: Bundle, device: torch.device, crossing: Sequence[str] =
     if manifest.lifted:
         encoder, head = lifted = [LiftedGraph(bundle.read(filename)).to(device) for filename in (ENCODER, HEAD)]
         image = torch.zeros(1, *manifest.input.shape, device=device)
-        cut = cut_lifted(lifted[0], lifted[1], layer, image, list(crossing)) if layer else None
+        cut = (
+            cut_lifted(lifted[0], lifted[1], [layer, *manifest.earlier_layers], image, list(crossing))
+            if layer
+            else None
+        )
     else:
         built = load_built_in(bundle, device)
         encoder, head, decoder = built.encoder, built.head, built.decoder
-        cut = cut_built_in(built.encoder, head, layer or last_stage(built.encoder, manifest.input))
+        cut = cut_built_in(built.encoder, head, layer or last_stage(built.encoder, manifest.input), manifest.input)
     codes = torch.tensor(arrays["codes"], device=device) if "codes" in arrays else None
     if decoder and codes is not None:
         references = torch.cat([decoder(part) for part in codes.split(batch_size(manifest.input.shape))]).contiguous()

@@ -31,7 +31,9 @@ from whyserve.model.engines.autograd import Autograd
 from whyserve.model.engines.cnn import Chain, CnnBackward
 from whyserve.model.engines.cnn_occlusion import Occluder
 from whyserve.model.engines.worker_pool import Item, Result, cpu_workers, in_order
+from whyserve.model.image_pass import ImagePass
 from whyserve.model.nets.cut import Cut, as_grid
+from whyserve.model.nets.device import has_bfloat16
 from whyserve.model.session import Graph
 from whyserve.model.tasks import Task
 
@@ -72,17 +74,20 @@ class Network:
     cut: Cut | None = None
     concepts: StoredConcepts | None = None
     chain: Chain | None = None  # the encoder, if it is whyserve's own CNN
+    rounds_gradients: bool = False  # The chain's backward convolutions run in bfloat16.
     crossing: int = 0  # So many of the classifier's outputs are the tensors from which the cut can resume.
     first_pass: list[Tensor] | None = None  # those tensors, for the image that is being explained
     engines: set[str] = field(default_factory=set)  # that have run
+    kept: list[tuple[Floats, ImagePass]] = field(default_factory=list)  # at most one: see `image_pass`
 
     def for_sample(self, sample: Sample) -> tuple[PredictResult, "Network"]:
         """The prediction, and a copy for explaining this sample, whose feature map comes from that same pass."""
         assert self.classifier
         if not (self.crossing and isinstance(graph := self.classifier.encoder, Graph)):
-            return self.classifier.predict([sample])[0], replace(self, engines={self._forward_engine})
+            return self.classifier.predict([sample])[0], replace(self, engines={self._forward_engine}, kept=[])
         outputs = graph.run_whole(sample.values[None])
-        own = replace(self, first_pass=list(map(self.tensor, outputs[-self.crossing :])), engines={"onnxruntime"})
+        first_pass = list(map(self.tensor, outputs[-self.crossing :]))
+        own = replace(self, first_pass=first_pass, engines={"onnxruntime"}, kept=[])
         return self.classifier.predict([sample], outputs[: -self.crossing])[0], own
 
     def head_alone(self) -> "Network":
@@ -118,6 +123,12 @@ class Network:
         assert self.reference_latents is not None
         return self._module(outputs).from_latents(self.reference_latents).cpu().numpy()
 
+    @property
+    def can_round_gradients(self) -> bool:
+        """Whether `rounds_gradients` saves time here."""
+        is_single = self.references is not None and self.references.dtype == torch.float32
+        return bool(self.chain) and is_single and self.device.type == "cpu" and has_bfloat16()
+
     def points_per_pass(self, outputs: Outputs) -> int:
         """A backward pass keeps no activations of its own, so it takes about a quarter of a forward one's memory."""
         return max(1, min(self.chunk, 4 * self.chunk // self._gradient_engine(outputs).passes_at_once))
@@ -149,19 +160,40 @@ class Network:
             else self.cut.features(self.tensor(image[None]))
         )
 
-    def feature_gradients(self, image: Floats, outputs: Outputs) -> Iterator[tuple[Tensor, Tensor]]:
-        """For each output, the feature map [C, *grid] and the output's gradient by it."""
+    def image_pass(self, image: Floats) -> ImagePass:
+        """It is made on first use, and kept until `kept` is cleared."""
+        encoder = self.encoder
+        assert encoder
+        self.engines.add(Autograd.name)
+        if not (self.kept and self.kept[0][0] is image):
+            through = self.cut.through if self.cut else lambda batch: (encoder(batch), [])
+            self.kept[:] = [(image, ImagePass(self.tensor(image), through))]
+        return self.kept[0][1]
+
+    def input_gradients(self, image: Floats, outputs: Outputs) -> Iterator[Tensor]:
+        """Each output's gradient by the input."""
+        return (each.by_image for each in self.image_pass(image).gradients(self._module(outputs)))
+
+    def feature_gradients(self, image: Floats, outputs: Outputs, at: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
+        """For each output, the feature map [C, *grid] of one of the cut's layers, and the output's gradient by it."""
         assert self.cut
         self.engines.add(Autograd.name)
-        with torch.enable_grad():
-            if self.first_pass:
-                z = self.cut.resume(features := self.first_pass[0].detach().requires_grad_(), *self.first_pass[1:])
-            else:
-                z, features = self.cut.through(self.tensor(image[None]).requires_grad_())
-            values = self._module(outputs).from_latents(z)[0].unbind()
-        for value in values:
-            (gradient,) = torch.autograd.grad(value, features, retain_graph=True)
-            yield as_grid(features.detach(), self.cut.layer)[0], as_grid(gradient, self.cut.layer)[0]
+        layer, module = self.cut.layers[at], self._module(outputs)
+        gradients: Iterator[Tensor]
+        if at:
+            whole = self.image_pass(image)
+            features, gradients = whole.layers[at], (each.by_layers[at] for each in whole.gradients(module))
+        else:  # The way back ends at the layer, so only the end of the network runs backwards.
+            with torch.enable_grad():
+                if self.first_pass:
+                    z = self.cut.resume(features := self.first_pass[0].detach().requires_grad_(), *self.first_pass[1:])
+                else:
+                    whole = self.image_pass(image)
+                    z, features = whole.encoded, whole.layers[0]
+                values = module.from_latents(z)[0].unbind()
+            gradients = (torch.autograd.grad(value, features, retain_graph=True)[0] for value in values)
+        for gradient in gradients:
+            yield as_grid(features.detach(), layer)[0], as_grid(gradient, layer)[0]
 
     def occluded(
         self, image: Floats, covers: list[Floats], value: float, outputs: Outputs, report: ReportProgress
@@ -213,4 +245,6 @@ class Network:
 
     def _gradient_engine(self, outputs: Outputs) -> Autograd:
         plain = self._module(outputs)
-        return CnnBackward(plain, self.chain, self.device.type == "cuda") if self.chain else plain
+        if self.chain is None:
+            return plain
+        return CnnBackward(plain, self.chain, self.device.type == "cuda", self.rounds_gradients)

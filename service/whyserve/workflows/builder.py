@@ -19,6 +19,7 @@ from whyserve.datasets.slice_order import ordered_stacks
 from whyserve.model import novelty
 from whyserve.model.bundle.card import model_card
 from whyserve.model.bundle.manifest import CARD, ENCODER, HEAD, REFERENCES, Manifest
+from whyserve.model.bundle.operations import multiply_adds
 from whyserve.model.bundle.reading import HeldBundle
 from whyserve.model.bundle.references import PATIENTS_PER_MEAN, coarse_means, flat_greys
 from whyserve.model.classifier import Classifier, in_batches
@@ -27,6 +28,7 @@ from whyserve.model.metrics.findings import UNKNOWN
 from whyserve.model.session import Graph
 from whyserve.model.tasks import task_of
 from whyserve.model.volume_rule import normal_of
+from whyserve.workflows import map_choice
 from whyserve.workflows.by_volume import FEWEST_VOLUMES, fit_rule, labelled_volumes, measure_volumes
 from whyserve.workflows.concepts.fitter import ConceptFitter, Contents
 
@@ -46,6 +48,7 @@ class BundleBuilder:
         say: Callable[[str], None] = lambda _: None,
     ) -> None:
         self.manifest, self.files = draft, dict(files)
+        self._update(multiply_adds=multiply_adds(files[ENCODER]))
         self._device, self._progress, self._say = device, progress, say
         self._encoder, self._head = Graph(files[ENCODER]), Graph(files[HEAD])
         self._arrays: dict[str, Values] = {}
@@ -70,8 +73,7 @@ class BundleBuilder:
         """Fit how frames decide a volume, if the data has slices in order. The model must not have trained on them."""
         if (normal := normal_of(self.manifest)) is None or not ordered_stacks(data):
             return
-        files = self.files | {REFERENCES: safetensors.numpy.save(self._arrays)}
-        classifier = Classifier(HeldBundle(Path(), self.manifest, "", files), "cpu")
+        classifier = Classifier(self._so_far(), "cpu")
         if (rule := fit_rule(labelled_volumes(classifier, data, self._progress), normal)) is None:
             self._say(
                 f"No volume rule was fitted: that needs {FEWEST_VOLUMES} validation volumes with disease, which the "
@@ -132,6 +134,13 @@ class BundleBuilder:
         self._arrays["codes"] = draws.astype(np.float32)
         self._update(references="decoded")
 
+    def choose_maps(self, data: Dataset) -> None:
+        """Choose the main map on images that the model was not trained on. The references must have been added."""
+        if len(data) < map_choice.FEWEST_IMAGES:
+            self._say(f"The main map was not chosen: that needs {map_choice.FEWEST_IMAGES} validation images.")
+            return
+        self._update(maps=map_choice.choose_maps(self._so_far(), data, self._device, self._progress))
+
     def finish(self, credit: str, history: str, data: Dataset | None = None, concepts: int = 0) -> Contents:
         """The manifest and the files, with the card, and with concepts where the model and the data allow them."""
         manifest = Manifest(**dict(self.manifest))  # The updates have not been validated.
@@ -139,6 +148,8 @@ class BundleBuilder:
             REFERENCES: safetensors.numpy.save(self._arrays),
             CARD: model_card(manifest, credit, history),
         }
+        if manifest.maps:
+            manifest, files = map_choice.with_choice(manifest, files, manifest.maps)
         if data is None or not concepts:
             return manifest, files
         try:
@@ -148,6 +159,9 @@ class BundleBuilder:
         except (BundleError, DataError) as error:
             self._say(f"No concepts were fitted. {error}")
             return manifest, files
+
+    def _so_far(self) -> HeldBundle:
+        return HeldBundle(Path(), self.manifest, "", self.files | {REFERENCES: safetensors.numpy.save(self._arrays)})
 
     def _affordable(self, references: int) -> int:
         """The explainer holds the references in memory, so a large volume gets few."""

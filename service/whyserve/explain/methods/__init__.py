@@ -20,6 +20,8 @@ _MODULES = (
     "smoothgrad",
     "guided_backprop",
     "grad_cam",
+    "layer_cam",
+    "gradient_x_input",
     "image",
 )
 
@@ -35,9 +37,11 @@ def find_method(name: str) -> tuple[MethodSpec, int | None]:
 
 
 def method_passes(plan: Plan, size: tuple[int, ...], spacing: list[float] | None = None) -> dict[str, int]:
-    """An estimate for each method that runs on pixels."""
+    """An estimate for each method that runs on pixels. Of those that share one gradient, only the dearest counts."""
     found = {name: (*find_method(name), len(outputs)) for name, outputs in plan.pixel_work().items()}
-    return {
+    passes = {
         name: method.passes(Workload(plan, size, count, setting, spacing))
         for name, (method, setting, count) in found.items()
     }
+    sharing = sorted((name for name in found if found[name][0].one_gradient), key=lambda name: -passes[name])
+    return passes | dict.fromkeys(sharing[1:], 0)

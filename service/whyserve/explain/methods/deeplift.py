@@ -19,4 +19,5 @@ SPEC = MethodSpec(
     deeplift,
     passes=lambda work: 4 * work.outputs,  # the image and the baseline, both ways
     needs=(Capability.GRADIENTS, Capability.RELU_MODULES),
+    title="Difference from blank",
 )

@@ -29,9 +29,14 @@ def gradient_shap(explicand: Explicand, plan: Plan) -> Maps:
         return ungrouped(start + per_row(alphas[part], start) * (ends - start), (ends - start) / SAMPLES)
 
     parameters = {"samples": SAMPLES, "noise": NOISE, "seed": plan.seed, **explicand.describe_baseline()}
-    return Maps(chunked(explicand, SAMPLES, batch), parameters, explicand.at(explicand.baseline))
+    values, errors = chunked(explicand, SAMPLES, batch, paired=SAMPLES)
+    return Maps(values, parameters, explicand.at(explicand.baseline), errors)
 
 
 SPEC = MethodSpec(
-    "gradient_shap", gradient_shap, passes=lambda work: SAMPLES * (1 + work.outputs), needs=(Capability.GRADIENTS,)
+    "gradient_shap",
+    gradient_shap,
+    passes=lambda work: SAMPLES * (1 + work.outputs),
+    needs=(Capability.GRADIENTS,),
+    title="Pixel by pixel, with noise",
 )

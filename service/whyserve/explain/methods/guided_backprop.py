@@ -18,4 +18,5 @@ SPEC = MethodSpec(
     guided_backprop,
     passes=lambda work: 2 * work.outputs,
     needs=(Capability.GRADIENTS, Capability.RELU_MODULES),
+    title="Edges",
 )

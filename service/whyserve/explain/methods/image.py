@@ -13,4 +13,10 @@ def grey_image(explicand: Explicand, plan: Plan) -> Maps:
     return Maps(np.stack([(explicand.x.mean(0) - low) / (high - low)] * explicand.outputs.size))
 
 
-SPEC = MethodSpec(IMAGE, grey_image, passes=lambda work: 0, source_only=True)
+SPEC = MethodSpec(
+    IMAGE,
+    grey_image,
+    passes=lambda work: 0,
+    source_only=True,
+    title="Brightness",
+)

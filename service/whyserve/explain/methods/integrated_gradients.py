@@ -20,7 +20,7 @@ def integrated_gradients(explicand: Explicand, plan: Plan) -> Maps:
         return GradientBatch(points[None], explicand.network.tensor(weights[None, part] / 2), x - start)
 
     parameters = {"steps": STEPS, "quadrature": "gausslegendre", **explicand.describe_baseline()}
-    return Maps(chunked(explicand, STEPS, batch), parameters, explicand.at(explicand.baseline))
+    return Maps(chunked(explicand, STEPS, batch).values, parameters, explicand.at(explicand.baseline))
 
 
 SPEC = MethodSpec(
@@ -28,4 +28,5 @@ SPEC = MethodSpec(
     integrated_gradients,
     passes=lambda work: STEPS * (1 + work.outputs),
     needs=(Capability.GRADIENTS,),
+    title="Built up from blank",
 )

@@ -58,4 +58,5 @@ SPEC = MethodSpec(
     lime,
     passes=lambda work: _samples(seed_count(work.size, work.setting or SEGMENTS)),
     setting=Setting("superpixels", range(2, 2001)),
+    title="Parts hidden",
 )

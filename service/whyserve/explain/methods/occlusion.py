@@ -58,4 +58,5 @@ SPEC = MethodSpec(
     occlusion,
     passes=lambda work: math.prod(_positions(*each) for each in _spans(work.plan, work.size, work.spacing)),
     remedy="raise 'occlusion_stride'",
+    title="Covered up",
 )

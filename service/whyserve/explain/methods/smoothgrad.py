@@ -17,9 +17,14 @@ def smoothgrad(explicand: Explicand, plan: Plan) -> Maps:
         return ungrouped(explicand.noisy(part, NOISE, rng), 1 / SAMPLES)
 
     parameters = {"samples": SAMPLES, "noise": NOISE, "seed": plan.seed, "absolute": True}
-    return Maps(chunked(explicand, SAMPLES, batch, absolute=True), parameters)
+    values, errors = chunked(explicand, SAMPLES, batch, absolute=True, paired=SAMPLES)
+    return Maps(values, parameters, standard_errors=errors)
 
 
 SPEC = MethodSpec(
-    "smoothgrad", smoothgrad, passes=lambda work: SAMPLES * (1 + work.outputs), needs=(Capability.GRADIENTS,)
+    "smoothgrad",
+    smoothgrad,
+    passes=lambda work: SAMPLES * (1 + work.outputs),
+    needs=(Capability.GRADIENTS,),
+    title="Sensitive pixels, smoothed",
 )

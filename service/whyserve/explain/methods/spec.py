@@ -36,3 +36,5 @@ class MethodSpec:
     setting: Setting | None = None
     pixels_only: bool = False  # It has no meaning on latent_to_prediction, and is left out there.
     source_only: bool = False  # It may be fused, but not asked for by itself.
+    one_gradient: bool = False  # It needs only the gradient at the image itself, which all such methods share.
+    title: str = ""  # what figures and the viewer call its map, for a reader who has not met the method

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from whyserve.core.results import NOTICE
-from whyserve.model.bundle.manifest import ConceptDictionary, Manifest
+from whyserve.model.bundle.manifest import ConceptDictionary, Manifest, MapChoice
 from whyserve.model.tasks import Classification, task_of
 
 REFERENCE_NOTES = {
@@ -56,17 +56,27 @@ def _calibration(manifest: Manifest) -> str:
 
 
 def with_concepts_section(card: bytes, concepts: ConceptDictionary) -> bytes:
-    """A stored card, with this section in the place of any earlier one."""
     patches = (
         "The bundle holds patches of the images that show each concept. Share it as you would share those images."
         if concepts.has_examples
         else "They hold no image's pixels."
     )
     section = (
-        f"## Concepts\n\n{len(concepts.items)} concepts were fitted to {concepts.fitted_images} images. {patches} "
-        f"{concepts.verdict()} Where the manifest marks a name as `model_labelled`, no clinician chose it.\n"
+        f"{len(concepts.items)} concepts were fitted to {concepts.fitted_images} images. {patches} "
+        f"{concepts.verdict()} Where the manifest marks a name as `model_labelled`, no clinician chose it."
     )
-    return re.sub(rb"(?ms)^## Concepts\r?\n.*?(?=^## |\Z)", b"", card).rstrip() + b"\n\n" + section.encode()
+    return _with_section(card, "Concepts", section)
+
+
+def with_maps_section(card: bytes, choice: MapChoice) -> bytes:
+    caveat = "Faithfulness is the mean of insertion, 1 − deletion and IROF. Images that chose a map flatter it."
+    return _with_section(card, "Main map", f"{escape(choice.in_words())} {caveat}")
+
+
+def _with_section(card: bytes, title: str, text: str) -> bytes:
+    """A stored card, with this section in the place of any earlier one."""
+    rest = re.sub(rf"(?ms)^## {title}\r?\n.*?(?=^## |\Z)".encode(), b"", card)
+    return rest.rstrip() + f"\n\n## {title}\n\n{text}\n".encode()
 
 
 def _cell(scores: dict[str, Any], key: str) -> str:

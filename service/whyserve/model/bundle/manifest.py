@@ -26,6 +26,7 @@ FILES = (ENCODER, HEAD, WEIGHTS, REFERENCES, CONCEPTS, CARD, CURVES)
 
 DEFAULT_CONCEPTS, MOST_CONCEPTS = 16, 64
 POOR_R_SQUARED = 0.8
+DEPTHS = 3  # the feature layer, and two before it
 
 
 class Capability(Enum):
@@ -120,6 +121,37 @@ class ConceptDictionary(_Section):
         return f"{text}images{groups}.{poor * self.is_poor}"
 
 
+class MapQuality(_Section):
+    """A main map's means over the validation images that chose it."""
+
+    images: int
+    score_steps: int
+    faithfulness: float  # the mean of insertion, 1 - deletion and IROF
+    random_faithfulness: float
+    hits: float | None  # the share of lesions that its peak is on, where there were masks
+    randomised_similarity: float | None  # its correlation with its map once the weights are shuffled
+
+    def in_words(self) -> str:
+        hits = "" if self.hits is None else f", and its peak was on {self.hits:.0%} of the lesions"
+        return (
+            f"On the {self.images} validation images that chose it, its faithfulness was {self.faithfulness:.2f} "
+            f"against a random map's {self.random_faithfulness:.2f}{hits}."
+        )
+
+
+class MapChoice(_Section):
+    """The maps of the default answer."""
+
+    sources: tuple[str, ...] = Field(min_length=1)  # of its fusion. The first is also shown by itself.
+    main: str  # that first source, or the fusion
+    quality: MapQuality | None = None  # None: nothing was measured, and these are the defaults for such a network
+
+    def in_words(self) -> str:
+        main = self.main if self.main in self.sources else f"the {self.main} fusion of {', '.join(self.sources)}"
+        basis = self.quality.in_words() if self.quality else "That is the default for such a network, and not measured."
+        return f"The main map is {main}. {basis}"
+
+
 class Calibration(_Section):
     """Probabilities come from logits / temperature + shifts. The logits themselves stay the network's."""
 
@@ -168,6 +200,9 @@ class Manifest(_Section):
     architecture: Architecture | None  # None: there are ONNX graphs only
     lifted: Lifting | None = None
     feature_layer: FeatureLayer | None = None  # None: a built-in encoder's last, and a graph has none
+    earlier_layers: tuple[FeatureLayer, ...] = ()  # a graph's, latest first, for Grad-CAM at other depths
+    multiply_adds: int | None = None  # in one pass of the encoder. None: the graph does not tell, and counts as large.
+    maps: MapChoice | None = None  # None: no data has chosen any
     # Latent codes to decode; coarse means over many patients, or flat greys; or patients' own scans.
     references: References | None
     defaults: MethodDefaults

@@ -7,7 +7,7 @@ import numpy as np
 import safetensors.numpy
 
 from whyserve.model.bundle.card import REFERENCE_NOTES
-from whyserve.model.bundle.manifest import CARD, CONCEPTS, FORMAT_VERSION, HEAD, REFERENCES, WEIGHTS
+from whyserve.model.bundle.manifest import CARD, CONCEPTS, ENCODER, FORMAT_VERSION, HEAD, REFERENCES, WEIGHTS
 from whyserve.model.bundle.references import coarse_means
 
 Upgrade = Callable[[bytes], bytes]  # a stored file's contents to today's
@@ -32,6 +32,7 @@ def migrate(stored: dict[str, Any], read: Callable[[str], bytes]) -> Migrated:
     manifest = {key: value for key, value in stored.items() if key != "has_extra_sources"}
     manifest["input"] = _with_steps(stored.get("input"))
     upgrades: dict[str, Upgrade] = {CARD: _upgraded_card}
+    manifest["multiply_adds"] = _multiply_adds(read(ENCODER))
     if stored["format_version"] == 1:  # Its graphs were never checked in PyTorch, so they are not lifted.
         manifest |= {"task": "single_label", "lifted": None}
     if stored.get("references") == "images":
@@ -52,6 +53,12 @@ def _with_steps(spec: Any) -> Any:
         {"_target_": "ResizePicture", "size": size, "filter": spec.get("resize", "lanczos"), "crop": spec.get("crop")},
     ]
     return {"steps": steps, "size": size, "channels": spec.get("channels")}
+
+
+def _multiply_adds(encoder: bytes) -> int | None:
+    from whyserve.model.bundle.operations import multiply_adds  # A bundle of today's format opens without ONNX.
+
+    return multiply_adds(encoder)
 
 
 def _upgraded_card(card: bytes) -> bytes:

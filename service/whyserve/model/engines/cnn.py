@@ -51,6 +51,10 @@ class Chain:
             *(_transposed(each, each.weight) for each in others),
         ]
 
+    @cached_property
+    def rounded_kernels(self) -> list[Tensor]:
+        return [each.bfloat16() for each in self.transposed_kernels]
+
     def tail(self, top: Tensor) -> Tensor:
         return self.dense(self.pool(top))
 
@@ -104,12 +108,15 @@ def _transposed(link: Link, weight: Tensor) -> Tensor:
 class CnnBackward(Autograd):
     name = "cnn_backward"
 
-    def __init__(self, plain: Autograd, chain: Chain, batched: bool = False) -> None:
-        """With `batched`, a batch is never split on the way down, which suits a GPU."""
+    def __init__(self, plain: Autograd, chain: Chain, batched: bool = False, rounded: bool = False) -> None:
+        """With `batched`, a batch is never split on the way down, which suits a GPU.
+
+        With `rounded`, the way down is in bfloat16. The way up is not, so every ReLU opens as it does in float32.
+        """
         super().__init__(plain.encoder, plain.head, plain.classes, plain.latents, plain.activation)
         self.batched = batched
         self._chain = chain
-        self._kernels = chain.transposed_kernels
+        self._kernels = chain.rounded_kernels if rounded else chain.transposed_kernels
 
     @property
     def passes_at_once(self) -> int:
@@ -119,8 +126,8 @@ class CnnBackward(Autograd):
         """One batch is quick, so there is no point within it at which to cancel."""
         *below, top = self._chain.activations(points.flatten(0, 1))
         gradient, mix = self._through_tail(top)
-        grouped = [each.unflatten(0, shares.shape) for each in (gradient, mix * shares.view(-1, 1, 1), *below)]
-        return self._descend(*grouped).transpose(0, 1)
+        parts = (each.to(self._kernels[0].dtype) for each in (gradient, mix * shares.view(-1, 1, 1), *below))
+        return self._descend(*(each.unflatten(0, shares.shape) for each in parts)).transpose(0, 1).to(points.dtype)
 
     def _through_tail(self, top: Tensor) -> tuple[Tensor, Tensor]:
         """The gradients of R outputs below the last ReLU, [N, R, H, W, C], and their mix into all K, [N, K, R]."""

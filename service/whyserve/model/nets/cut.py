@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 import onnx
@@ -11,17 +11,21 @@ from torch import Tensor, nn
 
 from whyserve.core.results import Size
 from whyserve.images.preprocessing import Preprocessing
-from whyserve.model.bundle.manifest import FeatureLayer, Manifest
+from whyserve.model.bundle.manifest import DEPTHS, FeatureLayer, Manifest
 from whyserve.model.nets.built_in import Encoder
 from whyserve.model.nets.lifted import LiftedGraph
 
 
 class Cut(NamedTuple):
-    layer: FeatureLayer
+    layers: list[FeatureLayer]  # the one that it is cut at, then earlier ones
     features: Callable[[Tensor], Tensor]  # images to [N, C, *grid]
     logits: Callable[[Tensor], Tensor]  # and those to [N, classes]; wrong where a path of the network bypasses the map
-    through: Callable[[Tensor], tuple[Tensor, Tensor]]  # one image to the encoder's output, and the layer's on the way
+    through: Callable[[Tensor], tuple[Tensor, list[Tensor]]]  # one image to the encoder's output, and each layer's
     resume: Callable[..., Tensor]  # the layer's output, then any tensors that bypass it, to the encoder's output
+
+    @property
+    def layer(self) -> FeatureLayer:
+        return self.layers[0]
 
 
 def as_grid(values: Tensor, layer: FeatureLayer) -> Tensor:
@@ -50,16 +54,38 @@ def last_stage(encoder: Encoder, preprocessing: Preprocessing) -> FeatureLayer:
     return [found[0], *(layer for layer in found if math.prod(layer.grid) > 1)][-1]
 
 
-def cut_built_in(encoder: Encoder, head: nn.Module, layer: FeatureLayer) -> Cut:
+def earlier_layers(layer: FeatureLayer, before: list[FeatureLayer]) -> list[FeatureLayer]:
+    """Of the feature maps before a layer, the last of each finer grid, latest first.
+
+    A plain transformer has one grid throughout. It gets the maps that lie three quarters and half of the way up.
+    """
+    finer = {each.grid: each for each in before if math.prod(each.grid) > math.prod(layer.grid)}
+    spaced = {at: before[at] for at in (len(before) // 2, len(before) * 3 // 4) if before}
+    return list((finer or spaced).values())[::-1][: DEPTHS - 1]
+
+
+def cut_built_in(encoder: Encoder, head: nn.Module, layer: FeatureLayer, preprocessing: Preprocessing) -> Cut:
     names, modules = zip(*encoder.backbone.named_children(), strict=True)
     at = names.index(layer.name) + 1
     before = nn.Sequential(encoder.normalise, *modules[:at])
     after = nn.Sequential(*modules[at:], encoder.hidden, encoder.mean)
-    return Cut(layer, before, nn.Sequential(after, head), lambda image: (after(found := before(image)), found), after)
+    below = [each for each in stages(encoder, preprocessing) if names.index(each.name) < at - 1]
+    layers = [layer, *earlier_layers(layer, below)]
+
+    def through(image: Tensor) -> tuple[Tensor, list[Tensor]]:
+        x, found = encoder.normalise(image), {}
+        for name, module in zip(names[:at], modules, strict=False):
+            x = found[name] = module(x)
+        return after(x), [found[each.name] for each in layers]
+
+    return Cut(layers, before, nn.Sequential(after, head), through, after)
 
 
-def cut_lifted(encoder: LiftedGraph, head: LiftedGraph, layer: FeatureLayer, image: Tensor, crossing: list[str]) -> Cut:
+def cut_lifted(
+    encoder: LiftedGraph, head: LiftedGraph, layers: list[FeatureLayer], image: Tensor, crossing: list[str]
+) -> Cut:
     """`image` is any batch of one. `crossing` names the tensors that `resume` will be given."""
+    layer = layers[0]
     halves = cache(lambda: encoder.cut(layer.name, image))  # Only concepts need these, and they take a traced pass.
 
     def logits(grid: Tensor) -> Tensor:
@@ -69,7 +95,8 @@ def cut_lifted(encoder: LiftedGraph, head: LiftedGraph, layer: FeatureLayer, ima
     def features(images: Tensor) -> Tensor:
         return as_grid(halves()[0](images), layer)
 
-    return Cut(layer, features, logits, partial(encoder.with_tensor, name=layer.name), encoder.from_tensors(crossing))
+    through = encoder.with_tensors([each.name for each in layers])
+    return Cut(layers, features, logits, through, encoder.from_tensors(crossing))
 
 
 def with_crossing_outputs(model: bytes, manifest: Manifest) -> tuple[bytes, list[str]]:

@@ -30,6 +30,11 @@ def torch_device(wanted: Device) -> torch.device:
     return torch.device("cuda")
 
 
+def has_bfloat16() -> bool:
+    """Whether the processor multiplies bfloat16 itself. Where it is emulated, it is slower than float32."""
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 def to_channels_last(module: torch.nn.Module) -> None:
     """Lay the weights out as convolutions run fastest. `Module.to` cannot, where they have both four and five axes."""
     for weights in (*module.parameters(), *module.buffers()):

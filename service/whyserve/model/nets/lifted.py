@@ -77,9 +77,18 @@ class LiftedGraph(nn.Module):
         found = {call.name: value for call, value in interpreter.env.items() if isinstance(value, Tensor)}
         return {name: found[call] for name, call in self._calls.items() if call in found}
 
-    def with_tensor(self, image: Tensor, name: str) -> tuple[Tensor, Tensor]:
-        tensors = self.trace(image)
-        return tensors[self.output], tensors[name]
+    def with_tensors(self, names: list[str]) -> Callable[[Tensor], tuple[Tensor, list[Tensor]]]:
+        """The graph as a function from one image to its output, and to these tensors on the way."""
+        nodes = {node.name: node for node in self.graph.graph.nodes}
+        start = next(node for node in nodes.values() if node.op == "placeholder")
+        part = cache(lambda: self._part([start], *(nodes[self._calls[name]] for name in (self.output, *names))))
+
+        def run(image: Tensor) -> tuple[Tensor, list[Tensor]]:
+            with _making_tensors_beside(image):
+                output, *tensors = part()(self._filled(image))
+            return output, tensors
+
+        return run
 
     def cut(self, name: str, image: Tensor) -> tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]]:
         """The graph up to a tensor, and from there to the end. `image` is any batch of one.
@@ -117,13 +126,14 @@ class LiftedGraph(nn.Module):
 
         return run
 
-    def _part(self, inputs: list[fx.Node], output: fx.Node) -> fx.GraphModule:
+    def _part(self, inputs: list[fx.Node], output: fx.Node, *earlier: fx.Node) -> fx.GraphModule:
+        """With `earlier` nodes, which lie on the way to the output, it returns those after the output."""
         part, needed = fx.Graph(), _ancestors(output, set(inputs))
         copies = {node: part.placeholder(f"input_{at}") for at, node in enumerate(inputs)}
         for node in self.graph.graph.nodes:
             if node in needed and node not in copies:
                 copies[node] = part.node_copy(node, copies.__getitem__)
-        part.output(copies[output])
+        part.output([copies[each] for each in (output, *earlier)] if earlier else copies[output])
         return fx.GraphModule(self.graph, part)
 
     def _run(self, graph: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:

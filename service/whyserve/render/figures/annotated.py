@@ -2,9 +2,9 @@
 
 from PIL import Image
 
-from whyserve.core.results import NOTICE, Attribution, ExplainResult, pixel_maps
+from whyserve.core.results import NOTICE, Attribution, ExplainResult, main_map, pixel_maps
 from whyserve.render.figures.canvas import ALERT, FAINT, INK, Canvas
-from whyserve.render.figures.captions import frames_line, headline, model_line, scores_line, sequences_line
+from whyserve.render.figures.captions import frames_line, headline, model_line, scores_line, sequences_line, trust
 from whyserve.render.figures.contributions import draw_contributions
 from whyserve.render.figures.outlines import with_concepts
 from whyserve.render.figures.overlays import draw_legend, overlay, scale_of
@@ -15,11 +15,6 @@ _WIDEST_NOTES = 4096
 _TALLEST_NOTES = 2  # as a multiple of their width
 _MOST_UNEVEN, _MOST_ROWS = 8, 65_535
 _INSET_LINES = 18  # the height of a map below the concepts, in lines of text
-
-
-def main_map(result: ExplainResult) -> Attribution:
-    """The first fused map of the prediction, else its first map, else a latent's."""
-    return min(pixel_maps(result), key=lambda found: (found.path != "image_to_prediction", found.weights is None))
 
 
 def describe_map(result: ExplainResult, found: Attribution) -> str:
@@ -62,6 +57,9 @@ def annotated(result: ExplainResult, scan: Image.Image, pixel_aspect: float = 1)
             top += inset.height + size // 3
         lead = lead or overlay(scan, found.values, scale, crop)
         top = notes.text(describe_map(result, found), size, top, inner, size)
+        if result.main is not None:
+            sentence, is_trusted = trust(result, found)
+            top = notes.text(sentence, size, top, inner, size, INK if is_trusted else ALERT)
         top = draw_legend(notes, scale.signed, size, top + size // 3, inner, size, f"Scale {scale}.") + size // 3
     top = notes.text(model_line(result), size, top, inner, size, FAINT)
     top = notes.text(NOTICE, size, top, inner, size, ALERT, bold=True)

@@ -1,10 +1,12 @@
 """A Pillow drawing surface with text. matplotlib takes seconds to lay out a figure of a hundred panels."""
 
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
+from functools import partial
+from unicodedata import category
 
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
+
+from whyserve.render.figures.fonts import draw_text, text_width
 
 Colour = tuple[int, int, int]
 
@@ -13,14 +15,7 @@ FAINT: Colour = (96, 100, 110)
 ALERT: Colour = (170, 60, 0)
 PAPER: Colour = (255, 255, 255)
 LINE_SPACING = 1.3
-
-
-@cache
-def font_of(size: int, bold: bool) -> ImageFont.FreeTypeFont:
-    import matplotlib  # Here, so that a server does not wait for it to start.
-
-    name = "DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf"
-    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", name), size)
+_MARKS = ("Mn", "Mc")  # such as a Thai vowel, which must stay on the line of its letter
 
 
 def wrap(text: str, width: float, measure: Callable[[str], float]) -> list[str]:
@@ -28,7 +23,7 @@ def wrap(text: str, width: float, measure: Callable[[str], float]) -> list[str]:
     lines, rest = [], " ".join(text.split())
     while len(rest) > 1 and measure(rest) > width:
         end = max(1, min(len(rest) - 1, int(len(rest) * width / measure(rest)) + 4))
-        while end > 1 and measure(rest[:end]) > width:
+        while end > 1 and (measure(rest[:end]) > width or category(rest[end]) in _MARKS):
             end -= 1
         end = space if (space := rest.rfind(" ", 0, end + 1)) > 0 else end
         lines.append(rest[:end])
@@ -60,15 +55,15 @@ class Canvas:
         centred: bool = False,
     ) -> int:
         """Returns the top of the next line."""
-        font, step = font_of(size, bold), round(size * LINE_SPACING)
-        lines = wrap(text[:2000], width, font.getlength)
+        measure, step = partial(text_width, size=size, bold=bold), round(size * LINE_SPACING)
+        lines = wrap(text[:2000], width, measure)
         if len(lines) > most_lines:
             lines = [*lines[: most_lines - 1], lines[most_lines - 1][:-1] + "…"]
         self._reach(top + step * len(lines))
         pen = ImageDraw.Draw(self._image)
         for number, line in enumerate(lines):
-            place = (left + width / 2 * centred, top + step * number)
-            pen.text(place, line, colour, font, anchor="ma" if centred else "la")
+            indent = (width - measure(line)) / 2 if centred else 0
+            draw_text(pen, line, left + indent, top + step * number, size, bold, fill=colour)
         return top + step * len(lines)
 
     def finish(self, height: int) -> Image.Image:
@@ -84,6 +79,6 @@ class Canvas:
 
 def stamped(image: Image.Image, note: str) -> Image.Image:
     """An RGB image with a short note in its top left corner."""
-    font = font_of(max(9, image.width // 48), False)
-    ImageDraw.Draw(marked := image.copy()).text((2, 1), note, "white", font, stroke_width=1, stroke_fill="black")
+    pen, size = ImageDraw.Draw(marked := image.copy()), max(9, image.width // 48)
+    draw_text(pen, note, 2, 1, size, False, fill="white", stroke_width=1, stroke_fill="black")
     return marked

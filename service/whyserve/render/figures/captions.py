@@ -1,9 +1,12 @@
 """The words that several figures share."""
 
-from whyserve.core.results import ConceptContribution, ExplainResult, PredictResult, Scores, pixel_maps
+from whyserve.core.results import Attribution, ConceptContribution, ExplainResult, PredictResult, Scores, pixel_maps
+from whyserve.core.types import split_setting
+from whyserve.explain.methods import METHODS
 
 WHOLE_VOLUME = "The answer is for the volume."
 _WORTH_NAMING = 0.1  # of all that speaks the same way
+_CLEAR_LEAD = 0.05  # in a map's mean score, over a random map's
 
 
 def headline(result: ExplainResult) -> str:
@@ -96,5 +99,39 @@ def model_line(result: ExplainResult) -> str:
     return f"Model {result.model.name}, version {result.model.version}.{crop_line(result)}"
 
 
-def scores_line(scores: Scores) -> str:
-    return f"insertion {scores.insertion:.2f}, deletion {scores.deletion:.2f}, IROF {scores.irof:.2f}"
+def map_title(found: Attribution) -> str:
+    """Its plain name, which the viewer also uses."""
+    method, setting = split_setting(found.method)
+    if found.weights is not None:
+        return "Combined"
+    title = METHODS[method].title if method in METHODS else ""  # A server may have methods that its client lacks.
+    return f"{title}{f' {setting}' * (setting is not None)}" if title else found.method
+
+
+def map_name(found: Attribution) -> str:
+    """Its plain name, and the one to ask for it by."""
+    sources = "" if found.weights is None else f" of {len(found.weights)} maps"
+    return found.method if (title := map_title(found)) == found.method else f"{title} ({found.method}{sources})"
+
+
+def scores_line(scores: Scores, with_directions: bool = True) -> str:
+    higher, lower = (f" ({word} is better)" * with_directions for word in ("higher", "lower"))
+    curves = f"insertion {scores.insertion:.2f}{higher}, deletion {scores.deletion:.2f}{lower}"
+    return f"{curves}, IROF {scores.irof:.2f}{higher}"
+
+
+def trust(result: ExplainResult, found: Attribution) -> tuple[str, bool]:
+    """One plain sentence on how far to trust a map, and whether it is in the map's favour."""
+    scores, random = found.scores, result.random_scores
+    if result.verdict.status == "unreliable":
+        return "Do not rely on the map: it explains an answer that is not reliable.", False
+    if not found.values.any():
+        return "The map is blank: it found nothing in this scan that speaks for the answer.", False
+    if not (scores and random):
+        return "The map has not been checked against a random one, so take it only as a hint.", False
+    if not scores.beats(random):
+        return "Do not rely on the map: on this scan, the model follows it no better than a random one.", False
+    if scores.mean - random.mean < _CLEAR_LEAD:
+        return "Take the map only as a hint: on this scan, the model follows it little better than a random one.", False
+    checks = f"beats a random one in {scores.wins(random)} of 3 checks"
+    return f"The map {checks}, so it shows what the model used here, which need not be a lesion.", True

@@ -67,4 +67,6 @@ def draw_contributions(
     notes = [] if is_value else ["A positive part speaks for the class, and a negative one against it."]
     notes += ["The patches are other scans that show the concept."] * (patches and listed[0].examples is not None)
     notes += ["The names are model-labelled: no clinician chose them."] * any(each.model_labelled for each in listed)
+    if unnamed := next((each for each in listed if each.name is None), None):
+        notes.append(f"To name c{unnamed.index}, run: whyserve name-concepts MODEL '{unnamed.index}=its name'")
     return canvas.text(" ".join(notes), left, top, width, size * 7 // 8, FAINT)

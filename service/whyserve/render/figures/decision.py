@@ -19,6 +19,13 @@ class Decision:
     order: list[int]  # the latents, most important first
     lines: Floats  # [classes, latents + 1]: from the base value, adding the least important latent first
 
+    def of_only(self, latents: list[int]) -> "Decision":
+        """With a step for each of these latents, after one for all the others together."""
+        values = self.found.values
+        others = np.delete(values, latents, 1)
+        first = [others.sum(1, keepdims=True)] * bool(others.size)
+        return Decision(self.found, latents, np.hstack([self.lines[:, :1], *first, values[:, latents[::-1]]]).cumsum(1))
+
 
 def decision_of(result: ExplainResult) -> Decision | None:
     """The plot's lines, from the first latent_to_prediction map whose values add up, or else from the first."""
@@ -45,10 +52,10 @@ def draw_decision(
     margin = 0.04 * (high - low) or 1
     low, high = low - margin, high + margin
     ticks = [float(tick) for tick in MaxNLocator(5).tick_values(low, high) if low < tick < high]
-    height = row_height * len(decision.order)
+    height = row_height * (decision.lines.shape[1] - 1)
     plot = Image.new("RGB", (width * _SMOOTHING, height * _SMOOTHING), PAPER)
     pen = ImageDraw.Draw(plot)
-    levels = np.linspace(plot.height - 1, 0, len(decision.order) + 1).tolist()
+    levels = np.linspace(plot.height - 1, 0, decision.lines.shape[1]).tolist()
     for level in levels:
         pen.line([(0, level), (plot.width, level)], (222, 224, 230), _SMOOTHING)
     for tick in ticks:

@@ -3,10 +3,11 @@
 import numpy as np
 from PIL import Image, ImageDraw
 
-from whyserve.core.results import ConceptContribution, ExplainResult
+from whyserve.core.results import Attribution, ConceptContribution, ExplainResult
 from whyserve.core.types import Floats
-from whyserve.render.figures.canvas import Colour, font_of
-from whyserve.render.figures.overlays import darken_unseen
+from whyserve.render.figures.canvas import Colour
+from whyserve.render.figures.fonts import font_of
+from whyserve.render.figures.overlays import darken_unseen, overlay, scale_of
 from whyserve.render.figures.patches import OUTLINE_LEVEL, strength
 
 # Okabe and Ito's, which colour-blind readers tell apart. The numbers serve on a grey monitor.
@@ -26,10 +27,11 @@ def is_faint(item: ConceptContribution, strongest: ConceptContribution) -> bool:
     return abs(item.contribution) <= _FAINTEST * abs(strongest.contribution)
 
 
-def with_concepts(result: ExplainResult, scan: Image.Image) -> Image.Image:
-    """The upright scan, with the result's concepts outlined."""
+def with_concepts(result: ExplainResult, scan: Image.Image, under: Attribution | None = None) -> Image.Image:
+    """The upright scan, with the result's concepts outlined, perhaps over one of its maps."""
     crop = result.geometry.crop
-    return outlined(darken_unseen(scan, crop), [each.values for each in drawn_concepts(result)], crop)
+    ground = overlay(scan, under.values, scale_of(under), crop) if under else darken_unseen(scan, crop)
+    return outlined(ground, [each.values for each in drawn_concepts(result)], crop)
 
 
 def outlined(

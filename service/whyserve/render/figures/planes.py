@@ -12,7 +12,7 @@ from whyserve.core.types import Floats, Mask, Pixels
 from whyserve.images.display import as_pillow
 from whyserve.images.geometry import VIEWS, at_stored_points
 from whyserve.images.image import DisplayHints
-from whyserve.render.figures.canvas import font_of
+from whyserve.render.figures.fonts import font_of
 
 _MAIN, _SIDE_WIDTH, _LOWEST, _GAP = 512, 384, 256, 8  # pixels
 _NAMES = ("sagittal", "coronal", "axial")

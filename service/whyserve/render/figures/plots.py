@@ -5,10 +5,12 @@ from textwrap import fill, shorten
 
 from matplotlib import pyplot
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from PIL import Image
 
 from whyserve.core.results import NOTICE, ExplainResult, PredictResult
-from whyserve.render.figures.captions import concept_name, crop_line, frames_line, headline, sequences_line
+from whyserve.render.figures.captions import concept_name, crop_line, frames_line, headline, map_name, sequences_line
+from whyserve.render.figures.fonts import families
 from whyserve.render.figures.outlines import drawn_concepts, with_concepts
 from whyserve.render.figures.overlays import meaning, overlay, scale_of
 from whyserve.render.figures.pictures import fitted
@@ -48,8 +50,9 @@ def _probabilities(result: PredictResult) -> Figure:
 
 
 def plot_maps(result: ExplainResult, scan: Image.Image) -> Figure:
-    """`scan` is the upright original."""
-    maps = [found for found in result.attributions if found.path == "image_to_prediction"]
+    """`scan` is the upright original. The main map comes first."""
+    order = sorted(range(len(result.attributions)), key=lambda at: at != result.main)
+    maps = [result.attributions[at] for at in order if result.attributions[at].path == "image_to_prediction"]
     scan = scan.resize(fitted(scan.size, _PIXELS, _PIXELS), Image.Resampling.LANCZOS)
     columns, rows = min(len(maps) + 1, _ACROSS), math.ceil((len(maps) + 1) / _ACROSS)
     size = (max(2, columns) * _INCHES, rows * (_INCHES * min(1.5, scan.height / scan.width) + 0.6) + 1)
@@ -64,7 +67,7 @@ def plot_maps(result: ExplainResult, scan: Image.Image) -> Figure:
     for axes, found in zip(grid.flat[1:], maps, strict=False):
         scale = scale_of(found)
         axes.imshow(overlay(scan, found.values, scale, result.geometry.crop))
-        axes.set_title(found.method)
+        axes.set_title(map_name(found), fontsize="medium")
         axes.set_xlabel(f"{meaning(scale.signed)}\nScale {scale}", fontsize="small")
     figure.suptitle(fill(shorten(headline(result), 240), round(11 * size[0])), parse_math=False)
     return _with_notices(
@@ -80,4 +83,7 @@ def _with_notices(figure: Figure, result: PredictResult, about: str = "") -> Fig
     ]
     width = round(15 * figure.get_figwidth())
     figure.supxlabel("\n".join(fill(line, width) for line in lines), fontsize="small", parse_math=False)
+    for text in figure.findobj(Text):
+        if not text.get_text().isascii():
+            text.set_fontfamily(families(" ".join(text.get_text().split())))
     return figure

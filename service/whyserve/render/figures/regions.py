@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from whyserve.core.results import Attribution, ExplainResult, pixel_maps
+from whyserve.core.results import Attribution, ExplainResult, main_map, pixel_maps
 from whyserve.core.types import Floats
-from whyserve.render.figures.annotated import main_map
 from whyserve.render.figures.canvas import Colour
 from whyserve.render.figures.captions import concept_name
 from whyserve.render.figures.outlines import COLOURS, drawn_concepts

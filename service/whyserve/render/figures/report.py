@@ -1,22 +1,27 @@
-"""The report figure, after Figure 3 of Klein et al."""
+"""The report figure: the verdict and the main map, then the other maps, then the latents."""
 
-import numpy as np
 from PIL import Image
 
-from whyserve.core.results import NOTICE, Attribution, ExplainResult, Traversal
+from whyserve.core.results import NOTICE, Attribution, ExplainResult
 from whyserve.render.figures.canvas import ALERT, FAINT, INK, Canvas
-from whyserve.render.figures.captions import frames_line, headline, model_line, scores_line, sequences_line
+from whyserve.render.figures.captions import (
+    frames_line,
+    headline,
+    map_name,
+    model_line,
+    scores_line,
+    sequences_line,
+    trust,
+)
 from whyserve.render.figures.contributions import draw_contributions
-from whyserve.render.figures.decision import decision_of, draw_decision
+from whyserve.render.figures.latents import LatentRows
 from whyserve.render.figures.outlines import with_concepts
-from whyserve.render.figures.overlays import draw_legend, in_its_place, overlay, scale_of
-from whyserve.render.figures.pictures import fitted, latent_title, picture
+from whyserve.render.figures.overlays import draw_legend, overlay, scale_of
+from whyserve.render.figures.pictures import fitted
 
 _MARGIN, _GAP = 24, 12
-_TILE, _CELL = (300, 260), (116, 76)  # boxes for the scan's shape: in the top row, and in a latent's row
+_TILE = (300, 260)  # a box for the scan's shape
 _PLANES_TILE = (612, 400)  # two tiles wide, for a volume's three planes
-_LABEL_WIDTH, _PLOT_WIDTH = 130, 330
-_STEPS_SHOWN = 7
 _SMALLEST_LEAD, _LARGEST_LEAD = (480, 480), (1600, 1600)  # Between these, the outlined scan keeps its own pixels.
 _LIST_WIDTH = 520
 
@@ -26,10 +31,10 @@ def report(result: ExplainResult, scan: Image.Image) -> Image.Image:
     return _Report(result, scan).draw()
 
 
-def _lead(result: ExplainResult, scan: Image.Image) -> Image.Image:
+def _lead(result: ExplainResult, scan: Image.Image, main: Attribution | None) -> Image.Image:
     smallest, largest = (fitted(scan.size, *box) for box in (_SMALLEST_LEAD, _LARGEST_LEAD))
-    size = sorted([smallest, scan.size, largest], key=max)[1]
-    return with_concepts(result, scan.resize(size, Image.Resampling.LANCZOS))
+    resized = scan.resize(sorted([smallest, scan.size, largest], key=max)[1], Image.Resampling.LANCZOS)
+    return with_concepts(result, resized, main)
 
 
 class _Report:
@@ -37,22 +42,14 @@ class _Report:
         self.result = result
         self.box = _PLANES_TILE if result.geometry.model.depth else _TILE
         self.tile = scan.resize(fitted(scan.size, *self.box), Image.Resampling.LANCZOS)
-        self.cell = self.tile.resize(fitted(scan.size, *_CELL), Image.Resampling.LANCZOS)
-        self.maps = [found for found in result.attributions if found.path == "image_to_prediction"]
-        self.latent_maps = {
-            (found.latent, found.method): found for found in result.attributions if found.path == "image_to_latent"
-        }
-        self.methods = list(dict.fromkeys(method for _, method in self.latent_maps))
-        self.traversals = {traversal.latent: traversal for traversal in result.traversals or ()}
-        self.decision = decision_of(result)
-        self.row_height = max(self.cell.height, 44) + 18
-        self.map_width = max(self.cell.width, 80) + 6
-        steps = max((min(len(each.values), _STEPS_SHOWN) for each in self.traversals.values()), default=0)
-        self.maps_left = _MARGIN + _LABEL_WIDTH + (max(steps * (self.cell.width + 2), 160) + 2 * _GAP) * bool(steps)
-        self.plot_left = self.maps_left + (max(len(self.methods) * self.map_width, 130) + _GAP) * bool(self.methods)
-        right = max(self.plot_left + _PLOT_WIDTH * bool(self.decision), _MARGIN + 4 * (_TILE[0] + _GAP) - _GAP)
-        self.lead = _lead(result, scan) if result.concepts else None
-        right = max(right, 2 * _MARGIN + self.lead.width + _LIST_WIDTH) if self.lead else right
+        self.main = None if result.main is None else result.attributions[result.main]
+        self.others = [
+            each for each in result.attributions if each.path == "image_to_prediction" and each is not self.main
+        ]
+        self.latents, self.lead = LatentRows(result, self.tile, _MARGIN), _lead(result, scan, self.main)
+        right = max(
+            self.latents.right, _MARGIN + 4 * (_TILE[0] + _GAP) - _GAP, 2 * _MARGIN + self.lead.width + _LIST_WIDTH
+        )
         self.inner = right - _MARGIN
         self.canvas = Canvas(right + _MARGIN)
 
@@ -67,89 +64,51 @@ class _Report:
         top = canvas.text(f"{model_line(result)} {NOTICE}", _MARGIN, top + 2, self.inner, 14, FAINT)
         for warning in result.warnings[:6]:
             top = canvas.text(f"Warning: {warning.message}", _MARGIN, top + 2, self.inner, 13, ALERT)
-        top = self._latent_rows(self._top_rows(self._concepts(top + 14)))
-        for signed in sorted({scale_of(found).signed for found in (*self.maps, *self.latent_maps.values())})[::-1]:
+        top = self.latents.draw(canvas, self._other_maps(self._first_panel(top + 14)), _MARGIN + self.inner)
+        for signed in sorted({scale_of(found).signed for found in (*self.others, *self.latents.maps.values())})[::-1]:
             top = draw_legend(canvas, signed, _MARGIN, top + 6, self.inner, 13, "Each map gives its scale below it.")
         return canvas.finish(top + _MARGIN)
 
-    def _concepts(self, top: int) -> int:
-        if not (self.lead and self.result.concepts):
-            return top
-        self.canvas.paste(self.lead, _MARGIN, top)
+    def _first_panel(self, top: int) -> int:
+        """The scan under its main map and outlines. Beside it, how far to trust that map, and the concepts."""
+        canvas, result, bottom = self.canvas, self.result, top + self.lead.height
+        canvas.paste(self.lead, _MARGIN, top)
         left, width = 2 * _MARGIN + self.lead.width, min(700, self.inner - _MARGIN - self.lead.width)
-        bottom = draw_contributions(self.canvas, self.result, self.result.concepts, left, top, width, 16, True)
-        return max(bottom, top + self.lead.height) + _MARGIN
+        if self.main:
+            sentence, is_trusted = trust(result, self.main)
+            top = canvas.text(sentence, left, top, width, 16, INK if is_trusted else ALERT, bold=True) + 6
+            top = draw_legend(canvas, scale_of(self.main).signed, left, top, width, 13) + 2
+            top = canvas.text(f"Main map: {map_name(self.main)}. {self._notes(self.main)}", left, top, width, 12, FAINT)
+            if result.random_scores:
+                top = canvas.text(
+                    f"A random map has {scores_line(result.random_scores, False)}.", left, top, width, 12, FAINT
+                )
+            top += _MARGIN
+        if result.concepts:
+            top = draw_contributions(canvas, result, result.concepts, left, top, width, 16, True)
+        return max(bottom, top) + _MARGIN
 
-    def _top_rows(self, top: int) -> int:
-        """The scan, and each image_to_prediction map with its scores."""
-        if self.lead and not self.maps:
+    def _other_maps(self, top: int) -> int:
+        """The scan, which the main map tints above, and each other image_to_prediction map."""
+        if not self.main:
             return top
-        canvas, width = self.canvas, self.box[0]
+        canvas, width, crop = self.canvas, self.box[0], self.result.geometry.crop
+        panels = [("The scan alone", self.tile, "")] + [
+            (map_name(found), overlay(self.tile, found.values, scale_of(found), crop), self._notes(found))
+            for found in self.others
+        ]
         across, bottom = (self.inner + _GAP) // (width + _GAP), top
-        for number, found in enumerate([None, *self.maps]):
+        for number, (title, image, notes) in enumerate(panels):
             left = _MARGIN + number % across * (width + _GAP)
             top = bottom if number % across == 0 else top
-            title, image, notes = self._panel(found)
             below = canvas.text(title, left, top, width, 14, bold=True, most_lines=1) + 2
             canvas.paste(image, left, below)
-            below += image.height + 3
-            for note in notes:
-                below = canvas.text(note, left, below, width, 12, FAINT)
-            bottom = max(bottom, below + _GAP)
+            bottom = max(bottom, canvas.text(notes, left, below + image.height + 3, width, 12, FAINT) + _GAP)
         return bottom
 
-    def _panel(self, found: Attribution | None) -> tuple[str, Image.Image, list[str]]:
-        if found is None:
-            chance = self.result.random_scores
-            return "Scan", self.tile, ["A random map scores:", scores_line(chance)] if chance else []
-        scale = scale_of(found)
-        title = found.method if found.weights is None else f"{found.method} fusion of {len(found.weights)} maps"
-        notes = [f"Scale {scale}", *([scores_line(found.scores)] if found.scores else [])]
-        notes = notes if found.values.any() else ["It found nothing here, so it is blank."]
-        return title, overlay(self.tile, found.values, scale, self.result.geometry.crop), notes
-
-    def _latent_rows(self, top: int) -> int:
-        """A row per latent, most important first: its traversal, its maps, and its step in the decision plot."""
-        canvas, decision = self.canvas, self.decision
-        present = {*self.traversals, *(latent for latent, _ in self.latent_maps if latent is not None)}
-        if not (latents := decision.order if decision else sorted(present)):
-            return top
-        if self.traversals:
-            canvas.text("Latent traversals", _MARGIN + _LABEL_WIDTH, top, 200, 14, bold=True)
-        if self.methods:
-            canvas.text("Image to latent", self.maps_left, top, 200, 14, bold=True)
-        for column, method in enumerate(self.methods):
-            left = self.maps_left + column * self.map_width
-            canvas.text(method.replace("_", " "), left, top + 19, self.map_width - 4, 11, FAINT, most_lines=2)
-        rows_top = top + 50
-        for row, latent in enumerate(latents):
-            self._latent_row(latent, rows_top + row * self.row_height)
-        bottom = rows_top + len(latents) * self.row_height
-        if decision is None:
-            return bottom
-        width = _MARGIN + self.inner - self.plot_left
-        canvas.text("Latent to prediction", self.plot_left, top, width, 14, bold=True)
-        canvas.text(decision.found.method.replace("_", " "), self.plot_left, top + 19, width, 11, FAINT)
-        return draw_decision(canvas, self.result, decision, self.plot_left, rows_top, width, self.row_height)
-
-    def _latent_row(self, latent: int, top: int) -> None:
-        canvas, prediction, traversal = self.canvas, self.result.prediction, self.traversals.get(latent)
-        title = latent_title(latent, prediction.latent_names[latent])
-        below = canvas.text(title, _MARGIN, top + 4, _LABEL_WIDTH - _GAP, 13, bold=True, most_lines=2)
-        value = f"= {prediction.latent[latent]:.2f}" + ", collapsed" * bool(traversal and traversal.collapsed)
-        canvas.text(value, _MARGIN, below, _LABEL_WIDTH, 12, FAINT, most_lines=1)
-        if traversal:
-            self._traversal(traversal, top)
-        for column, method in enumerate(self.methods):
-            if found := self.latent_maps.get((latent, method)):
-                left, scale = self.maps_left + column * self.map_width, scale_of(found)
-                canvas.paste(overlay(self.cell, found.values, scale, self.result.geometry.crop), left, top)
-                canvas.text(str(scale), left, top + self.cell.height + 1, self.map_width, 10, FAINT, most_lines=1)
-
-    def _traversal(self, traversal: Traversal, top: int) -> None:
-        count, (width, height) = len(traversal.values), self.cell.size
-        for column, step in enumerate(np.linspace(0, count - 1, min(count, _STEPS_SHOWN)).round().astype(int)):
-            left = _MARGIN + _LABEL_WIDTH + column * (width + 2)
-            image = in_its_place(picture(traversal.images[step]), self.result.geometry.crop, (width, height))
-            self.canvas.paste(image, left, top)
-            self.canvas.text(f"{traversal.values[step]:.2f}", left, top + height + 1, width, 10, FAINT, most_lines=1)
+    @staticmethod
+    def _notes(found: Attribution) -> str:
+        if not found.values.any():
+            return "It found nothing here, so it is blank."
+        error = "" if found.standard_error is None else f", with a standard error of {found.standard_error:.2g}"
+        return f"Scale {scale_of(found)}{error}." + (f" It has {scores_line(found.scores)}." if found.scores else "")

@@ -8,14 +8,14 @@ from PIL import Image
 
 from whyserve.core.errors import BadOptionError, TooLargeError
 from whyserve.core.plan import Plan
-from whyserve.core.results import Size, pixel_maps
+from whyserve.core.results import Size, main_map, pixel_maps
 from whyserve.core.types import NO_FINDING
 from whyserve.images.dicom.calls import results, volume_results
 from whyserve.images.dicom.messages import Findings, Segment
 from whyserve.images.geometry import on_original
 from whyserve.images.readers import kind_of
 from whyserve.render.figures import captions
-from whyserve.render.figures.annotated import annotated, describe_map, main_map, most_pixels
+from whyserve.render.figures.annotated import annotated, describe_map, most_pixels
 from whyserve.render.figures.patches import OUTLINE_LEVEL
 from whyserve.render.figures.regions import mask_on_scan, regions
 from whyserve.render.formats.spec import Explained, Sizes

@@ -8,10 +8,9 @@ import numpy as np
 
 from whyserve.core.errors import BadOptionError
 from whyserve.core.plan import Plan
-from whyserve.core.results import NOTICE, Size, pixel_maps
+from whyserve.core.results import NOTICE, Size, main_map, pixel_maps
 from whyserve.images.geometry import on_original
 from whyserve.images.readers import kind_of
-from whyserve.render.figures.annotated import main_map
 from whyserve.render.formats.spec import Explained, FormatSpec, Sizes
 
 

@@ -112,8 +112,8 @@ class ConceptSurvey:
         return {"logits": logits, "effects": _effects(logits, items)}
 
     def _read(self, image: Floats) -> tuple[Floats, list[ConceptContribution]]:
-        """The logits, and every concept by its index."""
-        result = self._audited.ask(image, methods="none", concepts=self._count)
+        """The logits, and every concept by its index. They lie on their cells, for which the thresholds were set."""
+        result = self._audited.ask(image, preset="quick", methods="none", concepts=self._count)
         items = sorted(result.concepts.items if result.concepts else (), key=lambda each: each.index)
         return np.array(result.prediction.logits), items
 

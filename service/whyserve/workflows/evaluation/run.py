@@ -15,9 +15,9 @@ from whyserve.core.results import NOTICE, ModelId, optional
 from whyserve.core.settings import Settings
 from whyserve.core.storage.atomic import replacing
 from whyserve.core.storage.jobs import Arrays, ResumableJobs
-from whyserve.core.types import Floats, Progress, as_floats, silent
+from whyserve.core.types import MOST_SCORE_STEPS, Floats, Progress, as_floats, silent
 from whyserve.datasets.dataset import Dataset
-from whyserve.explain.faithfulness import IROF_SEGMENTS, STEPS
+from whyserve.explain.faithfulness import IROF_SEGMENTS
 from whyserve.explain.fusion import FUSIONS
 from whyserve.model.bundle.membership import trained_share
 from whyserve.model.bundle.reading import Bundle
@@ -46,7 +46,7 @@ class Parameters(BaseModel):
     noise: int
     blur: bool
     seed: int
-    steps: int = STEPS
+    steps: int = MOST_SCORE_STEPS
     irof_segments: int = IROF_SEGMENTS
     whyserve: str = __version__
 

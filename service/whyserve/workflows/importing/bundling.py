@@ -90,6 +90,7 @@ def package(
         architecture=imported.architecture,
         lifted=imported.lifted,
         feature_layer=imported.feature_layer,
+        earlier_layers=imported.earlier_layers,
         references="means" if has_gradients else None,
         defaults=MethodDefaults(
             samples=_SAMPLES,
@@ -111,9 +112,18 @@ def package(
         builder.add_references(
             data, _SAMPLES if settings.keep_patient_pixels else _MEANS, 0, settings.keep_patient_pixels
         )
+    if data is not None and settings.choose_maps:
+        builder.choose_maps(_held_out(data)[1])
     if chosen := builder.manifest.thresholds:
         say(f"Thresholds: {', '.join(f'{a} {b:.3g}' for a, b in zip(labels[:30], chosen, strict=False))}.")
     return builder.finish("", history, data, settings.concepts)
+
+
+def _held_out(data: Dataset) -> tuple[str, Dataset]:
+    """The part to fit to, and its images."""
+    if data.parts is None:
+        return "validation", data
+    return ("validation", data.select(data.parts == "validation")) if "validation" in data.parts else ("train", data)
 
 
 def _fit_to(data: Dataset, builder: BundleBuilder, tune: bool, calibrate: bool, say: Callable[[str], None]) -> None:
@@ -125,10 +135,7 @@ def _fit_to(data: Dataset, builder: BundleBuilder, tune: bool, calibrate: bool, 
         say(
             f"{len(data) - len(labelled)} images are of classes that the model lacks, and do not count in its accuracy."
         )
-    data = labelled
-    part = "validation" if data.parts is None or "validation" in data.parts else "train"
-    if data.parts is not None and part == "validation":
-        data = data.select(data.parts == part)
+    part, data = _held_out(labelled)
     every = data
     if not (tune and builder.manifest.thresholds):
         data = data.select(np.random.default_rng(0).permutation(len(data))[:_CHECKED_IMAGES])

@@ -12,7 +12,7 @@ from torch import Tensor
 from whyserve.core.results import Size
 from whyserve.images.preprocessing import spelt
 from whyserve.model.bundle.manifest import FeatureLayer
-from whyserve.model.nets.cut import as_grid
+from whyserve.model.nets.cut import as_grid, earlier_layers
 from whyserve.workflows.importing.adapter import PREFIX
 from whyserve.workflows.importing.rewriting import VIEWS, WEIGHTED, inputs_of
 from whyserve.workflows.importing.settings import unknown_layer
@@ -26,8 +26,8 @@ _USUAL_OTHER_TOKENS = (0, 1, 2)
 
 def find_feature_layer(
     nodes: list[NodeProto], tensors: dict[str, Tensor], output: str, size: tuple[int, ...], wanted: str | None
-) -> tuple[FeatureLayer | None, str]:
-    """The layer, and a line for the user. `tensors` is a pass with gradients; `size` is the input's."""
+) -> tuple[list[FeatureLayer], str]:
+    """The layer and some before it, and a line for the user. `tensors` is a pass with gradients."""
     varying = [node for node in nodes if node.output[0] in tensors and tensors[node.output[0]].requires_grad]
     own = [node for node in varying if not node.output[0].startswith(PREFIX) or node.name]
     layers = _feature_maps(own, tensors, output, size)
@@ -46,9 +46,13 @@ def find_feature_layer(
         if not (chosen := [node for node in named[-1:] if node.output[0] in layers]):
             raise unknown_layer(wanted, [_module(node) or node.output[0] for node in usual or spatial])
     if not chosen:
-        return None, "No spatial feature map was found for Grad-CAM and concepts. Name one with --layer."
+        return [], "No spatial feature map was found for Grad-CAM and concepts. Name one with --layer."
     layer, module = layers[chosen[-1].output[0]], _module(chosen[-1])
-    return layer, describe_layer(layer, f"{module} (the tensor {layer.name})" if module else layer.name)
+    order = [node.output[0] for node in own]
+    before = [layers[node.output[0]] for node in usual if order.index(node.output[0]) < order.index(layer.name)]
+    return [layer, *earlier_layers(layer, before)], describe_layer(
+        layer, f"{module} (the tensor {layer.name})" if module else layer.name
+    )
 
 
 def describe_layer(layer: FeatureLayer, title: str) -> str:

@@ -44,6 +44,7 @@ def from_torch(
     resize: Filter | None = None,
     layer: str | None = None,
     calibrate: bool = True,
+    choose_maps: bool = True,
     concepts: int = DEFAULT_CONCEPTS,
     output_kind: Literal["logits", "probabilities"] | None = None,
     unchecked: bool = False,
@@ -69,6 +70,8 @@ def from_torch(
     with ExitStack() as stack:  # A model holds its bundle in memory, so a scratch folder can go at once.
         arguments["out"] = out or stack.enter_context(scratch("whyserve-")) / "model"
         bundle = import_classifier(partial(import_module, module), type(module).__name__, arguments, say)
+        if bundle.manifest.maps:
+            say(bundle.manifest.maps.in_words())
         if bundle.manifest.concepts:
             say(bundle.manifest.concepts.verdict())
         if bundle.manifest.holds_patient_pixels:

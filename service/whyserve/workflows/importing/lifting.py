@@ -63,7 +63,11 @@ def with_gradients(
         notes.append(f"DeepLIFT and guided backpropagation are not offered, because {obstacle}.")
     notes.append(title)
     return replace(
-        imported, lifted=Lifting(relu_only=not obstacle), feature_layer=features, notes=(*imported.notes, *notes)
+        imported,
+        lifted=Lifting(relu_only=not obstacle),
+        feature_layer=next(iter(features), None),
+        earlier_layers=tuple(features[1:]),
+        notes=(*imported.notes, *notes),
     )
 
 

@@ -32,6 +32,7 @@ class ImportSettings(InputChoices):
     bgr: bool = False
     layer: str | None = None
     calibrate: bool = True
+    choose_maps: bool = True
     concepts: int = Field(default=DEFAULT_CONCEPTS, ge=0, le=MOST_CONCEPTS)
     output_name: str | None = None
     output_kind: Literal["logits", "probabilities"] | None = None
@@ -118,6 +119,7 @@ class Imported:
     architecture: Architecture | None = None
     lifted: Lifting | None = None
     feature_layer: FeatureLayer | None = None
+    earlier_layers: tuple[FeatureLayer, ...] = ()
     notes: tuple[str, ...] = ()
 
     @property

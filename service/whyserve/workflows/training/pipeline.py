@@ -30,7 +30,17 @@ from whyserve.workflows.training.symmetry import harmless_flip
 _NOVELTY_SAMPLE, _LATENT_SAMPLE, _MEDIAN_SAMPLE = 5000, 500, 32
 # Recipe keys that play no part in the checkpointed stage, so that changing them does not void it.
 _AFTER_FITTING = {
-    *("description", "credit", "calibrate", "concepts", "references", "reference_count", "samples", "baseline"),
+    *(
+        "description",
+        "credit",
+        "calibrate",
+        "choose_maps",
+        "concepts",
+        "references",
+        "reference_count",
+        "samples",
+        "baseline",
+    ),
     *("head_steps", "head_batch_size", "head_learning_rate"),
     *("occlusion_window", "occlusion_stride", "occlusion_baseline"),
 }
@@ -148,4 +158,6 @@ def package(
         builder.add_reference_codes(posterior(network, sample)[0].cpu().numpy(), recipe.reference_count, recipe.seed)
     else:
         builder.add_references(data, recipe.reference_count, recipe.seed, keep_patient_pixels)
+    if recipe.choose_maps:
+        builder.choose_maps(parts.validation)
     return builder

@@ -69,6 +69,7 @@ class Recipe(Architecture, InputChoices):
     contrast: float = Field(default=0.0, ge=0, le=1)
 
     calibrate: bool = True
+    choose_maps: bool = True
     concepts: int = Field(default=DEFAULT_CONCEPTS, ge=0, le=MOST_CONCEPTS)
     references: Literal["images", "decoded"] = "decoded"  # With no decoder, they are images in any case.
     reference_count: int = Field(default=100, gt=0, le=1000)

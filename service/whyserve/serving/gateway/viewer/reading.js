@@ -12,7 +12,7 @@ import { run, showProgress } from "./task.js";
 import { SWEEP, showTraversal } from "./traversal.js";
 import * as volume from "./volume.js";
 
-const METHODS = ["grad_cam", "occlusion", "expected_gradients"];
+const METHODS = ["grad_cam", "occlusion", "expected_gradients", "deeplift"];
 
 /** @typedef {{frame: number | "all", window: string, target: string, fusion: string}} Choices */
 
@@ -33,7 +33,9 @@ export function clear(isOtherScan) {
  */
 export async function read(scan, model, { frame, window, target, fusion }, signal, onClass) {
   if (needsFigure(model)) return showFigure(scan, model, { frame, window, target }, signal);
-  const methods = METHODS.filter((each) => model.offers.methods.includes(each));
+  // Grad-CAM, which the first request gives, and whichever of the others the model's default answer can afford.
+  const affordable = [...model.standard.methods, ...model.offers.methods.filter((each) => each === "grad_cam")];
+  const methods = METHODS.filter((each) => affordable.includes(each));
   const isQuick = methods.includes("grad_cam");
   const asked = { model: model.name, frame, window };
   let result = await (isQuick

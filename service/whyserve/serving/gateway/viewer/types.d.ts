@@ -19,6 +19,7 @@ type Model = {
   task: string;
   input: { size: number | number[]; range: number[]; neighbours: number; sequences: string[] };
   offers: { methods: string[]; fusion: string[]; include: string[] };
+  standard: { methods: string[] };
 };
 
 type Prediction = {

@@ -3,6 +3,7 @@
 /** @type {Record<string, [string, string]>} */
 const METHODS = {
   grad_cam: ["Regions", "Grad-CAM: the broad regions that speak for it. It is quick and coarse."],
+  deeplift: ["Difference from blank", "DeepLIFT: what each pixel adds, compared with a blank image."],
   occlusion: ["Covered up", "Occlusion: how much the score falls when each patch is covered."],
   expected_gradients: ["Pixel by pixel", "Expected gradients: what each pixel adds, compared with reference images."],
 };

@@ -1,0 +1,97 @@
+"""What each preset asks of a model. Every option that a request gives overrides it.
+
+`standard` is sized by the model's counted multiply-adds and never by a clock, so it is the same on every machine.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel, Field
+
+from whyserve.core.options import ExplainOptions
+from whyserve.core.types import IMAGE, MOST_SCORE_STEPS
+from whyserve.model.bundle.manifest import Capability, Manifest, MapChoice
+
+if TYPE_CHECKING:
+    from whyserve.explain.planning import Offers
+
+FUSION = "rbm"
+# The defaults are spelt out, so that a new method changes no default answer.
+_PAPER_METHODS = ("expected_gradients", "occlusion")  # Klein et al.
+# Borisov et al., Table 2.
+PAPER_SOURCES = (
+    "gradient_shap",
+    "deeplift",
+    "lime",
+    "saliency",
+    "smoothgrad",
+    "integrated_gradients",
+    "guided_backprop",
+    IMAGE,
+)
+_BLACK_BOX_SOURCES = ("occlusion", "lime")
+
+# In multiply-adds a pass. Up to the first, the paper's thousands of passes take seconds: `retina` has 27 million.
+SMALL_MODEL = 2**26
+MIDDLING_MODEL = 2**31  # A ResNet-18 at 224 px has 1.8 billion, and a ResNet-50 has 4.1.
+_COARSE_STEPS, _FEWEST_STEPS = 3, 2
+
+
+class Standard(BaseModel):
+    """What a model's default answer holds."""
+
+    methods: list[str]
+    fuse: list[str]
+    main: str = Field(description="The method or fusion whose map is the main one.")
+    score_steps: int
+
+
+def is_within(manifest: Manifest, multiply_adds: int) -> bool:
+    return manifest.multiply_adds is not None and manifest.multiply_adds <= multiply_adds
+
+
+def maps_of(manifest: Manifest) -> MapChoice:
+    """The bundle's own choice, or else the default for its family of networks."""
+    able = manifest.capabilities
+    if manifest.maps:
+        return manifest.maps
+    if Capability.GRADIENTS not in able:
+        return MapChoice(sources=_BLACK_BOX_SOURCES, main=FUSION)
+    if Capability.FEATURE_MAP not in able:
+        return MapChoice(sources=("gradient_x_input", "saliency"), main=FUSION)
+    if manifest.feature_layer and manifest.feature_layer.layout == "tokens":
+        return MapChoice(sources=("grad_cam", "layer_cam:2", "gradient_x_input"), main=FUSION)
+    return MapChoice(sources=("layer_cam", "layer_cam:2", "gradient_x_input"), main=FUSION)
+
+
+def standard_of(manifest: Manifest) -> Standard:
+    choice, has_gradients = maps_of(manifest), Capability.GRADIENTS in manifest.capabilities
+    if is_within(manifest, SMALL_MODEL):
+        methods, steps = list(_PAPER_METHODS if has_gradients else _PAPER_METHODS[1:]), MOST_SCORE_STEPS
+    else:
+        # DeepLIFT gives all three paths from one gradient an output, and its values add up for the decision plot.
+        methods = ["deeplift"] * bool(manifest.latents)
+        steps = _COARSE_STEPS if is_within(manifest, MIDDLING_MODEL) or not has_gradients else _FEWEST_STEPS
+    methods = list(dict.fromkeys([*methods, choice.sources[0]]))
+    return Standard(methods=methods, fuse=list(choice.sources), main=choice.main, score_steps=steps)
+
+
+def preset_defaults(options: ExplainOptions, offered: "Offers", standard: Standard) -> dict[str, Any]:
+    """The parts of a plan that depend on the preset."""
+    first_fusion = next(iter(options.fusion), FUSION)
+    if options.preset == "standard":
+        steps = min(standard.score_steps, _COARSE_STEPS) if options.methods and not options.fusion else None
+        return {
+            **standard.model_dump(),
+            "score_steps": steps or standard.score_steps,
+            "scores_main_only": options.methods is None and standard.score_steps < MOST_SCORE_STEPS,
+            # The bundle's main map was chosen among its own maps, and says nothing of a caller's fusion.
+            "main": standard.main if options.fuse is None and first_fusion == FUSION else first_fusion,
+        }
+    sources = [name for name in PAPER_SOURCES if name in (IMAGE, *offered.methods)]
+    return {
+        "methods": [name for name in _PAPER_METHODS if name in offered.methods],
+        "fuse": sources if "saliency" in sources else _BLACK_BOX_SOURCES,
+        "main": first_fusion,
+        "score_steps": MOST_SCORE_STEPS,
+        "concepts_on_pixels": options.preset == "full",
+    }

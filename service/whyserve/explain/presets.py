@@ -60,7 +60,7 @@ def maps_of(manifest: Manifest) -> MapChoice:
         return MapChoice(sources=("gradient_x_input", "saliency"), main=FUSION)
     if manifest.feature_layer and manifest.feature_layer.layout == "tokens":
         return MapChoice(sources=("grad_cam", "layer_cam:2", "gradient_x_input"), main=FUSION)
-    return MapChoice(sources=("layer_cam", "layer_cam:2", "gradient_x_input"), main=FUSION)
+    return MapChoice(sources=("layer_cam", "layer_cam:2", "layer_cam:3"), main=FUSION)
 
 
 def standard_of(manifest: Manifest) -> Standard:

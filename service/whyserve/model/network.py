@@ -131,7 +131,8 @@ class Network:
 
     def points_per_pass(self, outputs: Outputs) -> int:
         """A backward pass keeps no activations of its own, so it takes about a quarter of a forward one's memory."""
-        return max(1, min(self.chunk, 4 * self.chunk // self._gradient_engine(outputs).passes_at_once))
+        points = max(1, min(self.chunk, 4 * self.chunk // self._gradient_engine(outputs).passes_at_once))
+        return 2 * points if self.rounds_gradients else points  # Its gradients take half the room.
 
     def gradients(
         self, points: Tensor, shares: Tensor, outputs: Outputs, check_cancelled: Callable[[], None]

@@ -38,8 +38,7 @@ def expected_gradients(explicand: Explicand, plan: Plan) -> Maps:
     picks, alphas = stratified_draws(len(references), plan.samples, steps, rng)
     paired = _paired_draws(picks)
 
-    def batches() -> Iterator[GradientBatch]:
-        most = network.points_per_pass(explicand.outputs)
+    def batches(most: int) -> Iterator[GradientBatch]:
         singly = (paired[part, None] for part in slices(len(paired), most))
         for draws in (*singly, *_by_reference(picks, np.setdiff1d(np.arange(len(picks)), paired), most)):
             starts = references[picks[draws[:, 0]].tolist()]
@@ -48,7 +47,9 @@ def expected_gradients(explicand: Explicand, plan: Plan) -> Maps:
 
     def total(rounded: bool) -> Total:
         chosen = replace(explicand, network=replace(network, rounds_gradients=rounded))
-        return summed(chosen, len(picks), batches(), paired=len(paired))
+        return summed(
+            chosen, len(picks), batches(chosen.network.points_per_pass(explicand.outputs)), paired=len(paired)
+        )
 
     found = total(rounded := network.can_round_gradients and len(paired) > 0)
     if rounded and not _hides_rounding(found):

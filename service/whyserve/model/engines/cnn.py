@@ -92,6 +92,7 @@ def _link(layers: list[nn.Module]) -> Link:
 
 # Maps grow on the way down. On a CPU the batch is split as they do, so that they stay near the cache.
 _CPU_BYTES = 6 * 2**20
+_INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}  # by their size in bytes
 
 
 def _transposed(link: Link, weight: Tensor) -> Tensor:
@@ -126,8 +127,12 @@ class CnnBackward(Autograd):
         """One batch is quick, so there is no point within it at which to cancel."""
         *below, top = self._chain.activations(points.flatten(0, 1))
         gradient, mix = self._through_tail(top)
-        parts = (each.to(self._kernels[0].dtype) for each in (gradient, mix * shares.view(-1, 1, 1), *below))
-        return self._descend(*(each.unflatten(0, shares.shape) for each in parts)).transpose(0, 1).to(points.dtype)
+        parts = (gradient.to(self._kernels[0].dtype), mix * shares.view(-1, 1, 1), *below)
+        # The 2 x 2 cells of the first link's gradient also cover its padding.
+        (groups, _, channels, side, _), outputs = points.shape, mix.shape[1]
+        pixels = points.new_empty(groups, outputs, channels, *[side // 2 * 2 + 2] * 2)
+        self._descend(pixels, *(each.unflatten(0, shares.shape) for each in parts))
+        return pixels[..., 1 : side + 1, 1 : side + 1].transpose(0, 1)
 
     def _through_tail(self, top: Tensor) -> tuple[Tensor, Tensor]:
         """The gradients of R outputs below the last ReLU, [N, R, H, W, C], and their mix into all K, [N, K, R]."""
@@ -139,29 +144,33 @@ class CnnBackward(Autograd):
         gradient = gradient.permute(0, 2, 3, 1).unflatten(0, seeds.shape[:2]) * (pooled.numel() / top.numel())
         return (top.sign().permute(0, 2, 3, 1)[:, None] * gradient).contiguous(), mix
 
-    def _descend(self, gradient: Tensor, mix: Tensor, *below: Tensor) -> Tensor:
-        """[G, K, C, H, W], from the gradient at the link above the last of these activations. All start [G, M]."""
+    def _descend(self, pixels: Tensor, gradient: Tensor, mix: Tensor, *below: Tensor) -> None:
+        """Fill `pixels` [G, K, C, H, W] from the gradient at the link above these activations, which start [G, M]."""
         *lower, activation = below
         (groups, members, rows), level = gradient.shape[:3], len(lower)
-        fit = max(2, _CPU_BYTES // (rows * activation[0, 0].nbytes))
+        fit = max(2, _CPU_BYTES // (rows * activation[0, 0].numel() * gradient.element_size()))
         if level and not self.batched and groups * members > fit:
             axis, size = (0, max(1, fit // members)) if groups > 1 else (1, fit)
             pieces = zip(*(each.split(size, axis) for each in (gradient, mix, *below)), strict=True)
-            results = [self._descend(*piece) for piece in pieces]
-            return torch.cat(results) if axis == 0 else torch.stack(results).sum(0)
+            for at, piece in enumerate(pieces):
+                if axis == 0 or at == 0:
+                    self._descend(pixels[at * size : (at + 1) * size], *piece)
+                else:  # More members of the one group.
+                    self._descend(more := torch.empty_like(pixels), *piece)
+                    pixels += more
+            return
         stride, side, flat = self._chain.links[level].stride, activation.shape[-1], gradient.flatten(0, 2)
         if level:
             flat = _convolve(flat, self._kernels[level], side // stride)
             flat = _through_relu(flat, activation.flatten(0, 1), stride)
-            return self._descend(flat.unflatten(0, gradient.shape[:3]), mix, *lower)
-        # No ReLU lies below the first link, so a group's sum can pass through it as one.
-        mix = mix.transpose(1, 2).flatten(2)
-        cells = _convolve(_mixed(mix, flat) if members > 1 else flat, self._kernels[0], side // 2)
-        cells = (cells if members > 1 else _mixed(mix, cells)).unflatten(3, (2, 2, -1))
-        pixels = cells.new_empty(len(cells), cells.shape[-1], cells.shape[1], 2, cells.shape[2], 2)
+            self._descend(pixels, flat.unflatten(0, gradient.shape[:3]), mix, *lower)
+            return
+        # No ReLU lies below the first link, so a group's sum can pass through it as one. For a pair, that costs more.
+        mix, is_shared = mix.transpose(1, 2).flatten(2), members > 2
+        cells = _convolve(_mixed(mix.to(flat), flat) if is_shared else flat, self._kernels[0], side // 2).to(mix)
+        cells = (cells if is_shared else _mixed(mix, cells)).unflatten(3, (2, 2, -1))
         for y, x in product(range(2), repeat=2):
-            pixels[:, :, :, y, :, x] = cells[:, :, :, y, x].permute(0, 3, 1, 2)
-        return pixels.flatten(4).flatten(2, 3)[..., 1 : side + 1, 1 : side + 1].unflatten(0, (groups, -1))
+            pixels.flatten(0, 1)[..., y::2, x::2].copy_(cells[:, :, :, y, x].permute(0, 3, 1, 2))
 
 
 def _convolve(gradient: Tensor, kernel: Tensor, side: int) -> Tensor:
@@ -173,15 +182,17 @@ def _convolve(gradient: Tensor, kernel: Tensor, side: int) -> Tensor:
 def _through_relu(gradient: Tensor, activation: Tensor, stride: int) -> Tensor:
     """[N x R, ...] from `_convolve`, zeroed where the activation [N, C, H, W] is. Cells become pixels on the way."""
     count, channels, side, _ = activation.shape
-    is_open = activation.sign().permute(0, 2, 3, 1)
+    # The mask is applied to the values' bits: to multiply bfloat16, PyTorch would widen each value and round it again.
+    kind, bits = gradient.dtype, _INTEGERS[gradient.element_size()]
+    gradient, is_open = gradient.view(bits), activation.to(kind).view(bits).clamp(0, 1).neg_().permute(0, 2, 3, 1)
     if stride == 1:
-        return gradient.unflatten(0, (count, -1)).mul_(is_open[:, None]).flatten(0, 1)
+        return gradient.unflatten(0, (count, -1)).bitwise_and_(is_open[:, None]).flatten(0, 1).view(kind)
     # The cells cover the padding too. Zeroed rather than cut off, it pads the next convolution.
     cells, is_odd = gradient.shape[1], side % 2
     is_open = pad(is_open, (0, 0, 1, 1 - is_odd, 1, 1 - is_odd)).reshape(count, 1, cells, 2, cells, 2 * channels)
     pixels = gradient.new_empty(count, len(gradient) // count, cells, 2, cells, 2 * channels)
-    torch.mul(gradient.reshape(count, -1, cells, cells, 2, 2 * channels).transpose(3, 4), is_open, out=pixels)
-    pixels = pixels.view(-1, 2 * cells, 2 * cells, channels)
+    torch.bitwise_and(gradient.reshape(count, -1, cells, cells, 2, 2 * channels).transpose(3, 4), is_open, out=pixels)
+    pixels = pixels.view(-1, 2 * cells, 2 * cells, channels).view(kind)
     return pad(pixels, (0, 0, 0, 1, 0, 1)) if is_odd else pixels
 
 

@@ -111,7 +111,10 @@ class LiftedGraph(nn.Module):
 
         def rest(values: Tensor) -> Tensor:
             times, zero = len(values) // (self.fixed_batch or 1), values.new_zeros(())
-            return second(values, *(zero.expand(times * shapes[each][0], *shapes[each][1:]) for each in earlier))
+            # Calling the module itself would print its source where the shapes do not fit, which the caller may try.
+            return second.forward(
+                values, *(zero.expand(times * shapes[each][0], *shapes[each][1:]) for each in earlier)
+            )
 
         return lambda images: self._run(first, images), lambda values: self._run(rest, values)
 

@@ -19,7 +19,6 @@ from tests.support import encode, find, tiny_flags
 from whyserve.core.errors import BadOptionError, ConfigurationError, DataError
 from whyserve.datasets.reading import DatasetLocation, read_dataset
 from whyserve.datasets.stack import ImageStack
-from whyserve.explain.faithfulness import beats
 from whyserve.images.preprocessing import Preprocessing
 from whyserve.model.metrics.calibration import interval_margin
 from whyserve.model.metrics.errors import measure_errors
@@ -83,7 +82,7 @@ def test_the_maps_lie_on_the_disc_and_they_and_the_concepts_add_up_to_the_value(
     summed = find(result, "image_to_prediction", "integrated_gradients")
     assert summed.values[MASKS[row]].mean() > 5 * np.abs(summed.values[~near]).mean()
     assert summed.base_values[0] + summed.values.sum() == pytest.approx(value, rel=0.02)
-    assert beats(summed.scores, result.random_scores)
+    assert summed.scores.beats(result.random_scores)
     concepts = result.concepts
     assert concepts.base_value + concepts.others + sum(each.contribution for each in concepts.items) == pytest.approx(
         value, abs=15

@@ -10,7 +10,8 @@ import whyserve
 from tests.support import EXAMPLES, assert_same_map, find
 from whyserve.core.types import PATHS
 from whyserve.explain.fusion import FUSIONS
-from whyserve.explain.planning import PAPER_SOURCES, offers
+from whyserve.explain.planning import offers
+from whyserve.explain.presets import PAPER_SOURCES
 from whyserve.model.bundle.reading import open_bundle
 from whyserve.model.bundle.writing import write_bundle
 from whyserve.model.nets.built_in import BuiltInNetwork

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from whyserve.explain.faithfulness import STEPS, Scorer, ranks
+from whyserve.core.types import MOST_SCORE_STEPS as STEPS
+from whyserve.explain.faithfulness import Scorer, ranks
 
 IMAGE = np.zeros((1, 32, 32), np.float32)
 IMAGE[:, 8:16, 8:24] = 1

@@ -31,6 +31,7 @@ NOT_HERE = re.compile(
     r"\b(make|python -m|bentoml|docker|kubectl|export) |\.npz\b|\$ORTHANC|\$WHYSERVE/|--recipe RECIPE"
 )
 SHORTER = {"train": " --set epochs=1 --set head_steps=20", "evaluate": " --images 2", "audit": " --images 24"}
+SHORTER |= {"import": " --no-choose-maps"}
 
 
 def probe(images, targets):
@@ -140,7 +141,8 @@ def test_a_pages_commands_succeed(page, folder, gateway):
                 assert node.poll() is None
         else:
             strict = 'PATH="$PWD/.venv/bin:$PATH"; curl() { command curl --fail-with-body -sS "$@"; }; '
-            succeed(["bash", "-c", strict + command + SHORTER.get(given[0], "")], folder)
+            shorter = "" if page == "README" else SHORTER.get(given[0], "")
+            succeed(["bash", "-c", strict + command + shorter], folder)
             for written in re.findall(r" (?:--out|-o) (\S+)", command):
                 assert (folder / written).exists(), shown
 

@@ -22,7 +22,6 @@ from tests.measured import write
 from tests.processes import WHYSERVE, Server, invoke, wait_until
 from tests.support import AS_IT_IS_FLAGS, CASES, EXAMPLES, encode, find, spotted, spotted_volume, write_npz
 from tests.workflows.importing.networks import export
-from whyserve.explain.faithfulness import beats
 from whyserve.images.geometry import on_seen_box
 from whyserve.images.preprocessing import Preprocessing
 from whyserve.images.preprocessing.monai import read_steps
@@ -148,7 +147,7 @@ def test_two_maps_side_by_side_in_plain_words_and_a_latents_reconstruction(viewe
     button(viewer, "Covered up").click()
     assert_shows(viewer, occlusion := find(result, "image_to_prediction", "occlusion"))
     assert_shows(viewer, find(result, "image_to_prediction", "rbm"), pane=2)
-    verdict = "beats a random one" if beats(occlusion.scores, result.random_scores) else "no better than a random one"
+    verdict = "beats a random one" if occlusion.scores.beats(result.random_scores) else "no better than a random one"
     expect(viewer.locator(".faithful").first).to_contain_text(verdict)
     expect(viewer.locator(".scores li").first).to_contain_text(
         f"bring the class back sooner. This map {occlusion.scores.insertion:.2f}"

@@ -26,14 +26,14 @@ def choose_maps(
 ) -> None:
     """Write a new bundle that knows its main map, as chosen on validation images."""
     from whyserve.core.settings import read_settings
-    from whyserve.datasets.stack import SpooledStack
+    from whyserve.datasets.stack import ImageStack
     from whyserve.model.bundle.writing import bundle_name, check_destination, write_bundle
     from whyserve.workflows import map_choice
 
     bundle, name = open_local(model), bundle_name(out, name)
     old, recipe = bundle.manifest, bundle.manifest.origin.get("recipe", {})
     check_destination(out, overwrite)
-    dataset = shared.read_data(locals(), SpooledStack(old.input), old.task, recipe.get("group_pattern"))
+    dataset = shared.read_data(locals(), ImageStack(old.input), old.task, recipe.get("group_pattern"))
     dataset = shared.part_of(dataset, part or ("validation" if recipe or dataset.parts is not None else "all"), recipe)
     if len(dataset) < map_choice.FEWEST_IMAGES:
         raise DataError(f"The choice needs {map_choice.FEWEST_IMAGES} images, and that part has {len(dataset)}.")

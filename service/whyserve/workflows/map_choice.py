@@ -50,7 +50,7 @@ _DEARER: tuple[Candidate, ...] = (
 
 FEWEST_IMAGES, _MOST_IMAGES = 8, 96
 # Between those, so many images are taken that the work stays within this many multiply-adds, or else passes.
-_MULTIPLY_ADDS, _PASSES = 6e12, 1000
+_MULTIPLY_ADDS, _PASSES = 3e12, 1000
 _HIT_WEIGHT, _PASS_WEIGHT = 0.5, 0.002  # in a candidate's merit, where its faithfulness has a weight of 1
 MOST_SIMILARITY = 0.5  # to the map of a copy with shuffled weights
 _RANDOMISED_IMAGES = 6

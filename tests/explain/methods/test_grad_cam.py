@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 import torch
-from captum.attr import LayerAttribution, LayerGradCam
+from captum.attr import InputXGradient, LayerActivation, LayerAttribution, LayerGradCam, LayerGradientXActivation
 from torch import nn
 
-from tests.support import assert_same_map, find
+import whyserve
+from tests.support import AS_IT_IS, assert_same_map, find
 from whyserve.core.errors import BadOptionError
 
 
@@ -41,3 +42,37 @@ def test_a_blank_map_is_warned_of(tiny, bar):
 def test_it_is_refused_where_no_path_starts_from_the_image(tiny, bar):
     with pytest.raises(BadOptionError, match="grad_cam explains by pixels"):
         tiny.explain(bar, methods="grad_cam", paths="latent_to_prediction")
+
+
+@pytest.mark.parametrize(("depth", "relu"), [(1, -1), (2, -2), (3, -3)])
+def test_each_depth_reads_an_earlier_layer_as_captum_does(tiny, bar, depth, relu):
+    names = f"grad_cam:{depth},layer_cam:{depth}"
+    result = tiny.explain(bar, methods=names, include="input", paths="image_to_prediction")
+    layer = [each for each in tiny.encoder.backbone if isinstance(each, nn.ReLU)][relu]
+    whole, target = nn.Sequential(tiny.encoder, tiny.head), result.prediction.index
+    x = torch.tensor(result.input)[None].requires_grad_()
+    gradient = LayerGradientXActivation(whole, layer, multiply_by_inputs=False).attribute(x, target)
+    layer_cam = (gradient.relu() * LayerActivation(whole, layer).attribute(x)).sum(1, keepdim=True)
+    grad_cam = LayerGradCam(whole, layer).attribute(x, target, relu_attributions=True)
+    for found, coarse in zip(result.attributions, (grad_cam, layer_cam), strict=True):
+        expected = LayerAttribution.interpolate(coarse.detach(), (33, 33), "bilinear")[0, 0].numpy()
+        np.testing.assert_allclose(found.values, expected, atol=1e-3 * expected.max())
+    assert result.attributions[1].values.any()
+
+
+def test_an_imported_graph_has_the_same_depths_as_its_network(tiny, bar):
+    module = nn.Sequential(tiny.encoder, tiny.head)
+    imported = whyserve.from_torch(module, size=33, channels=3, labels=tiny.labels, **AS_IT_IS)
+    options = {"methods": "layer_cam,layer_cam:2,layer_cam:3", "paths": "image_to_prediction", "include": "none"}
+    for ours, theirs in zip(*(each.explain(bar, **options).attributions for each in (imported, tiny)), strict=True):
+        assert ours.parameters["grid"] == theirs.parameters["grid"]
+        assert_same_map(ours.values, theirs.values, 1e-3)
+
+
+def test_gradient_x_input_is_captums_of_the_centred_image(tiny, bar):
+    result = tiny.explain(bar, methods="gradient_x_input", include="input", paths="image_to_prediction")
+    x = torch.tensor(result.input)[None]
+    mean = x.mean((2, 3), keepdim=True)
+    method = InputXGradient(lambda centred: tiny.head(tiny.encoder(centred + mean)))
+    expected = method.attribute((x - mean).requires_grad_(), result.prediction.index)[0].sum(0).detach().numpy()
+    assert_same_map(result.attributions[0].values, expected)

@@ -104,7 +104,12 @@ def test_the_suffix_picks_the_format_and_a_pickle_leaves_the_file_behind(digits,
 
 def test_plots_show_each_map_and_keep_a_label_as_text(digits):
     result = digits.explain(EXAMPLES[0], methods="grad_cam,occlusion", fuse="saliency,image", latents=0)
-    assert [axes.get_title() for axes in result.plot().axes] == ["Concepts", "grad_cam", "occlusion", "rbm"]
+    assert [axes.get_title() for axes in result.plot().axes] == [
+        "Concepts",
+        "Combined (rbm of 2 maps)",
+        "Regions (grad_cam)",
+        "Covered up (occlusion)",
+    ]
     label, predicted = r"$\nothing{$", digits.predict(EXAMPLES[0])
     for each in (result, predicted):
         each.prediction.label, each.prediction.probabilities = label, {label: 0.75, "2": 0.25}

@@ -11,7 +11,7 @@ from whyserve.core.options import ExplainOptions
 from whyserve.explain.cost import passes
 from whyserve.explain.planning import resolve
 
-SALIENCY = {"methods": "saliency", "paths": "image_to_prediction"}
+SALIENCY = {"preset": "full", "methods": "saliency", "paths": "image_to_prediction"}
 
 
 class Slow:

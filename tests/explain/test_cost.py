@@ -15,6 +15,7 @@ def plan_of(model, **options):
 
 def passes_made(model, image, monkeypatch, options):
     made = []
+    monkeypatch.setattr("whyserve.model.network.has_bfloat16", lambda: False)  # With it, 32 draws may be made twice.
     model.explain(image, methods="none", fusion="none")  # Loading the networks takes passes too.
     watch_passes(monkeypatch, lambda library, images, outputs: made.append(images * (1 + outputs)))
     model.explain(image, **options)
@@ -35,6 +36,7 @@ def test_each_methods_estimate_is_the_passes_that_it_makes(tiny, bar, monkeypatc
     "options",
     [
         {},
+        {"preset": "full"},
         {"methods": "lime:300", "fusion": "none", "include": "none"},
         {"methods": "none", "fuse": "saliency,image", "fusion": "mean", "include": "sources,scores"},
         {"methods": "none", "fuse": "saliency,image", "fusion": "rbm_metric", "fuse_paths": "image_to_latent"},

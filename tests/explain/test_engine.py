@@ -84,8 +84,8 @@ def test_latent_to_prediction_equals_captums_against_the_references_mean(case):
         assert_same_map(found.values, torch.cat(rows).detach().numpy(), 1e-3)
 
 
-def test_a_default_explanation_has_three_paths_and_a_scored_rbm_map(digits):
-    result = digits.explain(EXAMPLES[0])
+def test_a_full_explanation_has_three_paths_and_a_scored_rbm_map(digits):
+    result = digits.explain(EXAMPLES[0], preset="full")
     assert {each.path for each in result.attributions} == set(PATHS)
     assert len(result.attributions) == 2 * (1 + 1 + 10) + 1
     fused = find(result, "image_to_prediction", "rbm")
@@ -111,7 +111,7 @@ def test_attributions_add_up_to_the_output_and_report_their_error(digits):
     np.testing.assert_allclose(find(result, "latent_to_prediction", "expected_gradients").base_values, base, atol=1e-3)
 
 
-@pytest.mark.parametrize("method", [*(name for name in METHODS if name != "grad_cam"), "lime:9"])
+@pytest.mark.parametrize("method", [*(name for name in METHODS if not name.endswith(("_cam", "_x_input"))), "lime:9"])
 def test_every_method_runs_on_every_path(tiny, bar, method):
     result = tiny.explain(bar, methods=method, latents="3,1", **BARE)
     assert [(each.latent, each.values.shape) for each in result.attributions] == [
@@ -123,7 +123,9 @@ def test_every_method_runs_on_every_path(tiny, bar, method):
     assert all(np.isfinite(each.values).all() and each.values.any() for each in result.attributions)
 
 
-def test_a_map_depends_on_the_seed_and_not_on_what_else_was_asked(tiny, bar):
+def test_a_map_depends_on_the_seed_and_not_on_what_else_was_asked(tiny, bar, monkeypatch):
+    monkeypatch.setattr("whyserve.model.network.has_bfloat16", lambda: False)  # Its rounding has a test of its own.
+
     def gradient_map(**options):
         return find(tiny.explain(bar, include="none", **options), "image_to_prediction", "expected_gradients").values
 
@@ -172,7 +174,9 @@ def test_only_maps_that_do_not_beat_a_random_one_are_warned_of(digits):
     assert warned(np.zeros((32, 32), np.uint8)).endswith(": saliency, guided.")  # No order matters on a flat image.
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name != "grad_cam"])  # That one is checked on scans.
+@pytest.mark.parametrize(
+    "method", [name for name in METHODS if not name.endswith("_cam")]
+)  # Those are checked on scans.
 def test_maps_change_when_the_weights_are_randomised(digits, random_digits, method):
     """The sanity check of Adebayo et al. 2018. Signed maps are compared by their signed values."""
 
@@ -187,7 +191,7 @@ def test_maps_change_when_the_weights_are_randomised(digits, random_digits, meth
 
 
 def test_a_blank_image_drops_its_constant_sources_with_a_warning(tiny):
-    result = tiny.explain(np.zeros((33, 33), np.uint8))
+    result = tiny.explain(np.zeros((33, 33), np.uint8), preset="full")
     (message,) = (each.message for each in result.warnings if each.code == "constant_map")
     assert "integrated_gradients" in message
     assert "image" not in find(result, "image_to_prediction", "rbm").weights

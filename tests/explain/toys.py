@@ -75,6 +75,7 @@ def watch_passes(monkeypatch, watch):
         lambda readout, _, shares, check_cancelled: (shares.numel(), outputs(readout)),
     )
     wrap(Encoder, "forward", "torch", lambda _, images: (len(images), 1))  # Only Captum's methods come this way.
+    wrap(Network, "input_gradients", "torch", lambda _, image, followed: (1, followed.size))
 
 
 def linear_weights(toy):

@@ -92,7 +92,7 @@ def test_maps_change_when_the_weights_are_randomised(held_out, name):
     random = whyserve.from_torch(network, size=128, channels=1, labels=trained.labels, **AS_IT_IS)
     data, likeness = held_out[name].select(held_out[name].balanced_rows(12, 0)), []
     for image, label in zip(data.images, data.labels, strict=True):
-        options = {**ALONE, "methods": "grad_cam,integrated_gradients", "target": int(label)}
+        options = {**ALONE, "methods": "grad_cam,layer_cam,integrated_gradients", "target": int(label)}
         ours, other = (model.explain(image, **options).attributions for model in (trained, random))
         assert all(each.values.any() for each in ours[1:])
         pairs = [(a.values.ravel(), b.values.ravel()) for a, b in zip(ours, other, strict=True)]

@@ -54,12 +54,12 @@ def test_other_options_override_the_preset(tiny, bar):
 
 
 def test_provenance_names_the_engine_of_each_stage(tiny, bar, imported):
-    options = {"methods": "saliency,occlusion", "fusion": "none", "include": "none", "paths": "image_to_prediction"}
+    options = {"methods": "smoothgrad,occlusion", "fusion": "none", "include": "none", "paths": "image_to_prediction"}
     own, other = (
         model.explain(image, **options).provenance.engines for model, image in ((tiny, bar), (imported[1], IMAGE))
     )
-    assert (own["saliency"], own["occlusion"]) == (["cnn_backward"], ["cnn_occlusion"])
-    assert (other["saliency"], other["occlusion"]) == (["autograd"], ["onnxruntime"])
+    assert (own["smoothgrad"], own["occlusion"]) == (["cnn_backward"], ["cnn_occlusion"])
+    assert (other["smoothgrad"], other["occlusion"]) == (["autograd"], ["onnxruntime"])
 
 
 def test_a_fall_back_is_logged_and_gives_the_same_map(spots, monkeypatch, caplog):

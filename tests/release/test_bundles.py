@@ -17,8 +17,10 @@ def opened(archive, folder):
     return whyserve.load(folder / "bundle"), json.loads((folder / "answers.json").read_text())
 
 
-def without_repairs(answer, manifest):
-    """The answer, less what came from patients' scans or from DeepLIFT's faulty rule for max pooling."""
+def without_repairs(answer, manifest, options):
+    """The answer, less what came from patients' scans or from DeepLIFT's faulty rule for max pooling, and the
+    concepts' places, which only `quick` leaves on their cells.
+    """
     had_scans = manifest["references"] == "images"
     pools = "resnet" in (manifest["architecture"] or {}).get("encoder", "")
     changed = {"expected_gradients", "guided"} if had_scans else set()
@@ -31,6 +33,8 @@ def without_repairs(answer, manifest):
     for each in kept:
         if not array_of(each["values"]).any():  # A blank map now has the random map's scores.
             each["scores"] = None
+    for item in answer.get("concepts", {}).get("items", ()) if options.get("preset") != "quick" else ():
+        item["values"] = None
     left_out = {"traversals"} if had_scans else set()
     left_out |= {"warnings"} if changed and "attributions" in answer else set()
     return {key: value for key, value in {**answer, "attributions": kept}.items() if key not in left_out}
@@ -54,8 +58,10 @@ def test_a_released_bundle_opens_unchanged_and_answers_the_same(archive, tmp_pat
                 continue
         if manifest["format_version"] == 1 and "fusion" in options:  # `guided` had no further sources.
             options["fuse"] = expected["provenance"]["options"]["fuse"]
+        if request["verb"] == "explain":
+            options.setdefault("preset", "full")
         answer = getattr(model, request["verb"])(archive.with_name("image.png"), **options).model_dump(mode="json")
-        assert_holds(without_repairs(answer, manifest), without_repairs(expected, manifest), f"request {number}")
+        assert_holds(*(without_repairs(each, manifest, options) for each in (answer, expected)), f"request {number}")
     assert {path.name: path.read_bytes() for path in (tmp_path / "bundle").iterdir()} == files
 
 

@@ -6,7 +6,7 @@ The gateway imports this file for the methods' specs, so it does not load PyTorc
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -93,46 +93,61 @@ def ungrouped(points: Tensor, factors: Tensor | float) -> GradientBatch:
     return GradientBatch(points[:, None], points.new_ones(len(points), 1), factors)
 
 
+PAIR = (1, -1)
+
+
 class Total(NamedTuple):
     values: Floats  # [K, *space] or [K, L]
     standard_errors: Floats | None  # [K]
 
 
 def summed(
-    explicand: Explicand, count: int, batches: Iterable[GradientBatch], absolute: bool = False, paired: int = 0
+    explicand: Explicand,
+    count: int,
+    batches: Iterable[GradientBatch],
+    absolute: bool = False,
+    contrast: Sequence[int] = (),
 ) -> Total:
     """The maps of Σ factor · share · ∇f(point), over the `count` points of batches that are made one at a time.
 
-    The first `paired` points are ungrouped, and come in pairs that were drawn alike. The differences within those pairs
-    give the sum's standard error, as for a stratified sample with two draws a stratum.
+    With a `contrast`, the points are ungrouped, and come in runs of its length. Its signs must cancel all in a run but
+    the sampling noise, as `PAIR` does for two points that were drawn alike. That gives the sum's standard error.
     """
     network = explicand.network
     total, done = network.tensor(np.zeros(())), 0
-    waiting, squares = list[Any](), []
+    waiting, squares = list[Floats](), []
 
-    def part(batch: GradientBatch) -> tuple[Tensor, Tensor, int]:
+    def part(batch: GradientBatch) -> tuple[Tensor, list[Floats], int]:
         gradients = network.gradients(*batch[:2], explicand.outputs, partial(explicand.report, done, count))
         terms = (gradients.abs_() if absolute else gradients).mul_(batch.factors)
-        return terms.sum(1), terms, batch.shares.numel()
+        return terms.sum(1), list(map(explicand.to_maps, terms.unbind(1) if contrast else ())), batch.shares.numel()
 
     explicand.report(0, count)
     with closing(network.each(part, batches)) as parts:
         for values, terms, points in parts:
-            waiting += terms.unbind(1)[: max(0, paired - done)]
-            while len(waiting) > 1:
-                difference = explicand.to_maps(waiting.pop(0) - waiting.pop(0))
-                squares.append(np.square(difference).reshape(len(difference), -1).mean(1))
+            waiting += terms
+            while len(waiting) >= len(contrast) > 0:
+                squares.append(mean_squares(np.sum([sign * waiting.pop(0) for sign in contrast], 0)) / len(contrast))
             total, done = total + values, done + points
             explicand.report(done, count)
-    return Total(explicand.to_maps(total), np.sqrt(np.mean(squares, 0) * count / 2) if squares else None)
+    return Total(explicand.to_maps(total), np.sqrt(count * np.mean(squares, 0)) if squares else None)
+
+
+def mean_squares(maps: Floats) -> Floats:
+    """[K, ...] to [K]."""
+    return np.square(maps).reshape(len(maps), -1).mean(1)
 
 
 def chunked(
-    explicand: Explicand, count: int, batch: Callable[[slice], GradientBatch], absolute: bool = False, paired: int = 0
+    explicand: Explicand,
+    count: int,
+    batch: Callable[[slice], GradientBatch],
+    absolute: bool = False,
+    contrast: Sequence[int] = (),
 ) -> Total:
     """`summed`, where `batch` makes the points of a slice."""
     parts = slices(count, explicand.network.points_per_pass(explicand.outputs))
-    return summed(explicand, count, map(batch, parts), absolute, paired)
+    return summed(explicand, count, map(batch, parts), absolute, contrast)
 
 
 def stratified_draws(references: int, samples: int, steps: int, rng: np.random.Generator) -> tuple[Indices, Floats]:

@@ -20,8 +20,9 @@ MERIT_PASSES = 2 * (COARSE_STEPS - 1)  # through the model, for one map
 
 def score_passes(maps: int, steps: int) -> int:
     """For so many maps and a random one. SLIC makes about as many segments as it is asked for."""
-    inner, irof = steps - 1, (IROF_SEGMENTS if steps == MOST_SCORE_STEPS else steps) - 1
-    return maps and 2 + maps * (2 * inner + irof) + inner + irof
+    if steps == MOST_SCORE_STEPS:
+        return maps and 2 + (maps + 1) * (2 * (steps - 1) + IROF_SEGMENTS - 1)
+    return maps and 2 + (3 * maps + 2) * (steps - 1)
 
 
 def ranks(values: Floats) -> Indices:
@@ -87,8 +88,10 @@ class Scorer:
         return Scores(insertion=insertion, deletion=deletion, irof=self._irof(values))
 
     def random_scores(self, rng: np.random.Generator) -> Scores:
-        """A random order is as random backwards, so one curve serves for insertion and for deletion."""
+        """A random order is as random backwards. So where passes are scarce, one curve serves for two scores."""
         values = rng.random(self._image.shape[1:])
+        if self._steps == MOST_SCORE_STEPS:
+            return self.scores(values)
         both = area(self._curve(_IMAGE, ranks(values), np.rint(np.linspace(0, values.size, self._steps + 1))))
         return Scores(insertion=both, deletion=both, irof=self._irof(values))
 

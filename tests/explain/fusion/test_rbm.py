@@ -28,7 +28,7 @@ def test_the_flow_follows_the_gradient_of_the_enumerated_likelihood():
 
 def test_the_flow_ranks_real_source_maps_as_scikit_learn_does(digits):
     def fused(path, solver):
-        result = digits.explain(path, methods="none", include="none", rbm_solver=solver)
+        result = digits.explain(path, preset="full", methods="none", include="none", rbm_solver=solver)
         return find(result, "image_to_prediction", "rbm").values.ravel()
 
     assert np.median([spearmanr(fused(path, "flow"), fused(path, "sklearn"))[0] for path in EXAMPLES]) >= 0.99

@@ -13,7 +13,7 @@ def lines(server, query, image=IMAGE):
 
 
 def test_maps_come_cheapest_first_and_the_fused_one_last_and_only_on_request(server):
-    query = "model=tiny&methods=expected_gradients,saliency,occlusion&paths=image_to_prediction&samples=99"
+    query = "model=tiny&methods=expected_gradients,saliency,occlusion&paths=image_to_prediction&samples=99&fusion=rbm"
     (first, *parts, result), (plain,) = lines(server, f"{query}&stream=maps"), lines(server, query)
     assert {key: first["partial"][key] for key in ("prediction", "concepts")} == {
         key: plain[key] for key in ("prediction", "concepts")

@@ -93,7 +93,7 @@ def test_maps_are_set_against_masks_beside_the_centre_and_chance(spots, spots_fo
     flags = ["--fuse=grad_cam,saliency", "--fusion=mean", "--no-faithfulness"]
     found, page, printed = evaluated(data, spots_folder, tmp_path, *flags, masks=data.masks)
     maps, lesions = found["localisation"]["maps"], data.select(data.labels > 0)
-    assert list(maps) == ["centre", "random", "grad_cam", "saliency", "mean", "top concept"]
+    assert list(maps) == ["centre", "random", "grad_cam", "saliency", "mean", "main", "top concept"]
     assert (len(found["localisation"]["images"]), found["table"]) == (12, {})
     results = spots.explain(lesions.images, methods="saliency", fusion="none", include="none")
     values = [find(each, "image_to_prediction", "saliency").values for each in results]

@@ -46,6 +46,7 @@ def test_evaluate_scores_correct_images_as_explain_does_and_saves_its_parameters
         "mean",
         "guided + noise",
         "mean + noise",
+        "main",
     ]
     image = channels_last(data.images[int(saved["scored"][0][-5])])
     result = tiny.explain(

@@ -111,7 +111,7 @@ def test_with_another_activation_they_are_not_offered_and_the_fusion_does_withou
     assert f"not offered, because it has {operator}" in said
     with pytest.raises(BadOptionError, match="only activation is ReLU"):
         model.explain(IMAGE, methods="guided_backprop")
-    fused = model.explain(IMAGE, methods="none", include="none").attributions[0]
+    fused = model.explain(IMAGE, preset="full", methods="none", include="none").attributions[0]
     assert set(fused.weights) == {"gradient_shap", "lime", "saliency", "smoothgrad", "integrated_gradients", "image"}
 
 

@@ -52,7 +52,7 @@ def test_imported_weights_compute_what_they_did_and_get_every_method(tmp_path, b
     flags = ["--mean=0.2", "--std=0.3", "--labels", tmp_path / "labels.txt", "--data", data, "--concepts=0"]
     model = imported(tmp_path, checkpoint(backbone, head), *flags)
     methods = digits.description.offers.methods
-    result = model.explain(IMAGE, methods=methods, samples=4, include="none")
+    result = model.explain(IMAGE, methods=methods, fusion="rbm", samples=4, include="none")
     x = torch.tensor(IMAGE / 255).float()[None]
     np.testing.assert_allclose(result.prediction.logits, head(backbone((x - 0.2) / 0.3))[0].detach(), atol=1e-4)
     assert [each.method for each in result.attributions] == [*methods, "rbm"]

@@ -8,12 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from whyserve.core.plan import Plan
-from whyserve.core.types import Indices, slices
+from whyserve.core.types import Indices
 from whyserve.explain.explicand import (
+    PAIR,
     Explicand,
     GradientBatch,
     Maps,
     Total,
+    mean_squares,
     per_row,
     random_stream,
     stratified_draws,
@@ -24,9 +26,10 @@ from whyserve.model.bundle.manifest import Capability
 
 # The head costs next to nothing, and a decision plot's lines should end at the logits.
 LATENT_STEPS_PER_SAMPLE = 8
-_PAIRS = 16  # of draws, from which the standard error is estimated
-# bfloat16 moves a map by less than this share of its root mean square, and may move it by this share of its error.
-ROUNDING, _ALLOWED_ROUNDING = 0.01, 0.1
+_PILOT = 32  # draws, which come first and give the standard error
+_TWO_BY_TWO, _MOST_GAIN = (1, -1, -1, 1), 6
+# bfloat16 moves a map by up to this share of its root mean square, and may move it by this share of its error.
+_ROUNDING, _ALLOWED_ROUNDING = 0.004, 0.1
 
 
 def expected_gradients(explicand: Explicand, plan: Plan) -> Maps:
@@ -36,41 +39,65 @@ def expected_gradients(explicand: Explicand, plan: Plan) -> Maps:
     assert references is not None
     x, steps = network.tensor(explicand.x), 1 if explicand.is_image else LATENT_STEPS_PER_SAMPLE
     picks, alphas = stratified_draws(len(references), plan.samples, steps, rng)
-    paired = _paired_draws(picks)
+    count, (first, contrast) = len(picks), _pilot_draws(picks)
 
-    def batches(most: int) -> Iterator[GradientBatch]:
-        singly = (paired[part, None] for part in slices(len(paired), most))
-        for draws in (*singly, *_by_reference(picks, np.setdiff1d(np.arange(len(picks)), paired), most)):
-            starts = references[picks[draws[:, 0]].tolist()]
-            points = starts[:, None] + per_row(alphas[draws], x) * (x - starts)[:, None]
-            yield GradientBatch(points, x.new_full(draws.shape, 1 / len(picks)), x - starts)
+    # A reference's turns are evenly spaced along its path, so they err less than as many free draws would. The variance
+    # falls about as their number, down to the sixth that holds for a gradient that changes in jumps, as at ReLUs.
+    gain = min(count / len(np.unique(picks)), _MOST_GAIN) if contrast is _TWO_BY_TWO else 1
 
-    def total(rounded: bool) -> Total:
-        chosen = replace(explicand, network=replace(network, rounds_gradients=rounded))
-        return summed(
-            chosen, len(picks), batches(chosen.network.points_per_pass(explicand.outputs)), paired=len(paired)
-        )
+    def batch(draws: Indices) -> GradientBatch:
+        starts = references[picks[draws[:, 0]].tolist()]
+        points = starts[:, None] + per_row(alphas[draws], x) * (x - starts)[:, None]
+        return GradientBatch(points, x.new_full(draws.shape, 1 / count), x - starts)
 
-    found = total(rounded := network.can_round_gradients and len(paired) > 0)
-    if rounded and not _hides_rounding(found):
-        found = total(rounded := False)
+    def total(is_pilot: bool, rounded: bool) -> Total:
+        before, own = len(first) * (not is_pilot), replace(network, rounds_gradients=rounded)
+        part = replace(explicand, network=own, report=lambda done, _: explicand.report(before + done, count))
+        most = own.points_per_pass(explicand.outputs)
+        if not is_pilot:
+            return summed(
+                part, count - before, map(batch, _by_reference(picks, np.setdiff1d(np.arange(count), first), most))
+            )
+        singly = np.array_split(first[:, None], math.ceil(len(first) / most))
+        values, errors = summed(part, len(first), map(batch, singly), contrast=contrast)
+        return Total(values, None if errors is None else errors / math.sqrt(gain))
+
+    pilot = total(True, rounded := network.can_round_gradients)
+    if rounded and not _hides_rounding(pilot, len(first) / count):
+        pilot = total(True, rounded := False)
+    values = pilot.values + total(False, rounded).values if count > len(first) else pilot.values
+    errors = None if pilot.standard_errors is None else pilot.standard_errors * math.sqrt(count / len(first))
     parameters = {"samples": plan.samples, "steps_per_sample": steps, "seed": plan.seed, "bfloat16": rounded}
-    base_values = network.at_references(explicand.outputs)[picks].mean(0)
-    return Maps(found.values, parameters, base_values, found.standard_errors)
+    return Maps(values, parameters, network.at_references(explicand.outputs)[picks].mean(0), errors)
 
 
-def _hides_rounding(found: Total) -> bool:
-    """Not so with thousands of samples, or on a nearly linear network."""
-    assert found.standard_errors is not None
-    sizes = np.sqrt(np.square(found.values).reshape(len(found.values), -1).mean(1))
-    return bool(np.all(ROUNDING * sizes <= _ALLOWED_ROUNDING * found.standard_errors))
+def _hides_rounding(pilot: Total, share: float) -> bool:
+    """From this share of the draws. Not so with thousands of samples, or on a nearly linear network."""
+    if pilot.standard_errors is None:
+        return False
+    variances = pilot.standard_errors**2 / share  # of the whole sum
+    squares = mean_squares(pilot.values / share) - variances * (1 / share - 1)  # The pilot's own noise is larger.
+    return bool(np.all(_ROUNDING**2 * squares <= _ALLOWED_ROUNDING**2 * variances))
 
 
-def _paired_draws(picks: Indices) -> Indices:
-    """Pairs of draws, spread over all of them: two turns of one reference, or if none has two, two neighbours."""
-    turns = [draws for each in np.unique(picks) if len(draws := np.flatnonzero(picks == each)) > 1]
-    pairs = np.concatenate([each[: len(each) // 2 * 2] for each in turns or [np.arange(len(picks))]]).reshape(-1, 2)
-    return pairs[np.linspace(0, len(pairs) - 1, min(len(pairs), _PAIRS)).astype(int)].ravel()
+def _pilot_draws(picks: Indices) -> tuple[Indices, tuple[int, ...]]:
+    """Runs of draws from all over, and the contrast that leaves only their noise.
+
+    Neighbouring draws have nearly the same α. Where the references take several turns, the differences between them are
+    no noise either, so a run is two neighbours and the next turns of their references.
+    """
+    count, turns = len(picks), np.flatnonzero(picks == picks[0])
+    period = turns[1] if len(turns) > 1 else count
+    fours = (
+        [at, at + 1, at + period, at + period + 1]
+        for lap in range(0, count, 2 * period)
+        for at in range(lap, lap + period - 1, 2)
+    )
+    runs = [run for run in fours if run[-1] < count and np.array_equal(picks[run[:2]], picks[run[2:]])]
+    contrast = _TWO_BY_TWO if 4 * len(runs) >= min(_PILOT, count) else PAIR
+    runs = runs if contrast is _TWO_BY_TWO else [[at, at + 1] for at in range(0, count - 1, 2)] or [[0]]
+    chosen = np.linspace(0, len(runs) - 1, min(len(runs), _PILOT // len(contrast))).astype(int)
+    return np.array(runs)[chosen].ravel(), contrast
 
 
 def _by_reference(picks: Indices, wanted: Indices, most: int) -> Iterator[Indices]:

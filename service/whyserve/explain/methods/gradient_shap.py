@@ -2,6 +2,7 @@
 
 from whyserve.core.plan import Plan
 from whyserve.explain.explicand import (
+    PAIR,
     Explicand,
     GradientBatch,
     Maps,
@@ -29,7 +30,7 @@ def gradient_shap(explicand: Explicand, plan: Plan) -> Maps:
         return ungrouped(start + per_row(alphas[part], start) * (ends - start), (ends - start) / SAMPLES)
 
     parameters = {"samples": SAMPLES, "noise": NOISE, "seed": plan.seed, **explicand.describe_baseline()}
-    values, errors = chunked(explicand, SAMPLES, batch, paired=SAMPLES)
+    values, errors = chunked(explicand, SAMPLES, batch, contrast=PAIR)
     return Maps(values, parameters, explicand.at(explicand.baseline), errors)
 
 

@@ -1,7 +1,7 @@
 """SmoothGrad (Smilkov et al. 2017)."""
 
 from whyserve.core.plan import Plan
-from whyserve.explain.explicand import Explicand, GradientBatch, Maps, chunked, random_stream, ungrouped
+from whyserve.explain.explicand import PAIR, Explicand, GradientBatch, Maps, chunked, random_stream, ungrouped
 from whyserve.explain.methods.spec import MethodSpec
 from whyserve.model.bundle.manifest import Capability
 
@@ -17,7 +17,7 @@ def smoothgrad(explicand: Explicand, plan: Plan) -> Maps:
         return ungrouped(explicand.noisy(part, NOISE, rng), 1 / SAMPLES)
 
     parameters = {"samples": SAMPLES, "noise": NOISE, "seed": plan.seed, "absolute": True}
-    values, errors = chunked(explicand, SAMPLES, batch, absolute=True, paired=SAMPLES)
+    values, errors = chunked(explicand, SAMPLES, batch, absolute=True, contrast=PAIR)
     return Maps(values, parameters, standard_errors=errors)
 
 

@@ -76,7 +76,7 @@ def localisation(model: whyserve.Model, data: Dataset) -> str:
             _explained(model, image, preset="quick", methods="none", fusion="none"),
         )
         tops = [max(each.concepts.items, key=lambda item: item.contribution) for each in results if each.concepts]
-        found.append([hits(each.values, mask) for each in (main_map(results[0]), *tops)])
+        found.append([hits(values, mask) for values in (main_map(results[0]).values, *(each.values for each in tops))])
     classes = [data.labels == at for at in range(len(data.classes))]
     rows = [
         [name, _cell(column, data), *(f"{column[each].mean():.3f}" for each in classes)]

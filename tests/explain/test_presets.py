@@ -51,6 +51,13 @@ def test_a_large_model_gives_concepts_a_fusion_and_a_scored_main_map_in_few_pass
     assert passes(plan_of(model._bundle.manifest), (48, 48)).total() <= 16
 
 
+def test_an_option_of_one_method_brings_that_method_back_on_a_large_model(spots):
+    manifest = spots._bundle.manifest.model_copy(update={"multiply_adds": RESNET_50})
+    assert plan_of(manifest, samples=9).methods == ["expected_gradients", "layer_cam"]
+    assert plan_of(manifest, occlusion_stride=2).methods == ["occlusion", "layer_cam"]
+    assert plan_of(manifest, samples=9, methods="saliency").methods == ["saliency"]
+
+
 def test_a_large_model_with_latents_keeps_all_three_paths(tiny_folder, tmp_path, bar):
     result = changed(tiny_folder, tmp_path / "large", multiply_adds=RESNET_50).explain(bar)
     assert {each.path for each in result.attributions} == set(PATHS)

@@ -27,7 +27,7 @@ def test_digits_classifies_the_mnist_test_images_over_http(server, mnist):
 
 def test_the_flow_solver_ranks_pixels_as_scikit_learn_does(digits, mnist):
     def fused(image, solver):
-        result = digits.explain(image, methods="none", include="none", rbm_solver=solver)
+        result = digits.explain(image, preset="full", methods="none", include="none", rbm_solver=solver)
         return find(result, "image_to_prediction", "rbm").values.ravel()
 
     correlations = [spearmanr(fused(image, "flow"), fused(image, "sklearn"))[0] for image in mnist[0][:20]]

@@ -38,7 +38,15 @@ def post(server, route, **options):
 def test_an_imagenet_resnet_sees_a_cat_and_explains_it(served):
     assert post(served, "/predict", model="imagenet").json()["prediction"]["index"] in IMAGENET_CATS
     result = post(served, "/explain", model="imagenet", fuse="saliency,deeplift,guided_backprop", **QUICK).json()
-    assert [each["method"] for each in result["attributions"]] == ["expected_gradients", "occlusion", "rbm"]
+    assert [each["method"] for each in result["attributions"]] == [
+        "expected_gradients",
+        "occlusion",
+        "layer_cam",
+        "rbm",
+    ]
+    plain = whyserve.ExplainResult(**post(served, "/explain", model="imagenet").json())
+    assert [each.method for each in plain.attributions] == ["layer_cam", "rbm"]
+    assert plain.attributions[plain.main].scores.beats(plain.random_scores)
     assert served.http.get("/models/imagenet").json()["offers"]["paths"] == ["image_to_prediction"]
     refused = post(served, "/explain", model="imagenet", paths="image_to_latent")
     assert (refused.status_code, "no latent space" in refused.json()["detail"]) == (422, True)
@@ -48,7 +56,7 @@ def test_an_onnx_file_answers_both_routes(served, digits):
     logits = post(served, "/predict", model="graph").json()["prediction"]["logits"]
     np.testing.assert_allclose(logits, digits.predict(CAT).prediction.latent, atol=1e-4)
     maps = post(served, "/explain", model="graph").json()["attributions"]
-    assert [each["method"] for each in maps] == ["expected_gradients", "occlusion", "rbm"]
+    assert [each["method"] for each in maps] == ["expected_gradients", "occlusion", "layer_cam", "rbm"]
     lifted = whyserve.ExplainResult(**post(served, "/explain", model="graph", methods="saliency", target=3).json())
     native = digits.explain(CAT, methods="saliency", paths="image_to_latent", latents=3, fusion="none")
     assert_same_map(lifted.attributions[0].values, native.attributions[0].values)

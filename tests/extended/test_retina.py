@@ -42,13 +42,13 @@ def test_the_default_server_classifies_and_explains_original_jpegs(originals, tm
     )
     print(f"originals: {right} of 12 right; explanation: {explained['provenance']['timings']}")
     assert right >= 10
-    assert len(explained["attributions"]) == 25
+    assert len(explained["attributions"]) == 36
     assert explained["concepts"]["items"][0]["name"] == "bright tissue under the retina"
 
 
 def test_the_flow_solver_ranks_pixels_as_scikit_learn_does_at_128_px(retina, originals):
     def fused(image, solver):
-        result = retina.explain(image, methods="none", include="none", rbm_solver=solver)
+        result = retina.explain(image, preset="full", methods="none", include="none", rbm_solver=solver)
         return find(result, "image_to_prediction", "rbm").values.ravel()
 
     correlations = [spearmanr(fused(path, "flow"), fused(path, "sklearn"))[0] for path in originals[::3]]

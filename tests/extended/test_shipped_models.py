@@ -14,6 +14,7 @@ from tests.support import AS_IT_IS
 from whyserve.model.bundle.membership import trained_share
 from whyserve.model.metrics.calibration import reliability
 from whyserve.workflows.evaluation.overlap import centre_map, hits
+from whyserve.workflows.map_choice import MOST_SIMILARITY
 
 ALONE = {"methods": "none", "fusion": "none", "include": "none", "paths": "image_to_prediction"}
 MODELS = ("retina", "brain")
@@ -73,11 +74,13 @@ def test_a_model_warns_of_other_images_and_rarely_of_its_own(held_out, public_da
     assert min(shares.values()) >= 0.95
 
 
-def test_brains_maps_hit_the_tumours_far_more_often_than_the_centre(held_out):
+def test_brains_main_map_hits_the_tumours_far_more_often_than_the_centre(held_out):
     data = held_out["brain"].select(held_out["brain"].balanced_rows(90, 0))
-    results = whyserve.load("brain").explain(data.images, **{**ALONE, "methods": "grad_cam"})
-    by_map = np.mean([hits(each.attributions[0].values, mask) for each, mask in zip(results, data.masks, strict=True)])
-    assert by_map >= max(0.65, 1.5 * np.mean([hits(centre_map(mask.shape), mask) for mask in data.masks]))
+    results = whyserve.load("brain").explain(data.images, methods="none", include="none", concepts=0)
+    by_map = np.mean(
+        [hits(each.attributions[each.main].values, mask) for each, mask in zip(results, data.masks, strict=True)]
+    )
+    assert by_map >= max(0.8, 1.5 * np.mean([hits(centre_map(mask.shape), mask) for mask in data.masks]))
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -98,7 +101,7 @@ def test_maps_change_when_the_weights_are_randomised(held_out, name):
         pairs = [(a.values.ravel(), b.values.ravel()) for a, b in zip(ours, other, strict=True)]
         likeness.append([abs(np.corrcoef(a, b)[0, 1]) if a.any() and b.any() else 0 for a, b in pairs])
     print(f"{name}: {np.mean(likeness, 0).round(2)}")
-    assert np.mean(likeness, 0).max() < 0.4
+    assert (np.mean(likeness, 0) < [0.4, MOST_SIMILARITY, 0.4]).all()
 
 
 def test_seven_diseased_frames_decide_an_oct_volume_and_a_stray_one_does_not(held_out):

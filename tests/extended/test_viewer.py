@@ -120,7 +120,7 @@ def test_concepts_are_listed_outlined_and_shown_by_example_and_another_class_can
         viewer.locator(".chance", has_text=target).click()
         expect(viewer.locator("#reasons-title")).to_have_text(title)
         finished(viewer)
-        result = model.explain(SPOT, preset="quick", target=target)
+        result = model.explain(SPOT, methods="grad_cam", target=target)
         top, first = result.concepts.items[0], viewer.locator("#concepts li").first
         expect(first).to_contain_text(top.name)
         expect(first).to_contain_text(f"{abs(top.contribution):.2f}")

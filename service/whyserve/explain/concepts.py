@@ -9,20 +9,27 @@ import torch
 
 from whyserve.core.plan import Plan
 from whyserve.core.results import ConceptContribution, Concepts
-from whyserve.core.types import Floats, as_floats
+from whyserve.core.types import Floats, ReportProgress, as_floats, slices
 from whyserve.model.bundle.manifest import ConceptDictionary
 from whyserve.model.concepts import contributions
 from whyserve.model.nets.cut import as_grid
 from whyserve.model.network import Network
 
 _SPREAD = 0.5  # σ, in cells
-_TRACED_SHARE = 1 / 3  # of a concept's contribution, which goes back to the pixels
-_SURROUNDINGS, _SMOOTHING = 1 / 16, 1 / 64  # σ, as shares of the image's side
+_TRACED_SHARE = 0.4  # of a concept's contribution, which goes back to the pixels
+# σ, as a share of the image's side. With less, an outline holds so little of a lesion that hiding it changes nothing.
+_SMOOTHING = 1 / 16
 
 
 @torch.no_grad()
 def explain_by_concepts(
-    network: Network, described: ConceptDictionary, image: Floats, logits: Floats, target: int, plan: Plan
+    network: Network,
+    described: ConceptDictionary,
+    image: Floats,
+    logits: Floats,
+    target: int,
+    plan: Plan,
+    report: ReportProgress,
 ) -> Concepts:
     """`logits` are the prediction's, which the parts add up to."""
     assert network.concepts
@@ -53,7 +60,7 @@ def explain_by_concepts(
         others=totals[order[count:]].sum(),
         remainder=logits[target] - base_value - totals.sum(),
         r_squared=described.r_squared,
-        items=[item(at) for at in order[:count]],
+        items=[item(order[part.start]) for part in slices(count, 1, report)],
     )
 
 
@@ -71,7 +78,7 @@ class PixelPlaces:
         self._network, self._size, self._pass = network, image.shape[1:], network.image_pass(image)
         with torch.enable_grad():
             self._codes = network.concepts.dictionary.encode(as_grid(self._pass.layers[0], network.cut.layer))[0]
-        self._contrast = image - np.stack([self._blurred(channel, _SURROUNDINGS) for channel in image])
+        self._contrast = image - np.stack([self._blurred(channel) for channel in image])
 
     def of(self, concept: int, cells: Floats) -> Floats:
         """A map with the same sum as `cells`, the concept's contribution at each position of the feature map."""
@@ -82,13 +89,13 @@ class PixelPlaces:
             own = self._codes[concept]
             value = (own * torch.where(own > 0, shares.square() / own.detach(), 0)).sum()
         gradient = self._pass.guided_gradient(value).cpu().numpy()
-        traced = self._blurred((gradient * self._contrast).sum(0), _SMOOTHING).clip(0)
+        traced = self._blurred((gradient * self._contrast).sum(0)).clip(0)
         if not 0 < (mass := traced.sum(dtype=np.float64)) < np.inf:
             return coarse
         return ((1 - _TRACED_SHARE) * coarse + _TRACED_SHARE * total * traced / mass).astype(np.float32)
 
-    def _blurred(self, values: Floats, share: float) -> Floats:
-        return scipy.ndimage.gaussian_filter(values, [share * side for side in self._size])
+    def _blurred(self, values: Floats) -> Floats:
+        return scipy.ndimage.gaussian_filter(values, [_SMOOTHING * side for side in self._size])
 
 
 def spread(cells: Floats, size: Sequence[int]) -> Floats:

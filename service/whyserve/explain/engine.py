@@ -163,7 +163,8 @@ class _Explanation:
             self.warnings.append(ResultWarning(code="poor_concepts", message=described.verdict()))
         with self._stage("concepts"):
             logits = np.array(self.predicted.prediction.logits)
-            return explain_by_concepts(self.network, described, self.image, logits, self.target, self.plan)
+            report = partial(self.progress if self.plan.concepts_on_pixels else silent, "concepts")
+            return explain_by_concepts(self.network, described, self.image, logits, self.target, self.plan, report)
 
     def _sequences(self) -> SequenceShares:
         plan, followed = self.plan, Outputs([self.target], [], self.plan.output == "probability")

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 FUSION = "rbm"
 # The defaults are spelt out, so that a new method changes no default answer.
 _PAPER_METHODS = ("expected_gradients", "occlusion")  # Klein et al.
+_OWN_OPTIONS = {
+    "expected_gradients": {"samples"},
+    "occlusion": {"occlusion_window", "occlusion_stride", "occlusion_baseline"},
+}
 # Borisov et al., Table 2.
 PAPER_SOURCES = (
     "gradient_shap",
@@ -32,7 +36,7 @@ _BLACK_BOX_SOURCES = ("occlusion", "lime")
 
 # In multiply-adds a pass. Up to the first, the paper's thousands of passes take seconds: `retina` has 27 million.
 SMALL_MODEL = 2**26
-MIDDLING_MODEL = 2**31  # A ResNet-18 at 224 px has 1.8 billion, and a ResNet-50 has 4.1.
+_MIDDLING_MODEL = 2**31  # A ResNet-18 at 224 px has 1.8 billion, and a ResNet-50 has 4.1.
 _COARSE_STEPS, _FEWEST_STEPS = 3, 2
 
 
@@ -70,7 +74,7 @@ def standard_of(manifest: Manifest) -> Standard:
     else:
         # DeepLIFT gives all three paths from one gradient an output, and its values add up for the decision plot.
         methods = ["deeplift"] * bool(manifest.latents)
-        steps = _COARSE_STEPS if is_within(manifest, MIDDLING_MODEL) or not has_gradients else _FEWEST_STEPS
+        steps = _COARSE_STEPS if is_within(manifest, _MIDDLING_MODEL) or not has_gradients else _FEWEST_STEPS
     methods = list(dict.fromkeys([*methods, choice.sources[0]]))
     return Standard(methods=methods, fuse=list(choice.sources), main=choice.main, score_steps=steps)
 
@@ -80,8 +84,13 @@ def preset_defaults(options: ExplainOptions, offered: "Offers", standard: Standa
     first_fusion = next(iter(options.fusion), FUSION)
     if options.preset == "standard":
         steps = min(standard.score_steps, _COARSE_STEPS) if options.methods and not options.fusion else None
+        # An option that only one method uses asks for that method.
+        tuned = [
+            name for name, own in _OWN_OPTIONS.items() if name in offered.methods and own & options.model_fields_set
+        ]
         return {
             **standard.model_dump(),
+            "methods": [*(name for name in tuned if name not in standard.methods), *standard.methods],
             "score_steps": steps or standard.score_steps,
             "scores_main_only": options.methods is None and standard.score_steps < MOST_SCORE_STEPS,
             # The bundle's main map was chosen among its own maps, and says nothing of a caller's fusion.

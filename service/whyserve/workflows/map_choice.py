@@ -17,7 +17,7 @@ from whyserve.explain.faithfulness import Scorer, score_passes
 from whyserve.explain.fusion import FUSIONS
 from whyserve.explain.fusion.spec import FusionContext, gather
 from whyserve.explain.planning import offers, resolve
-from whyserve.explain.presets import FUSION, MIDDLING_MODEL, SMALL_MODEL, is_within, maps_of
+from whyserve.explain.presets import FUSION, SMALL_MODEL, is_within, maps_of
 from whyserve.images.image import Image
 from whyserve.images.readers.base import ReadOptions
 from whyserve.images.volumes.volume import Frame
@@ -42,7 +42,7 @@ _CANDIDATES: tuple[Candidate, ...] = (
     ("grad_cam", "grad_cam:2", "gradient_x_input"),
     ("gradient_x_input", "saliency"),
 )
-# These take passes of their own, for which a large model's default answer has no room.
+# These take passes of their own, for which only a small model's default answer has room.
 _DEARER: tuple[Candidate, ...] = (
     ("layer_cam", "gradient_x_input", "deeplift"),
     ("grad_cam", "guided_backprop", "deeplift", "saliency"),
@@ -135,9 +135,9 @@ def with_choice(manifest: Manifest, files: dict[str, bytes], choice: MapChoice) 
 
 
 def _candidates(manifest: Manifest, default: Candidate) -> list[Candidate]:
-    """Those that the model offers. A single method must be part of some fusion, since the answer holds one."""
+    """Those that the model offers. Each single method is also in some fusion, which an answer then holds beside it."""
     offered = offers(manifest).methods
-    listed = (default, default[:1], *_CANDIDATES, *_DEARER * is_within(manifest, MIDDLING_MODEL))
+    listed = (default, default[:1], *_CANDIDATES, *_DEARER * is_within(manifest, SMALL_MODEL))
     return [each for each in dict.fromkeys(listed) if all(split_setting(name)[0] in offered for name in each)]
 
 
@@ -165,7 +165,8 @@ def _maps(
     found = {each.method: np.nan_to_num(each.values) for each in result.attributions}
 
     def fused(names: Candidate) -> Floats:
-        return FUSIONS[FUSION].fuse(gather({name: found[name] for name in names}), FusionContext(scorer.merit)).values
+        sources = gather({name: found[name] for name in names})
+        return FUSIONS[FUSION].fuse(sources, FusionContext(scorer.merit)).values.astype(np.float32)
 
     return scorer, [fused(names) if len(names) > 1 else found[names[0]] for names in candidates]
 

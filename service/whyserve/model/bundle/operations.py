@@ -18,7 +18,10 @@ def multiply_adds(serialised: bytes) -> int | None:
         if math.prod(weights.dims) > _LARGEST_KEPT:
             weights.ClearField("raw_data")
     graph.ClearField("value_info")
-    inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+    try:
+        inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):  # ONNX Runtime is more lenient.
+        return None
     for each in (*inferred.input, *inferred.value_info, *inferred.output):
         shapes.setdefault(each.name, [axis.dim_value for axis in each.type.tensor_type.shape.dim])
     counts = [_count(node, shapes) for node in graph.node]

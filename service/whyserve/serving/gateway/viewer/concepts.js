@@ -120,6 +120,8 @@ export function showConcepts(result) {
     "A concept is a pattern that the model has learnt. A positive part speaks for the class, and a negative one against it.",
     concepts.items.some((each) => each.examples) ? "The patches are other scans that show it." : "",
     concepts.items.some((each) => each.model_labelled) ? "The names are model-labelled: no clinician chose them." : "",
-    concepts.items.some((each) => each.name === null) ? "The command whyserve name-concepts gives a concept a name." : "",
+    concepts.items.some((each) => each.name === null)
+      ? "The command whyserve name-concepts gives a concept a name."
+      : "",
   ].join(" ");
 }

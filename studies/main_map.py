@@ -67,6 +67,19 @@ def faithfulness(model: whyserve.Model, data: Dataset) -> str:
     return table(["Scans", "Main map", "Eight sources", "Random", "Main minus eight"], [row])
 
 
+def rough_checks(model: whyserve.Model, data: Dataset) -> str:
+    """Whether a large model's few steps say what the whole curves do, of whether the map beats a random one."""
+
+    def beats(image: Floats, steps: int) -> bool:
+        result = _explained(model, image, concepts=0, score_steps=steps)
+        scores, random = main_map(result).scores, result.random_scores
+        return bool(scores and random and scores.beats(random))
+
+    whole, *rough = np.array([[beats(image, steps) for image in data.images] for steps in (MOST_SCORE_STEPS, 3, 2)])
+    row = [str(whole.sum()), *(f"{(each & ~whole).sum()}, {(whole & ~each).sum()}" for each in rough)]
+    return table(["Beat a random map in 32 steps", "Wrongly trusted and doubted in 3", "In 2"], [row])
+
+
 def localisation(model: whyserve.Model, data: Dataset) -> str:
     assert data.masks is not None
     found = []
@@ -99,7 +112,8 @@ def main(
     chosen = imported(chosen, parts, imported_to) if imported_to else chosen
     print(chosen.description.maps.in_words(), end="\n\n", flush=True)
     if images:
-        print(faithfulness(chosen, parts.test.select(parts.test.balanced_rows(images, 0))), flush=True)
+        scored = parts.test.select(parts.test.balanced_rows(images, 0))
+        print(faithfulness(chosen, scored), rough_checks(chosen, scored), sep="\n", flush=True)
     if parts.test.masks is not None:
         print(localisation(chosen, parts.test))
 

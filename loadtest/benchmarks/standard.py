@@ -1,7 +1,7 @@
 """The default answer over HTTP, against Captum's bare Grad-CAM on the same network."""
 
-import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -9,13 +9,11 @@ from captum.attr import LayerGradCam
 
 import whyserve
 from loadtest.benchmarks import volumetric
-from loadtest.benchmarks.measuring import Row, in_turn, require, require_same, seconds
+from loadtest.benchmarks.measuring import Row, in_turn, require, require_same, seconds, timed
 from loadtest.benchmarks.networks import NETWORKS
 from loadtest.benchmarks.setup import Setup
 from loadtest.servers import DIRECT, WHYSERVE, serving
 from whyserve.core.results import main_map
-
-_PAUSE_SECONDS = 0.05  # for the other side's threads to stop spinning
 
 
 def rows(setup: Setup) -> Iterator[Row]:
@@ -39,16 +37,12 @@ def _row(setup: Setup, title: str, module: torch.nn.Module, layer: torch.nn.Modu
     predicted = whyserve.load(folder).predict(data, include="input")
     x, target = setup.tensor(predicted.input)[None].requires_grad_(), predicted.prediction.index
 
-    def pause() -> None:
-        time.sleep(_PAUSE_SECONDS)
-
+    # The peer's runs follow each other, and its best counts, since between the server's they take far longer.
+    peer = partial(LayerGradCam(module, layer).attribute, x, target, relu_attributions=True)
+    theirs = min(timed(peer)[0] for _ in range(3 * setup.rounds))
     with serving([*WHYSERVE, f"--model={folder}"], setup.out / "whyserve.log") as server:
-        (theirs, _), _, (ours, response), _ = in_turn(
-            3 * setup.rounds,
-            lambda: LayerGradCam(module, layer).attribute(x, target, relu_attributions=True),
-            pause,
-            lambda: DIRECT.post(f"{server.url}/explain", content=data).raise_for_status(),
-            pause,
+        ((ours, response),) = in_turn(
+            2 * setup.rounds - 1, lambda: DIRECT.post(f"{server.url}/explain", content=data).raise_for_status()
         )
     result = whyserve.ExplainResult.model_validate_json(response.content)
     require_same(result.prediction.logits, module(x)[0].detach().cpu().numpy(), "logits")

@@ -76,8 +76,8 @@ def rows(setup: Setup) -> Iterator[Row]:
 
 
 def memory(setup: Setup) -> Iterator[Figure]:
-    _, folder, scan = densenet(setup)
     for preset in ("quick", "standard", "full"):
+        _, folder, scan = densenet(setup, with_concepts=preset == "standard")
         taken, peak = timed(partial(peak_memory, folder, scan, preset=preset))
         yield (
             f"`preset={preset}` on the 3-D DenseNet-121, with the start: peak memory, and time",

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from whyserve.core.types import MOST_SCORE_STEPS as STEPS
-from whyserve.explain.faithfulness import Scorer, ranks
+from whyserve.explain.faithfulness import Scorer, ranks, score_passes
 
 IMAGE = np.zeros((1, 32, 32), np.float32)
 IMAGE[:, 8:16, 8:24] = 1
@@ -11,6 +11,23 @@ PATCH = IMAGE[0] == 1  # an eighth of the pixels, so the mean colour is 1/8
 
 def reads_the_patch(images):
     return (images[:, 0, PATCH].mean(1) - 1 / 8) / (7 / 8)
+
+
+@pytest.mark.parametrize("size", [(9, 9), (191, 183), (33, 35, 37)])
+def test_two_steps_give_the_closed_form_of_a_linear_model_in_six_passes(size):
+    """The output is the share of the bright half that is left. Its own map removes it all by the middle step."""
+    image, counted = np.zeros((1, *size)), []
+    image[0, : size[0] // 2] = 1
+
+    def share(images):
+        counted.append(len(images))
+        return (images * image).reshape(len(images), -1).sum(1) / image.sum()
+
+    scorer = Scorer(share, image, baseline=np.zeros_like(image), steps=2, at_image=1)
+    own, random = scorer.scores(image[0]), scorer.random_scores(np.random.default_rng(0))
+    assert (own.insertion, own.deletion, own.irof) == pytest.approx((0.75, 0.25, 0.75), abs=0.05)
+    assert (random.insertion, random.deletion) == pytest.approx((0.5, 0.5), abs=0.1)
+    assert sum(counted) == score_passes(1, 2) == 6
 
 
 def test_the_true_map_beats_a_random_one_which_beats_the_reversed_one():

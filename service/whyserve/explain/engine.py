@@ -254,6 +254,9 @@ class _Explanation:
         """Follows the target's probability or value, or a latent's value."""
         network, followed = self.network, Outputs([self.target], [], True) if output is None else Outputs([], [output])
 
+        prediction = self.predicted.prediction
+        known = prediction.scores[self.label] if output is None else prediction.latent[output]
+
         def follow(images: Any) -> Floats:
             report()
             return network.forward(images, followed)[:, 0]
@@ -262,7 +265,9 @@ class _Explanation:
             ArrayLibrary(network.place, network.where),
             output is None and bool(self.predicted.prediction.values),
         )
-        return Scorer(follow, self.image, network.chunk, None, arrays, self.spacing, is_quantity, self.plan.score_steps)
+        return Scorer(
+            follow, self.image, network.chunk, None, arrays, self.spacing, is_quantity, self.plan.score_steps, known
+        )
 
     def _score(self, attributions: list[Attribution], main: int) -> Scores:
         """Score the image_to_prediction maps in place, and return a random map's scores."""

@@ -1,5 +1,6 @@
 """Insertion, deletion and IROF: does the model's answer follow the pixels that a map ranks first?"""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from whyserve.explain.superpixels import superpixels
 
 COARSE_STEPS = 8
 IROF_SEGMENTS = 60
+_MOST_PIXELS_SEGMENTED = 2**15  # With few steps, a larger image is segmented at half its resolution.
 BLUR_SHARE = 1 / 8  # σ, as a share of the image's side
 
 MERIT_PASSES = 2 * (COARSE_STEPS - 1)  # through the model, for one map
@@ -21,8 +23,8 @@ MERIT_PASSES = 2 * (COARSE_STEPS - 1)  # through the model, for one map
 def score_passes(maps: int, steps: int) -> int:
     """For so many maps and a random one. SLIC makes about as many segments as it is asked for."""
     if steps == MOST_SCORE_STEPS:
-        return maps and 2 + (maps + 1) * (2 * (steps - 1) + IROF_SEGMENTS - 1)
-    return maps and 2 + (3 * maps + 2) * (steps - 1)
+        return maps and 1 + (maps + 1) * (2 * (steps - 1) + IROF_SEGMENTS - 1)
+    return maps and 1 + (3 * maps + 2) * (steps - 1)
 
 
 def ranks(values: Floats) -> Indices:
@@ -31,9 +33,12 @@ def ranks(values: Floats) -> Indices:
     Ties fall in a fixed shuffled order. Raster order would sweep a flat region from the top down,
     and so reward or punish a map for where the object happens to be.
     """
-    shuffled = np.random.default_rng(0).permutation(values.size)
-    places = np.empty(values.size, int)
-    places[shuffled[np.argsort(-values.ravel()[shuffled], kind="stable")]] = np.arange(values.size)
+    flat, places = -values.ravel(), np.empty(values.size, int)
+    order = np.argsort(flat)  # This sort is several times as fast as a stable one, and the same where nothing ties.
+    if not np.diff(flat[order]).all():
+        shuffled = np.random.default_rng(0).permutation(values.size)
+        order = shuffled[np.argsort(flat[shuffled], kind="stable")]
+    places[order] = np.arange(values.size)
     return places.reshape(values.shape)
 
 
@@ -71,13 +76,16 @@ class Scorer:
         spacing: list[float] | None = None,
         is_quantity: bool = False,
         steps: int = MOST_SCORE_STEPS,
+        at_image: float | None = None,
     ) -> None:
-        """`output` maps [N, C, *space] to the [N] values to follow, usually the target's probability.
+        """`output` maps [N, C, *space] to the [N] values to follow, usually the target's probability. `at_image` is its
+        value for the image itself, if that is known already.
 
         A quantity has no scale of its own. It counts from 0 to 1 between the baseline's value and the image's, with 1
         for the higher, since a map ranks first what raises the output.
         """
         self._spacing, self._is_quantity, self._steps = spacing, is_quantity, steps
+        self._at_image = at_image
         self._output, self._image, self._chunk, self._arrays = output, image, chunk, arrays
         mean = np.broadcast_to(image.mean(tuple(range(1, image.ndim)), keepdims=True), image.shape)
         self._both = arrays.place(np.stack([image, mean if baseline is None else baseline]))
@@ -115,7 +123,12 @@ class Scorer:
 
     @cached_property
     def _segments(self) -> Indices:
-        return superpixels(self._image, IROF_SEGMENTS, self._spacing)
+        size = self._image.shape[1:]
+        if self._steps == MOST_SCORE_STEPS or math.prod(size) <= _MOST_PIXELS_SEGMENTED:
+            return superpixels(self._image, IROF_SEGMENTS, self._spacing)
+        # SLIC would take as long as several passes, and a rough check needs no exact borders.
+        halved = superpixels(self._image[:, *[slice(None, None, 2)] * len(size)], IROF_SEGMENTS, self._spacing)
+        return halved[np.ix_(*(np.arange(side) // 2 for side in size))]
 
     def _both_curves(self, values: Floats, shares: Floats) -> tuple[Floats, Floats]:
         places, counts = ranks(values), np.rint(shares * values.size)
@@ -124,7 +137,8 @@ class Scorer:
     @cached_property
     def _ends(self) -> Floats:
         """Every curve of every map runs between these two outputs."""
-        return np.concatenate([self._output(self._both[at : at + self._chunk]) for at in range(0, 2, self._chunk)])
+        at_image = self._output(self._both[:1])[0] if self._at_image is None else self._at_image
+        return np.array([at_image, self._output(self._both[1:])[0]])
 
     def _curve(self, start: int, places: Indices, counts: Floats) -> Floats:
         """The output as the first `counts` places turn from the image into the baseline, or the other way."""

@@ -34,9 +34,8 @@ PAPER_SOURCES = (
 )
 _BLACK_BOX_SOURCES = ("occlusion", "lime")
 
-# In multiply-adds a pass. Up to the first, the paper's thousands of passes take seconds: `retina` has 27 million.
-SMALL_MODEL = 2**26
-_MIDDLING_MODEL = 2**31  # A ResNet-18 at 224 px has 1.8 billion, and a ResNet-50 has 4.1.
+# In multiply-adds a pass. Up to this, the paper's thousands of passes take seconds: `retina` has 27 million.
+_SMALL_MODEL = 2**26
 _COARSE_STEPS, _FEWEST_STEPS = 3, 2
 
 
@@ -49,8 +48,8 @@ class Standard(BaseModel):
     score_steps: int
 
 
-def is_within(manifest: Manifest, multiply_adds: int) -> bool:
-    return manifest.multiply_adds is not None and manifest.multiply_adds <= multiply_adds
+def is_small(manifest: Manifest) -> bool:
+    return manifest.multiply_adds is not None and manifest.multiply_adds <= _SMALL_MODEL
 
 
 def maps_of(manifest: Manifest) -> MapChoice:
@@ -63,18 +62,18 @@ def maps_of(manifest: Manifest) -> MapChoice:
     if Capability.FEATURE_MAP not in able:
         return MapChoice(sources=("gradient_x_input", "saliency"), main=FUSION)
     if manifest.feature_layer and manifest.feature_layer.layout == "tokens":
-        return MapChoice(sources=("grad_cam", "layer_cam:2", "gradient_x_input"), main=FUSION)
+        return MapChoice(sources=("grad_cam", "grad_cam:2", "gradient_x_input"), main=FUSION)
     return MapChoice(sources=("layer_cam", "layer_cam:2", "layer_cam:3"), main=FUSION)
 
 
 def standard_of(manifest: Manifest) -> Standard:
     choice, has_gradients = maps_of(manifest), Capability.GRADIENTS in manifest.capabilities
-    if is_within(manifest, SMALL_MODEL):
+    if is_small(manifest):
         methods, steps = list(_PAPER_METHODS if has_gradients else _PAPER_METHODS[1:]), MOST_SCORE_STEPS
     else:
         # DeepLIFT gives all three paths from one gradient an output, and its values add up for the decision plot.
         methods = ["deeplift"] * bool(manifest.latents)
-        steps = _COARSE_STEPS if is_within(manifest, _MIDDLING_MODEL) or not has_gradients else _FEWEST_STEPS
+        steps = _FEWEST_STEPS
     methods = list(dict.fromkeys([*methods, choice.sources[0]]))
     return Standard(methods=methods, fuse=list(choice.sources), main=choice.main, score_steps=steps)
 

@@ -2,19 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from whyserve.model.engines.autograd import Autograd
-
-
-class Gradients(NamedTuple):
-    """Of one output. Each has the shape of what it is taken by."""
-
-    by_image: Tensor
-    by_layers: tuple[Tensor, ...]
 
 
 class ImagePass:
@@ -25,18 +18,21 @@ class ImagePass:
         self._image = image[None].detach().requires_grad_()
         with torch.enable_grad():
             self.encoded, self.layers = through(self._image)
-        self._known: dict[tuple[str, int, bool], Gradients] = {}
+        self._known: dict[tuple[str, int, bool], tuple[Tensor, ...]] = {}
 
-    def gradients(self, module: Autograd) -> Iterator[Gradients]:
-        """For each of the module's outputs. One backward pass serves all the methods that ask for an output."""
+    def gradients(self, module: Autograd, at: int | None = None) -> Iterator[Tensor]:
+        """Each of the module's outputs' gradient by one of the `layers`, or else by the batch of one image.
+
+        One backward pass serves all the layers. It goes on to the image, which is the dearest part, only if asked to.
+        """
         with torch.enable_grad():
             values = module.from_latents(self.encoded)[0].unbind()
-        keys = [("class", at, module.activation is None) for at in module.classes]
-        for key, value in zip([*keys, *(("latent", at, True) for at in module.latents)], values, strict=True):
-            if key not in self._known:
-                by_image, *by_layers = torch.autograd.grad(value, [self._image, *self.layers], retain_graph=True)
-                self._known[key] = Gradients(by_image[0], tuple(by_layers))
-            yield self._known[key]
+        keys = [("class", each, module.activation is None) for each in module.classes]
+        wanted = [*self.layers, self._image] if at is None else self.layers
+        for key, value in zip([*keys, *(("latent", each, True) for each in module.latents)], values, strict=True):
+            if len(self._known.get(key, ())) < len(wanted):
+                self._known[key] = torch.autograd.grad(value, wanted, retain_graph=True)
+            yield self._known[key][-1 if at is None else at]
 
     def guided_gradient(self, value: Tensor) -> Tensor:
         """The gradient by the image of a value that was computed from `layers`, along what speaks for the value.

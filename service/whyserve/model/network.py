@@ -173,7 +173,7 @@ class Network:
 
     def input_gradients(self, image: Floats, outputs: Outputs) -> Iterator[Tensor]:
         """Each output's gradient by the input."""
-        return (each.by_image for each in self.image_pass(image).gradients(self._module(outputs)))
+        return (each[0] for each in self.image_pass(image).gradients(self._module(outputs)))
 
     def feature_gradients(self, image: Floats, outputs: Outputs, at: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
         """For each output, the feature map [C, *grid] of one of the cut's layers, and the output's gradient by it."""
@@ -183,7 +183,7 @@ class Network:
         gradients: Iterator[Tensor]
         if at:
             whole = self.image_pass(image)
-            features, gradients = whole.layers[at], (each.by_layers[at] for each in whole.gradients(module))
+            features, gradients = whole.layers[at], whole.gradients(module, at)
         else:  # The way back ends at the layer, so only the end of the network runs backwards.
             with torch.enable_grad():
                 if self.first_pass:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from whyserve.core.options import ExplainOptions
 from whyserve.core.plan import Plan
@@ -17,7 +18,7 @@ from whyserve.explain.faithfulness import Scorer, score_passes
 from whyserve.explain.fusion import FUSIONS
 from whyserve.explain.fusion.spec import FusionContext, gather
 from whyserve.explain.planning import offers, resolve
-from whyserve.explain.presets import FUSION, SMALL_MODEL, is_within, maps_of
+from whyserve.explain.presets import FUSION, is_small, maps_of
 from whyserve.images.image import Image
 from whyserve.images.readers.base import ReadOptions
 from whyserve.images.volumes.volume import Frame
@@ -54,6 +55,7 @@ _MULTIPLY_ADDS, _PASSES = 3e12, 1000
 _HIT_WEIGHT, _PASS_WEIGHT = 0.5, 0.002  # in a candidate's merit, where its faithfulness has a weight of 1
 MOST_SIMILARITY = 0.5  # to the map of a copy with shuffled weights
 _RANDOMISED_IMAGES = 6
+_CONFIDENCE = 0.95
 
 
 class Trial(NamedTuple):
@@ -72,7 +74,7 @@ class Trial(NamedTuple):
 def best(trials: dict[Candidate, Trial], default: Candidate) -> Candidate:
     """The candidate of the highest merit, among those that depend on the weights.
 
-    The default stays unless that one leads it by a standard error: with few images, the best is often the luckiest.
+    The default stays unless that one leads it by a paired t-test: with few images, the best is often the luckiest.
     """
     able = {name: trial for name, trial in trials.items() if trial.similarity <= MOST_SIMILARITY}
     if not able:
@@ -81,14 +83,15 @@ def best(trials: dict[Candidate, Trial], default: Candidate) -> Candidate:
     if default not in able:
         return leader
     lead = able[leader].merit - able[default].merit
-    return leader if lead.mean() > lead.std(ddof=1) / np.sqrt(len(lead)) else default
+    margin = scipy.stats.t.ppf(_CONFIDENCE, len(lead) - 1) * scipy.stats.sem(lead)
+    return leader if lead.mean() > margin else default
 
 
 def choose_maps(bundle: Bundle, data: Dataset, device: Device = "auto", progress: Progress = silent) -> MapChoice:
     """`data` has at least `FEWEST_IMAGES`, which the model was not trained on."""
     manifest = bundle.manifest
     default = maps_of(manifest.model_copy(update={"maps": None})).sources
-    candidates, steps = _candidates(manifest, default), 8 if is_within(manifest, SMALL_MODEL) else 4
+    candidates, steps = _candidates(manifest, default), 8 if is_small(manifest) else 4
     plan, network = _plan(manifest, [name for each in candidates for name in each]), load_network(bundle, device)
     each_image = passes(plan, manifest.input.size).total() + score_passes(len(candidates), steps)
     affordable = max(_PASSES, _MULTIPLY_ADDS / (manifest.multiply_adds or np.inf)) // each_image
@@ -137,7 +140,7 @@ def with_choice(manifest: Manifest, files: dict[str, bytes], choice: MapChoice) 
 def _candidates(manifest: Manifest, default: Candidate) -> list[Candidate]:
     """Those that the model offers. Each single method is also in some fusion, which an answer then holds beside it."""
     offered = offers(manifest).methods
-    listed = (default, default[:1], *_CANDIDATES, *_DEARER * is_within(manifest, SMALL_MODEL))
+    listed = (default, default[:1], *_CANDIDATES, *_DEARER * is_small(manifest))
     return [each for each in dict.fromkeys(listed) if all(split_setting(name)[0] in offered for name in each)]
 
 

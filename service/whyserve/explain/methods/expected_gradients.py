@@ -108,8 +108,8 @@ def _by_reference(picks: Indices, wanted: Indices, most: int) -> Iterator[Indice
         for row in np.array_split(draws, math.ceil(len(draws) / most)):
             rows[len(row)].append(row)
     for members, alike in rows.items():
-        for start in range(0, len(alike), most // members):
-            yield np.array(alike[start : start + most // members])
+        # Batches of one size keep the cores that share them out equally busy.
+        yield from np.array_split(np.array(alike), math.ceil(len(alike) / (most // members)))
 
 
 SPEC = MethodSpec(

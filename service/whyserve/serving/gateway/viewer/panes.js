@@ -169,7 +169,9 @@ export function showMaps(shown) {
 /** @param {number} chosen */
 export function showLatentMaps(chosen) {
   latent = chosen;
-  panes[0].choose(`occlusion ${latent}`);
+  const own = result?.attributions.filter((each) => each.latent === chosen) ?? [];
+  const shown = own.find((each) => each.method === "occlusion") ?? own.at(-1);
+  panes[0].choose(shown ? nameOf(shown) : "");
   panes[1].update();
 }
 

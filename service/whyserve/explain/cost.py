@@ -45,7 +45,7 @@ def passes(plan: Plan, size: tuple[int, ...], spacing: list[float] | None = None
 def result_bytes(plan: Plan, manifest: Manifest) -> int:
     """An upper bound on the result as JSON, where an array's number takes 16/3 bytes."""
     size, channels, classes = manifest.input.size, manifest.input.channels, len(manifest.labels)
-    shown = (name for name in plan.pixel_work() if name in plan.methods or "sources" in plan.include)
+    shown = (name for name in plan.pixel_work() if name in plan.shown)
     maps = sum(len(plan.pixel_work()[name]) for name in shown) + len(plan.outputs(plan.fuse_paths)) * len(plan.fusion)
     steps = ("traversals" in plan.include) * len(plan.latents) * plan.traversal_steps
     # A concept's patches are together no larger than one image.

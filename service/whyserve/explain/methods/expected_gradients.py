@@ -50,22 +50,25 @@ def expected_gradients(explicand: Explicand, plan: Plan) -> Maps:
         points = starts[:, None] + per_row(alphas[draws], x) * (x - starts)[:, None]
         return GradientBatch(points, x.new_full(draws.shape, 1 / count), x - starts)
 
-    def total(is_pilot: bool, rounded: bool) -> Total:
-        before, own = len(first) * (not is_pilot), replace(network, rounds_gradients=rounded)
-        part = replace(explicand, network=own, report=lambda done, _: explicand.report(before + done, count))
-        most = own.points_per_pass(explicand.outputs)
-        if not is_pilot:
-            return summed(
-                part, count - before, map(batch, _by_reference(picks, np.setdiff1d(np.arange(count), first), most))
-            )
+    def part(rounded: bool, before: int) -> tuple[Explicand, int]:
+        """For the draws that follow so many others, and how many of them go in a pass."""
+        own = replace(network, rounds_gradients=rounded)
+        counted = replace(explicand, network=own, report=lambda done, _: explicand.report(before + done, count))
+        return counted, own.points_per_pass(explicand.outputs)
+
+    def pilot_sum(rounded: bool) -> Total:
+        own, most = part(rounded, 0)
         singly = np.array_split(first[:, None], math.ceil(len(first) / most))
-        values, errors = summed(part, len(first), map(batch, singly), contrast=contrast)
+        values, errors = summed(own, len(first), map(batch, singly), contrast=contrast)
         return Total(values, None if errors is None else errors / math.sqrt(gain))
 
-    pilot = total(True, rounded := network.can_round_gradients)
+    pilot = pilot_sum(rounded := network.can_round_gradients)
     if rounded and not _hides_rounding(pilot, len(first) / count):
-        pilot = total(True, rounded := False)
-    values = pilot.values + total(False, rounded).values if count > len(first) else pilot.values
+        pilot = pilot_sum(rounded := False)
+    values = pilot.values
+    if len(rest := np.setdiff1d(np.arange(count), first)):
+        own, most = part(rounded, len(first))
+        values = values + summed(own, len(rest), map(batch, _by_reference(picks, rest, most))).values
     errors = None if pilot.standard_errors is None else pilot.standard_errors * math.sqrt(count / len(first))
     parameters = {"samples": plan.samples, "steps_per_sample": steps, "seed": plan.seed, "bfloat16": rounded}
     return Maps(values, parameters, network.at_references(explicand.outputs)[picks].mean(0), errors)

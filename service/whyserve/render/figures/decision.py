@@ -1,6 +1,7 @@
 """The multi-output decision plot (Klein et al., Appendix B)."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -16,15 +17,18 @@ _SMOOTHING = 2  # Pillow's lines are jagged, so they are drawn larger and scaled
 @dataclass(frozen=True)
 class Decision:
     found: Attribution
-    order: list[int]  # the latents, most important first
-    lines: Floats  # [classes, latents + 1]: from the base value, adding the least important latent first
+    order: list[int]  # the latents that get a step of their own, most important first
+
+    @cached_property
+    def lines(self) -> Floats:
+        """[classes, steps + 1]: from the base value, adding any other latents as one, then the least first."""
+        values = self.found.values
+        starts, others = np.array(self.found.base_values or np.zeros(len(values))), np.delete(values, self.order, 1)
+        together = [others.sum(1, keepdims=True)] * bool(others.size)
+        return np.hstack([starts[:, None], *together, values[:, self.order[::-1]]]).cumsum(1)
 
     def of_only(self, latents: list[int]) -> "Decision":
-        """With a step for each of these latents, after one for all the others together."""
-        values = self.found.values
-        others = np.delete(values, latents, 1)
-        first = [others.sum(1, keepdims=True)] * bool(others.size)
-        return Decision(self.found, latents, np.hstack([self.lines[:, :1], *first, values[:, latents[::-1]]]).cumsum(1))
+        return Decision(self.found, latents)
 
 
 def decision_of(result: ExplainResult) -> Decision | None:
@@ -33,9 +37,7 @@ def decision_of(result: ExplainResult) -> Decision | None:
     if not candidates:
         return None
     found = min(candidates, key=lambda each: each.base_values is None)
-    order = np.argsort(-np.abs(found.values).sum(0), kind="stable")
-    starts = np.array(found.base_values or np.zeros(len(found.values)))[:, None]
-    return Decision(found, order.tolist(), np.hstack([starts, found.values[:, order[::-1]]]).cumsum(1))
+    return Decision(found, np.argsort(-np.abs(found.values).sum(0), kind="stable").tolist())
 
 
 def draw_decision(

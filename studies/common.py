@@ -17,6 +17,7 @@ from whyserve.workflows.training.recipe import Recipe
 
 def trained(data: Dataset, recipe: Recipe, folder: Path, keep_patient_pixels: bool = False) -> Bundle:
     """Train, unless an earlier run of the study has left this bundle."""
+    recipe = recipe.model_copy(update={"join_copies": False})  # A study repeats the split with `split` alone.
     if not (folder / MANIFEST).exists():
         with progress_display() as progress:
             train(
@@ -30,7 +31,7 @@ def trained(data: Dataset, recipe: Recipe, folder: Path, keep_patient_pixels: bo
                 say=complain,
             )
     bundle = open_bundle(folder)
-    if Recipe(**bundle.manifest.origin["recipe"]) != recipe:
+    if type(recipe)(**bundle.manifest.origin["recipe"]) != recipe:
         raise ConfigurationError(f"{folder} was trained with another recipe. Choose a new --out.")
     return bundle
 

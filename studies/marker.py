@@ -14,10 +14,10 @@ from whyserve.datasets.reading import DatasetLocation, read_dataset
 from whyserve.datasets.split import split
 from whyserve.model.bundle.reading import Bundle
 from whyserve.workflows.audit.report import AuditReport
-from whyserve.workflows.training.recipe import Recipe
+from whyserve.workflows.training.recipe import BuiltInRecipe
 
 # Small, so that twenty take minutes. With augmentation, so small a network learns the disease and ignores a marker.
-RECIPE = Recipe(
+RECIPE = BuiltInRecipe(
     size=128,
     channels=1,
     widths=(16, 24, 32),
@@ -64,7 +64,7 @@ def first_suspect(report: AuditReport) -> str:
     return f"c{first.index} ({first.evidence[0].kind}, {first.score:.2f})" if first.evidence else "none"
 
 
-def marked_row(marker: Marker, clean: Dataset, recipe: Recipe, out: Path) -> list[str]:
+def marked_row(marker: Marker, clean: Dataset, recipe: BuiltInRecipe, out: Path) -> list[str]:
     data, corners = marker.plant(clean, marker.rows(clean, recipe.seed), recipe.seed)
     bundle = trained(data, recipe, out / marker.name)
     report = audited(bundle, data, out / f"{marker.name}-audit", AUDITED_IMAGES)
@@ -81,7 +81,7 @@ def marked_row(marker: Marker, clean: Dataset, recipe: Recipe, out: Path) -> lis
     ]
 
 
-def clean_row(clean: Dataset, recipe: Recipe, out: Path) -> list[str]:
+def clean_row(clean: Dataset, recipe: BuiltInRecipe, out: Path) -> list[str]:
     bundle = trained(clean, recipe, out / f"clean-{recipe.seed}")
     report = audited(bundle, clean, out / f"clean-{recipe.seed}-audit", AUDITED_IMAGES)
     return [str(recipe.seed), f"{bundle.manifest.metrics['test']['balanced_accuracy']:.2f}", first_suspect(report)]

@@ -15,7 +15,7 @@ from whyserve.datasets.dataset import Dataset
 from whyserve.datasets.reading import DatasetLocation, read_dataset
 from whyserve.datasets.split import split
 from whyserve.render.figures.patches import peak_of
-from whyserve.workflows.training.recipe import read_recipe
+from whyserve.workflows.training.recipe_files import read_recipe
 
 NEAR = 10  # pixels
 _MARKERS = {marker.name: marker for marker in TEST}

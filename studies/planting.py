@@ -64,7 +64,7 @@ class Marker:
 
     def plant(self, data: Dataset, rows: Indices, seed: int) -> tuple[Dataset, dict[int, tuple[int, int]]]:
         """The data with the marker on these rows, and its top and left on each."""
-        images, rng, alpha = data.images.copy(), np.random.default_rng(seed), self.opacity * self.cover
+        images, rng, alpha = np.array(data.images), np.random.default_rng(seed), self.opacity * self.cover
         corners = {row: self.corner(images[row, 0], rng) for row in rows.tolist()}
         for row, (top, left) in corners.items():
             window = images[row, :, top : top + alpha.shape[0], left : left + alpha.shape[1]]

@@ -20,17 +20,18 @@ from whyserve.model.loading import load_built_in
 from whyserve.workflows.audit import statistics
 from whyserve.workflows.audit.report import AuditReport
 from whyserve.workflows.training.fit import fit_head
-from whyserve.workflows.training.recipe import Recipe, read_recipe
+from whyserve.workflows.training.recipe import BuiltInRecipe
+from whyserve.workflows.training.recipe_files import read_recipe
 from whyserve.workflows.training.summary import posterior
 
 LEVELS = {"ZGO": 1.0, "FGO 5%": 0.95, "FGO 20%": 0.8}  # the share of images with their digit's own hue
 HEAD_SEEDS = range(5)
 
 
-def head_accuracies(bundle: Bundle, recipe: Recipe, train: Dataset, tests: list[Dataset]) -> np.ndarray:
+def head_accuracies(bundle: Bundle, recipe: BuiltInRecipe, train: Dataset, tests: list[Dataset]) -> np.ndarray:
     """[tests, seeds]: the accuracy of fresh heads on the one frozen encoder."""
     network = load_built_in(bundle, torch.device("cpu"))
-    latents = [posterior(network, test.images)[0] for test in tests]
+    latents = [posterior(network, test.images[:])[0] for test in tests]
     accuracies = []
     for seed in HEAD_SEEDS:
         fit_head(network, train, recipe.model_copy(update={"seed": seed}), silent)
@@ -63,6 +64,7 @@ def main(
     side = max(chosen.preprocessing().size)
     with np.load(mnist) as archive:
         seen, unseen = ((archive[f"{part}_images"], archive[f"{part}_labels"]) for part in ("train", "test"))
+    assert isinstance(chosen, BuiltInRecipe)
     shifted = generate(*unseen, images // 3, 0, side, seed=1)
     free = generate(*unseen, images // 3, 1 / 3, side, seed=2)
     rows, suspects, scores = [], [], []

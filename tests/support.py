@@ -12,7 +12,7 @@ from PIL import Image
 
 from whyserve.datasets.dataset import Dataset
 from whyserve.model.bundle.reading import open_bundle
-from whyserve.workflows.training.recipe import Recipe
+from whyserve.workflows.training.recipe import BuiltInRecipe
 
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "tests/cases"  # synthetic files, each of a kind that was once misread
@@ -48,7 +48,7 @@ AS_IT_IS_FLAGS = ("--mean=0", "--std=1", "--unchecked")
 
 
 def tiny_recipe(**changes):
-    return Recipe(**{**TINY, **changes})
+    return BuiltInRecipe(**{**TINY, **changes})
 
 
 def tiny_flags(**changes):

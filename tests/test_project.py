@@ -35,13 +35,14 @@ def needs(name, extras):
 
 
 def test_the_image_installs_the_tested_version_of_all_that_the_package_needs():
-    """PyTorch pins its CUDA libraries itself, and so they are in neither file."""
+    """PyTorch pins its CUDA libraries itself, and so they are in neither file. No service imports transformers."""
     tested, image = pins("constraints.txt"), pins("requirements-image.txt")
     assert (
         yaml.safe_load((ROOT / "bentofile.yaml").read_text())["python"]["requirements_txt"] == "requirements-image.txt"
     )
     assert image.items() <= tested.items()
-    assert installed_with(PROJECT["dependencies"]) & tested.keys() <= image.keys()
+    served = [each for each in PROJECT["dependencies"] if Requirement(each).name != "transformers"]
+    assert installed_with(served) & tested.keys() <= image.keys()
 
 
 def test_every_dependency_has_a_tested_version_within_its_range():

@@ -18,7 +18,7 @@ from whyserve.datasets.reading import DatasetLocation, read_dataset
 from whyserve.datasets.stack import ImageStack
 from whyserve.images.preprocessing import Preprocessing
 from whyserve.model.nets.built_in import Normalise
-from whyserve.workflows.training.recipe import read_recipe
+from whyserve.workflows.training.recipe_files import read_recipe
 
 _BRIEFLY = ("max_steps=20", "head_steps=20", "samples=200", "validation_fraction=0", "test_fraction=0", "concepts=0")
 CONCEPT_IMAGES = 40

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import bars, tiny_recipe
+from tests.support import bars, spotted, tiny_recipe
 from whyserve.core.errors import DataError
-from whyserve.datasets.split import split
+from whyserve.datasets.split import assign_folds, split
 from whyserve.workflows.training.pipeline import train
 
 DATA = bars(150, size=8)
@@ -56,3 +56,11 @@ def test_balanced_rows_take_the_classes_in_turn_without_repeats():
     rows = data.balanced_rows(23, 0)
     assert len(set(rows)) == 23
     assert np.bincount(data.labels[rows]).tolist() == [3, 10, 10]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_folds_keep_patients_whole_and_share_out_each_class(seed):
+    data = spotted(150, seed)
+    folds = assign_folds(data, 5, seed)
+    assert all(len(set(folds[data.groups == group])) == 1 for group in data.groups)
+    assert [np.bincount(folds[data.labels == label]).tolist() for label in range(3)] == [[10] * 5] * 3

@@ -8,7 +8,7 @@ from whyserve.datasets.reading import DatasetLocation, read_dataset
 from whyserve.datasets.split import split
 from whyserve.datasets.stack import ImageStack
 from whyserve.images.preprocessing import Preprocessing
-from whyserve.workflows.training.recipe import read_recipe
+from whyserve.workflows.training.recipe_files import read_recipe
 
 OFFLINE = ["--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update"]
 

@@ -32,6 +32,8 @@ NOT_HERE = re.compile(
 )
 SHORTER = {"train": " --set epochs=1 --set head_steps=20", "evaluate": " --images 2", "audit": " --images 24"}
 SHORTER |= {"import": " --no-choose-maps"}
+# `head_steps` makes the other pages train the small CNN. The README's command keeps its pretrained backbone.
+SHORTER_IN_README = {"train": " --set size=56 --set views=2 --set max_steps=50"}
 
 
 def probe(images, targets):
@@ -141,7 +143,7 @@ def test_a_pages_commands_succeed(page, folder, gateway):
                 assert node.poll() is None
         else:
             strict = 'PATH="$PWD/.venv/bin:$PATH"; curl() { command curl --fail-with-body -sS "$@"; }; '
-            shorter = "" if page == "README" else SHORTER.get(given[0], "")
+            shorter = (SHORTER_IN_README if page == "README" else SHORTER).get(given[0], "")
             succeed(["bash", "-c", strict + command + shorter], folder)
             for written in re.findall(r" (?:--out|-o) (\S+)", command):
                 assert (folder / written).exists(), shown

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from tests.support import assert_same_map
-from whyserve.explain.concepts import spread
+from whyserve.explain.spreading import spread
 from whyserve.model.concepts import Dictionary, LinearReadout, contributions
 from whyserve.render.figures.patches import peak_of
 from whyserve.workflows.concepts.fitting import fit_dictionary

@@ -86,6 +86,7 @@ def import_classifier(
 ) -> None:
     """Make a bundle from an existing model."""
     arguments = dict(locals())
+    from whyserve.model.bundle.origins import origin_of
     from whyserve.model.bundle.writing import bundle_name, check_destination
 
     bundle_name(out, name)  # These two are refused before the wait for PyTorch.
@@ -95,7 +96,7 @@ def import_classifier(
     from whyserve.workflows.importing.labels import read_labels
 
     arguments["labels"] = None if labels is None else read_labels(labels)
-    read, origin = partial(sources.read_classifier, source), sources.origin_of(source)
+    read, origin = partial(sources.read_classifier, source), origin_of(source)
     with progress_display() as progress:
         bundle = pipeline.import_classifier(read, origin, arguments, complain, progress)
     shared.announce_bundle(bundle)

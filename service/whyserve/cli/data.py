@@ -13,6 +13,7 @@ from whyserve.model.bundle.card import PARTS, PATIENT_PIXELS_NOTICE
 if TYPE_CHECKING:
     from whyserve.datasets.dataset import Dataset
     from whyserve.datasets.stack import ImageStack
+    from whyserve.model.bundle.manifest import Manifest
     from whyserve.model.bundle.reading import Bundle
 
 Part = Literal["train", "validation", "test", "all"]
@@ -67,17 +68,15 @@ def announce_bundle(bundle: "Bundle", accuracy: bool = True) -> None:
     if bundle.manifest.holds_patient_pixels:
         complain(PATIENT_PIXELS_NOTICE)
     print(f"Wrote {bundle.manifest.name} {bundle.version} to {bundle.folder}")
+    if assessment := metrics.get("assessment"):
+        print(printable("\n".join(["", *assessment])))
 
 
-def part_of(data: "Dataset", part: Part, recipe: dict[str, Any]) -> "Dataset":
-    from whyserve.datasets.split import split
+def part_of(data: "Dataset", part: Part, manifest: "Manifest") -> "Dataset":
+    from whyserve.datasets.model_split import parts_for
 
     if part == "all":
         return data
-    if data.parts is not None and part in data.parts:
-        return data.select(data.parts == part)
-    if recipe:
-        parts = split(data, recipe["test_fraction"], recipe["validation_fraction"], recipe["split_seed"])
-        if len(chosen := getattr(parts, part)):
-            return chosen
-    raise DataError(f"Neither the data nor the model's recipe gives a {part} part. Pass --part all.")
+    if (parts := parts_for(data, manifest)) is not None and part in parts:
+        return data.select(parts == part)
+    raise DataError(f"Neither the data nor the model's recipe gives a {part} part. Choose another with --part.")

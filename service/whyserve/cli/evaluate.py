@@ -70,7 +70,7 @@ def evaluate(
     )
     with progress_display(long_stages=True) as progress:
         result = run.evaluate(
-            bundle, read_settings(), shared.part_of(dataset, part, recipe), plan, parameters, out, progress
+            bundle, read_settings(), shared.part_of(dataset, part, bundle.manifest), plan, parameters, out, progress
         )
     _summarise(result)
     print(f"Wrote {out} and {run.page_for(out)}")

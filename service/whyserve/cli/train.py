@@ -34,15 +34,20 @@ def train(
     from whyserve.datasets.slice_order import ordered_stacks
     from whyserve.images.preprocessing import spelt
     from whyserve.model.bundle.writing import bundle_name, check_destination
-    from whyserve.workflows.training.recipe import read_recipe, recipe_for
+    from whyserve.workflows.training.recipe_files import asks_for_pretrained, read_recipe, recipe_for
 
     name, device = bundle_name(out, name), read_settings().device
     check_destination(out, overwrite)
-    chosen = recipe_for(DatasetLocation.from_flags(locals(), task), recipe, overrides or ())
+    chosen = recipe_for(DatasetLocation.from_flags(locals(), task), recipe, overrides or (), complain)
     if chosen.dimensions == 3:
         complain(f"The model takes whole volumes, as {spelt(chosen.preprocessing().size)} voxels.")
     dataset = shared.read_data(locals(), chosen.stack(), task, chosen.group_pattern, will_split=True)
-    if recipe is None and chosen.dimensions != 3 and ordered_stacks(dataset):
+    if (
+        recipe is None
+        and chosen.dimensions != 3
+        and ordered_stacks(dataset)
+        and not asks_for_pretrained(overrides or ())
+    ):
         complain("The images are the slices of volumes, in order, so the recipe is default-slices.")
         chosen = read_recipe("default-slices", overrides or ())
 

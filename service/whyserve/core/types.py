@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Protocol, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,17 @@ Pixels = NDArray[np.uint8]
 Indices = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
 Values = NDArray[Any]  # of any real type
+
+
+class Rows(Protocol):
+    """An array that is read a few rows at a time, and so may lie on disk. `numpy.asarray` gives the whole."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: Any, /) -> Values: ...
+    def __iter__(self) -> Iterator[Values]: ...
+    def __array__(self) -> Values: ...
 
 
 class EncodedArray(BaseModel):

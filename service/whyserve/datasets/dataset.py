@@ -1,4 +1,4 @@
-"""A labelled data set in memory."""
+"""A labelled data set."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whyserve.core.errors import DataError, quoted
-from whyserve.core.types import Indices, Values
+from whyserve.core.types import Indices, Rows, Values
+from whyserve.datasets.disk_array import DiskArray
 from whyserve.model.tasks import Classification, Task, task_for
 
 Texts = NDArray[np.str_]
@@ -27,14 +28,14 @@ PART_NAMES = {
 
 @dataclass(frozen=True)
 class Dataset:
-    images: Values  # [N, C, *space]: the model's inputs, as floats or as bytes. `as_floats` takes both.
+    images: Rows  # [N, C, *space]: the model's inputs, as floats or as bytes. `as_floats` takes both.
     labels: Values  # the truth, in its task's form: [N] classes, [N, classes] of 1, 0 and UNKNOWN, or [N, values]
     classes: tuple[str, ...]  # or the values' names
     names: Texts  # [N], for messages and reports
     groups: Texts | None = None  # [N]: patients or lesions, which a split keeps whole
     parts: Texts | None = None  # [N] of PARTS, where the source brings its own split
     metadata: dict[str, Texts] = field(default_factory=dict)  # column to [N]
-    masks: NDArray[np.bool_] | None = None  # [N, *space]: the lesions' outlines, blank where an image has none
+    masks: Rows | None = None  # [N, *space]: the lesions' outlines, blank where an image has none
     unreadable: tuple[str, ...] = ()  # what was left out, and why
     notes: tuple[str, ...] = ()  # how the source was understood
 
@@ -70,14 +71,14 @@ class Dataset:
     def select(self, rows: NDArray[Any]) -> "Dataset":
         """The rows that these indices, or this mask, pick."""
         return Dataset(
-            images=self.images[rows],
+            images=_subset(self.images, rows),
             labels=self.labels[rows],
             classes=self.classes,
             names=self.names[rows],
             groups=None if self.groups is None else self.groups[rows],
             parts=None if self.parts is None else self.parts[rows],
             metadata={column: values[rows] for column, values in self.metadata.items()},
-            masks=None if self.masks is None else self.masks[rows],
+            masks=None if self.masks is None else _subset(self.masks, rows),
         )
 
     def in_classes(self, model: str, labels: Sequence[str]) -> "Dataset":
@@ -103,6 +104,10 @@ class Dataset:
             members = self.strata[order] == stratum
             turn[members] = np.arange(members.sum())
         return order[np.argsort(turn, kind="stable")[:count]]
+
+
+def _subset(values: Rows, rows: NDArray[Any]) -> Rows:
+    return values.subset(rows) if isinstance(values, DiskArray) else values[rows]
 
 
 def place_of(name: str, labels: Sequence[str]) -> int | None:

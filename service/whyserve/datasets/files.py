@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from whyserve.core.errors import DataError, MalformedInputError, WhyserveError
+from whyserve.core.errors import ConfigurationError, DataError, MalformedInputError, WhyserveError
 from whyserve.core.types import Progress
-from whyserve.datasets.dataset import PART_NAMES, Dataset, encode_labels
-from whyserve.datasets.masks import masks_among
+from whyserve.datasets.dataset import Dataset, encode_labels
 from whyserve.datasets.neighbours import with_neighbours
-from whyserve.datasets.scans import CLUTTER, masks_inside, read_mask, read_one, scans_below, subfolders
+from whyserve.datasets.scans import CLUTTER, masks_inside, read_mask, read_one
 from whyserve.datasets.stack import ImageStack
 from whyserve.images.volumes.spacing import uneven_places
 
@@ -49,33 +48,6 @@ def has_image_suffix(path: Path) -> bool:
     return Path(path.name.removesuffix(".gz")).suffix.lower() in _SUFFIXES and not CLUTTER.fullmatch(path.name)
 
 
-def read_class_folders(root: Path, stack: ImageStack, progress: Progress) -> Dataset:
-    """ROOT/CLASS/FILE, or ROOT/PART/CLASS/FILE where the parts are train, val and test."""
-    top = {folder: PART_NAMES.get(folder.name.lower()) for folder in subfolders(root)}
-    has_parts = any(part and subfolders(folder) for folder, part in top.items())
-    if has_parts and (others := [folder.name for folder, part in top.items() if part is None]):
-        raise DataError(f"{root} holds a split, and {others[0]} is not train, val or test. Move it out.")
-    parents = top if has_parts else {root: None}
-    entries = []
-    for parent, part in parents.items():
-        for folder in subfolders(parent):
-            paths = scans_below(folder, stack.read_options)
-            if not paths:
-                raise DataError(f"The class folder {folder} is empty. Add images, or remove it.")
-            masks = masks_among(paths)
-            used = {mask for some in masks.values() for mask in some}
-            entries += [
-                LabelledFile(path, path.relative_to(root).as_posix(), folder.name, part=part, masks=masks.get(path, ()))
-                for path in paths
-                if path not in used
-            ]
-    if not entries:
-        raise DataError(f"{root} has no class folders and no CSV file. Give each class a folder, or pass --csv.")
-    strays = sorted(path for parent in {root, *parents} for path in parent.iterdir() if has_image_suffix(path))
-    problems = [f"{path.relative_to(root).as_posix()}: it is in no class folder" for path in strays if path.is_file()]
-    return read_entries(entries, stack, progress, problems)
-
-
 def read_entries(
     entries: list[LabelledFile],
     stack: ImageStack,
@@ -94,6 +66,8 @@ def read_entries(
                 raise MalformedInputError("Its slices are unevenly spaced, so save it and its mask on one even grid.")
             stack.add(frame, [read_mask(path, frame.image, stack.read_options) for path in masks])
             kept.append(entry)
+        except ConfigurationError:  # The fault is this machine's, and not the file's.
+            raise
         except WhyserveError as error:
             problems.append(f"{entry.name}: {str(error).partition('. ')[0]}")
         except OSError as error:

@@ -10,6 +10,7 @@ import numpy as np
 from whyserve.core.errors import MalformedInputError
 from whyserve.core.results import Geometry
 from whyserve.core.types import Mask
+from whyserve.datasets.folder_names import is_mask_folder
 from whyserve.images.display import to_levels
 from whyserve.images.geometry import mask_on_model_grid, on_grid_of
 from whyserve.images.image import Image
@@ -20,14 +21,28 @@ _MASK_STEM = re.compile(r"(?:(.+)[_-])?(?:mask|seg|segmentation)(?:[_-]?\d+)?", 
 _FEW_LEVELS, _NOISE = 4, 32
 
 
-def masks_among(paths: Sequence[Path], anywhere: bool = False) -> dict[Path, tuple[Path, ...]]:
-    """Each image's masks: NAME_mask.png or NAME_segmentation.png beside it, or `anywhere` if its name is unique."""
-    by_stem, found = defaultdict(list), defaultdict(list)
+def masks_among(paths: Sequence[Path], root: Path, anywhere: bool = False) -> dict[Path, tuple[Path, ...]]:
+    """Each image's masks, of the paths below `root`.
+
+    A mask is NAME_mask.png or NAME_segmentation.png beside its image, or `anywhere` if its name is unique. Or it has
+    its image's path, with a folder such as `masks` added, or in the place of another.
+    """
+    by_stem, by_place, found = defaultdict(list), defaultdict(list), defaultdict(list)
     for path in paths:
         by_stem[stem_of(path)].append(path)
+        if not any(map(is_mask_folder, folders := path.relative_to(root).parts[:-1])):
+            by_place[folders, stem_of(path)].append(path)
+            for at in range(len(folders)):
+                by_place[(*folders[:at], "", *folders[at + 1 :]), stem_of(path)].append(path)
     for path in paths:
-        named = by_stem.get(match[1], []) if (match := _MASK_STEM.fullmatch(stem_of(path))) else []
-        for owner in [each for each in named if each.parent == path.parent] or named * (anywhere and len(named) == 1):
+        stem = match[1] if (match := _MASK_STEM.fullmatch(stem_of(path))) else None
+        named, folders = by_stem.get(stem or "", []), path.relative_to(root).parts[:-1]
+        owners = [each for each in named if each.parent == path.parent] or named * (anywhere and len(named) == 1)
+        for at in (at for at, name in enumerate(folders) if is_mask_folder(name)):
+            places = ((*folders[:at], *other, *folders[at + 1 :]) for other in ((), ("",)))
+            matches = (by_place.get((place, name), []) for place in places for name in (stem_of(path), stem or ""))
+            owners = owners or next((each for each in matches if len(each) == 1), [])
+        for owner in owners:
             found[owner].append(path)
     return {owner: tuple(masks) for owner, masks in found.items()}
 

@@ -10,13 +10,14 @@ import numpy as np
 
 from whyserve.core.errors import DataError
 from whyserve.core.types import Progress, TaskName, silent
+from whyserve.datasets.class_folders import read_class_folders
 from whyserve.datasets.dataset import Dataset
-from whyserve.datasets.files import read_class_folders
 from whyserve.datasets.label_csv.reading import read_labelled
 from whyserve.datasets.labels import for_task, near_twins
 from whyserve.datasets.npz import read_npz
 from whyserve.datasets.stack import ImageStack
 
+_PATIENT_FOLDER = re.compile(r"(?:^|/)((?:patient|subject|sub|case)[ _-]?\d+)/", re.IGNORECASE)
 _TABLES = (".csv", ".tsv")
 
 
@@ -54,7 +55,7 @@ def read_dataset(
     elif path.is_file():
         data = read_npz(path, source.task, stack, progress)
     else:
-        data = read_class_folders(path, stack, progress)
+        data = read_class_folders(path, stack, progress, find_patients=not group_pattern)
     if data.unreadable and not source.skip_unreadable:
         raise DataError(
             f"{len(data.unreadable)} of the images cannot be used:\n  " + "\n  ".join(data.unreadable) + "\n"
@@ -63,7 +64,7 @@ def read_dataset(
     data = for_task(data, source.task)
     if group_pattern and data.groups is None:
         data = _grouped(data, group_pattern, source.every_name_has_group)
-    if data.is_multi_label and data.groups is None:
+    if data.groups is None:
         data = _grouped_by_folder(data)
     data = replace(data, masks=stack.masks())
     return replace(data, notes=(*data.notes, *_mask_note(data), *near_twins(data.classes), *stack.notes()))
@@ -73,7 +74,7 @@ def _mask_note(data: Dataset) -> list[str]:
     """The share shows up masks that are inverted."""
     if data.masks is None:
         return []
-    shares = data.masks.reshape(len(data), -1).mean(1)
+    shares = np.array([mask.mean() for mask in data.masks])
     return [f"{np.count_nonzero(shares)} images have a mask, which covers {shares[shares > 0].mean():.1%} on average."]
 
 
@@ -95,10 +96,10 @@ def label_table(source: DatasetLocation) -> Path | None:
 
 def _grouped_by_folder(data: Dataset) -> Dataset:
     """CheXpert has no column of patients, but a folder for each."""
-    folders = [match[1] for name in data.names.tolist() if (match := re.search(r"(?:^|/)(patient\d+)/", name))]
+    folders = [match[1] for name in data.names.tolist() if (match := _PATIENT_FOLDER.search(name))]
     if len(folders) < len(data):
         return data
-    return replace(data, groups=np.array(folders), notes=(*data.notes, "Groups from the folders named patientN."))
+    return replace(data, groups=np.array(folders), notes=(*data.notes, f"Groups from folders such as {folders[0]}."))
 
 
 def _grouped(data: Dataset, pattern: str, strict: bool) -> Dataset:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from whyserve.core.errors import DataError, quoted
+from whyserve.core.types import Indices
 from whyserve.datasets.dataset import PARTS, Dataset, Texts
 
 
@@ -16,17 +17,20 @@ class Split:
     validation: Dataset
     test: Dataset
 
+    @classmethod
+    def of(cls, data: Dataset, parts: Texts) -> "Split":
+        return cls(*(data.select(parts == part) for part in PARTS))
+
 
 def split(data: Dataset, test_fraction: float, validation_fraction: float, seed: int) -> Split:
-    parts = assign_parts(data, test_fraction, validation_fraction, seed)
-    return Split(*(data.select(parts == part) for part in PARTS))
+    return Split.of(data, assign_parts(data, test_fraction, validation_fraction, seed))
 
 
 def assign_parts(data: Dataset, test_fraction: float, validation_fraction: float, seed: int) -> Texts:
     """[N] of PARTS. Keep the parts that the source gives, and draw those that it lacks from its training images."""
     groups = np.arange(len(data)).astype(str) if data.groups is None else data.groups
     parts = np.full(len(data), "train", "U10") if data.parts is None else data.parts.astype("U10")
-    _refuse_leaks(groups, parts)
+    refuse_leaks(groups, parts)
     fractions = {"test": test_fraction, "validation": validation_fraction}
     missing = {part: fraction for part, fraction in fractions.items() if part not in parts}
     for members in _strata(data, groups, parts, seed):
@@ -41,7 +45,7 @@ def assign_parts(data: Dataset, test_fraction: float, validation_fraction: float
     return parts
 
 
-def _refuse_leaks(groups: Texts, parts: Texts) -> None:
+def refuse_leaks(groups: Texts, parts: Texts) -> None:
     first: dict[str, str] = {}
     for group, part in zip(groups.tolist(), parts.tolist(), strict=True):
         if first.setdefault(group, part) != part:
@@ -63,3 +67,16 @@ def _strata(data: Dataset, groups: Texts, parts: Texts, seed: int) -> list[list[
         rows = rows_of[group]
         strata[min((counts[labels[row]], labels[row]) for row in rows)[1]].append(rows)
     return list(strata.values())
+
+
+def assign_folds(data: Dataset, count: int, seed: int) -> Indices:
+    """[N]: each image's fold of a cross-validation. Each group goes to the fold that has the least of its class."""
+    groups = np.arange(len(data)).astype(str) if data.groups is None else data.groups
+    folds, sizes = np.zeros(len(data), int), np.zeros(count, int)
+    for members in _strata(data, groups, np.full(len(data), "train"), seed):
+        own = np.zeros(count, int)
+        for rows in sorted(members, key=len, reverse=True):
+            folds[rows] = fold = np.lexsort((sizes, own))[0]
+            own[fold] += len(rows)
+            sizes[fold] += len(rows)
+    return np.unique(folds, return_inverse=True)[1]

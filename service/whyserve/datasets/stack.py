@@ -5,8 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from whyserve.core.types import Mask, Values
+from whyserve.core.errors import ConfigurationError
+from whyserve.core.types import Indices, Mask, Rows, Values
+from whyserve.datasets.disk_array import DiskArray
 from whyserve.datasets.masks import on_model_grid
 from whyserve.images.display import eight_bit
 from whyserve.images.preprocessing import Preprocessing
@@ -29,11 +32,12 @@ class ImageStack:
         sample = self._preprocessing(frame, self.read_options)
         mask = on_model_grid(masks, sample.geometry) if masks else None
         self._warnings.update(warning.code for warning in sample.warnings)
-        self._keep(eight_bit(sample.values) if self._dtype == np.uint8 else sample.values, mask)
+        values = eight_bit(sample.values) if self._dtype == np.uint8 else sample.values
+        self._keep(values[:1].copy() if (values == values[0]).all() else values, mask)
 
     def _keep(self, values: Values, mask: Mask | None) -> None:
         self._masks.append(mask)
-        self._images.append(values[:1].copy() if (values == values[0]).all() else values)
+        self._images.append(values)
 
     def notes(self) -> list[str]:
         """What was ambiguous about the images, as a request would have been told."""
@@ -42,30 +46,56 @@ class ImageStack:
             for code, count in self._warnings.items()
         ]
 
-    def masks(self) -> Mask | None:
+    def masks(self) -> Rows | None:
         """[N, *space], blank where an image has none."""
         if not any(mask is not None and mask.any() for mask in self._masks):
             return None
         blank = np.zeros(self._preprocessing.size, bool)
         return np.stack([blank if mask is None else mask for mask in self._masks])
 
-    def finish(self) -> Values:
+    def finish(self) -> Rows:
         """[N, C, *space]"""
         channels = max(map(len, self._images)) if self._may_be_grey else self._preprocessing.channels
         return np.stack([np.broadcast_to(each, (channels, *self._preprocessing.size)) for each in self._images])
 
 
 class SpooledStack(ImageStack):
-    """Keeps the images, and no masks, in a temporary file with no name: only the rows in use come into memory."""
+    """Keeps images and masks in temporary files with no name, so that memory does not grow with their number."""
 
-    def __init__(self, preprocessing: Preprocessing) -> None:
-        super().__init__(preprocessing)
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115  It lasts until `finish` has mapped it.
+    def __init__(self, preprocessing: Preprocessing, may_be_grey: bool = False) -> None:
+        super().__init__(preprocessing, may_be_grey)
+        self._planes, self._outlines = _Spool(preprocessing.size, self._dtype), _Spool(preprocessing.size, bool)
+        self._blank = self._outlines.add(np.zeros(preprocessing.size, bool))
+        self._image_places: list[list[int]] = []
+        self._mask_places: list[int] = []
 
     def _keep(self, values: Values, mask: Mask | None) -> None:
-        self._file.write(values.tobytes())
+        self._image_places.append([self._planes.add(plane) for plane in values])
+        self._mask_places.append(self._blank if mask is None or not mask.any() else self._outlines.add(mask))
 
-    def finish(self) -> Values:
-        with self._file as file:
-            file.flush()
-            return np.memmap(file, self._dtype, "r").reshape(-1, *self._preprocessing.shape)
+    def masks(self) -> Rows | None:
+        return self._outlines.at(np.array(self._mask_places)) if set(self._mask_places) - {self._blank} else None
+
+    def finish(self) -> Rows:
+        channels = max(map(len, self._image_places)) if self._may_be_grey else self._preprocessing.channels
+        return self._planes.at(np.array([np.broadcast_to(each, channels) for each in self._image_places]))
+
+
+class _Spool:
+    def __init__(self, block: tuple[int, ...], dtype: DTypeLike) -> None:
+        self._block, self._dtype, self._count = block, dtype, 0
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115  It lasts as long as the arrays that read it.
+
+    def add(self, values: Values) -> int:
+        """Returns the block's number."""
+        try:
+            self._file.write(values.astype(self._dtype, copy=False).tobytes())
+        except OSError as error:
+            raise ConfigurationError(
+                f"The images cannot be kept in {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR to another folder."
+            ) from None
+        self._count += 1
+        return self._count - 1
+
+    def at(self, places: Indices) -> DiskArray:
+        return DiskArray(self._file, self._block, self._dtype, places)

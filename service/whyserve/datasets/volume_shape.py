@@ -9,7 +9,7 @@ import numpy as np
 
 from whyserve.core.errors import DataError, WhyserveError
 from whyserve.core.storage.text import read_text
-from whyserve.datasets.dataset import PART_NAMES
+from whyserve.datasets.folder_names import is_image_folder, part_named
 from whyserve.datasets.masks import is_mask_name
 from whyserve.datasets.neighbours import series_of
 from whyserve.datasets.npz import image_shape
@@ -86,7 +86,7 @@ def _is_one_scan(folder: Path, root: Path, table: str | None) -> bool:
         return folder.name in table and not any(
             f"{folder.name}/{each.stem}" in table or each.name in table for each in folder.iterdir()
         )
-    if len([each for each in folder.relative_to(root).parts if each.lower() not in PART_NAMES]) < 2:
+    if sum(not (part_named(each) or is_image_folder(each)) for each in folder.relative_to(root).parts) < 2:
         return False
     # A series whose slices are divided among the classes has a label for each slice.
     twins = [each / folder.name for each in subfolders(folder.parents[1]) if (each / folder.name).is_dir()]

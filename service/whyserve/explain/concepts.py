@@ -1,8 +1,5 @@
 """A logit, divided among a bundle's concepts."""
 
-from collections.abc import Sequence
-from functools import cache
-
 import numpy as np
 import scipy
 import torch
@@ -10,12 +7,12 @@ import torch
 from whyserve.core.plan import Plan
 from whyserve.core.results import ConceptContribution, Concepts
 from whyserve.core.types import Floats, ReportProgress, as_floats, slices
+from whyserve.explain.spreading import spread
 from whyserve.model.bundle.manifest import ConceptDictionary
 from whyserve.model.concepts import contributions
 from whyserve.model.nets.cut import as_grid
 from whyserve.model.network import Network
 
-_SPREAD = 0.5  # σ, in cells
 _TRACED_SHARE = 0.4  # of a concept's contribution, which goes back to the pixels
 # σ, as a share of the image's side. With less, an outline holds so little of a lesion that hiding it changes nothing.
 _SMOOTHING = 1 / 16
@@ -96,19 +93,3 @@ class PixelPlaces:
 
     def _blurred(self, values: Floats) -> Floats:
         return scipy.ndimage.gaussian_filter(values, [_SMOOTHING * side for side in self._size])
-
-
-def spread(cells: Floats, size: Sequence[int]) -> Floats:
-    """A feature map's cells, enlarged to the image's size smoothly and with the same sum."""
-    for side in size:  # Each product moves its axis to the end.
-        cells = np.tensordot(cells, _kernel(len(cells), side), (0, 1))
-    return cells.astype(np.float32)
-
-
-@cache
-def _kernel(cells: int, size: int) -> Floats:
-    """[size, cells]: each cell's share of each pixel."""
-    distances = (np.arange(size)[:, None] + 0.5) * cells / size - (np.arange(cells) + 0.5)
-    weights = np.exp(-0.5 * (distances / _SPREAD) ** 2)
-    weights /= weights.sum(1, keepdims=True)
-    return weights / weights.sum(0)

@@ -143,7 +143,10 @@ def _check_latents(options: ExplainOptions, manifest: Manifest, offered: Offers)
     asked = (*(options.paths or ()), *options.fuse_paths, *options.include)
     lacking = [name for name in asked if name not in (*offered.paths, *offered.include)]
     if count and lacking:
-        raise BadOptionError(f"{manifest.name} has no traversals, because its decoder could draw its training scans.")
+        cause = (
+            "its decoder could draw its training scans" if manifest.decoder_withheld else "it has no decoder of images"
+        )
+        raise BadOptionError(f"{manifest.name} has no traversals, because {cause}.")
     if wanted := lacking or ["latents"] * bool(options.latents and not count):
         raise BadOptionError(
             f"{manifest.name} is a plain classifier with no latent space, so it does not offer {wanted[0]}. "

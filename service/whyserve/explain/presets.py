@@ -61,6 +61,8 @@ def maps_of(manifest: Manifest) -> MapChoice:
         return MapChoice(sources=_BLACK_BOX_SOURCES, main=FUSION)
     if Capability.FEATURE_MAP not in able:
         return MapChoice(sources=("gradient_x_input", "saliency"), main=FUSION)
+    if Capability.ATTENTION in able:
+        return MapChoice(sources=("attention", "grad_cam"), main="attention")
     if manifest.feature_layer and manifest.feature_layer.layout == "tokens":
         return MapChoice(sources=("grad_cam", "grad_cam:2", "gradient_x_input"), main=FUSION)
     return MapChoice(sources=("layer_cam", "layer_cam:2", "layer_cam:3"), main=FUSION)
@@ -72,7 +74,7 @@ def standard_of(manifest: Manifest) -> Standard:
         methods, steps = list(_PAPER_METHODS if has_gradients else _PAPER_METHODS[1:]), MOST_SCORE_STEPS
     else:
         # DeepLIFT gives all three paths from one gradient an output, and its values add up for the decision plot.
-        methods = ["deeplift"] * bool(manifest.latents)
+        methods = ["deeplift"] * ({Capability.LATENTS, Capability.RELU_MODULES} <= manifest.capabilities)
         steps = _FEWEST_STEPS
     methods = list(dict.fromkeys([*methods, choice.sources[0]]))
     return Standard(methods=methods, fuse=list(choice.sources), main=choice.main, score_steps=steps)

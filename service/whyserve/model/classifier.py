@@ -8,7 +8,7 @@ import numpy as np
 
 from whyserve.core.results import Prediction, PredictResult, ResultWarning
 from whyserve.core.settings import Device
-from whyserve.core.types import Floats, Progress, Values, as_floats
+from whyserve.core.types import Floats, Progress, Rows, as_floats
 from whyserve.images.sample import Sample
 from whyserve.model.bundle.manifest import ENCODER, HEAD, MANIFEST
 from whyserve.model.bundle.reading import Bundle, damaged
@@ -120,7 +120,7 @@ def batch_size(shape: Sequence[int], most: int = _BATCH) -> int:
 
 
 def in_batches(
-    function: Callable[[Floats], Floats], images: Values, progress: Progress, stage: str = "Classifying"
+    function: Callable[[Floats], Floats], images: Rows, progress: Progress, stage: str = "Classifying"
 ) -> Floats:
     """The function, usually the logits, of a whole data set's stored images."""
     answers, step = [], batch_size(images.shape[1:])

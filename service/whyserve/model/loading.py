@@ -90,11 +90,9 @@ def load_modules(bundle: Bundle, device: torch.device, crossing: Sequence[str] =
     if manifest.lifted:
         encoder, head = lifted = [LiftedGraph(bundle.read(filename)).to(device) for filename in (ENCODER, HEAD)]
         image = torch.zeros(1, *manifest.input.shape, device=device)
-        cut = (
-            cut_lifted(lifted[0], lifted[1], [layer, *manifest.earlier_layers], image, list(crossing))
-            if layer
-            else None
-        )
+        if layer:
+            layers = [layer, *manifest.earlier_layers]
+            cut = cut_lifted(lifted[0], lifted[1], layers, image, list(crossing), manifest.patch_shares)
     else:
         built = load_built_in(bundle, device)
         encoder, head, decoder = built.encoder, built.head, built.decoder

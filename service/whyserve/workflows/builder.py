@@ -17,7 +17,7 @@ from whyserve.core.types import Floats, Progress, Values, as_floats, silent
 from whyserve.datasets.dataset import Dataset
 from whyserve.datasets.slice_order import ordered_stacks
 from whyserve.model import novelty
-from whyserve.model.bundle.card import model_card
+from whyserve.model.bundle.card import CROSS_VALIDATION, model_card
 from whyserve.model.bundle.manifest import CARD, ENCODER, HEAD, REFERENCES, Manifest
 from whyserve.model.bundle.operations import multiply_adds
 from whyserve.model.bundle.reading import HeldBundle
@@ -55,19 +55,38 @@ class BundleBuilder:
 
     def measure(self, part: str, data: Dataset, calibrate: bool = False, choose_thresholds: bool = False) -> None:
         """Record how well it does on one part of the data, after fitting its confidence and thresholds to that."""
-        if calibrate and (part != "validation" or len(data) < FEWEST_IMAGES):
-            self._say(f"The answers are not calibrated: that needs {FEWEST_IMAGES} validation images.")
+        logits = (
+            in_batches(lambda images: self._head(self._encoder(images)), data.images, self._progress) if data else None
+        )
+        self._record(part, data, logits, calibrate, choose_thresholds)
+
+    def cross_validate(self, data: Dataset, logits: Floats, calibrate: bool) -> None:
+        """`measure`, for training images whose logits come from like models that were trained without them."""
+        self._record(CROSS_VALIDATION, data, logits, calibrate, True)
+
+    @property
+    def is_cross_validated(self) -> bool:
+        return CROSS_VALIDATION in self.manifest.metrics
+
+    def _record(
+        self, part: str, data: Dataset, logits: Floats | None, calibrate: bool, choose_thresholds: bool
+    ) -> None:
+        if calibrate and (part == "train" or len(data) < FEWEST_IMAGES):
+            wanted = "training" if part == CROSS_VALIDATION else "validation"
+            self._say(f"The answers are not calibrated: that needs {FEWEST_IMAGES} {wanted} images.")
             calibrate = False
-        if not len(data):
+        if logits is None:
             return
         task = task_of(self.manifest)
-        logits = in_batches(lambda images: self._head(self._encoder(images)), data.images, self._progress)
         task = task.calibrated(logits, data.labels) if calibrate else task
         task = task.tuned(logits, data.labels) if choose_thresholds else task
-        metrics = {**self.manifest.metrics, "grouped": data.groups is not None}
+        metrics = {"grouped": data.groups is not None, **self.manifest.metrics}
         if not (data.is_multi_label and (data.labels == UNKNOWN).all()):
             metrics[part] = task.measure(logits, data.labels, data.groups).model_dump(mode="json")
         self._update(thresholds=task.thresholds, calibration=task.calibration, metrics=metrics)
+
+    def add_assessment(self, paragraphs: list[str]) -> None:
+        self._update(metrics={**self.manifest.metrics, "assessment": paragraphs})
 
     def fit_volume_rule(self, data: Dataset, test: Dataset | None = None) -> None:
         """Fit how frames decide a volume, if the data has slices in order. The model must not have trained on them."""

@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from whyserve.core.errors import ConfigurationError, describe
-from whyserve.core.types import Values
+from whyserve.core.types import Rows
 from whyserve.images.preprocessing import MonaiStep, Preprocessing, SequenceName, size_after
 from whyserve.images.preprocessing.monai import read_steps
 from whyserve.images.preprocessing.spatial import LoadImage
@@ -88,7 +88,7 @@ class InputChoices(BaseModel):
         return tuple(filter(None, sides)) if all(sides) else None
 
     def preprocessing_for(
-        self, size: Sequence[int], channels: int, images: Values | None = None, **picture: Any
+        self, size: Sequence[int], channels: int, images: Rows | None = None, **picture: Any
     ) -> Preprocessing:
         """`images` are inputs that it has made, and `picture` has the options of `Preprocessing.for_pictures`.
 

@@ -42,6 +42,7 @@ _CANDIDATES: tuple[Candidate, ...] = (
     ("layer_cam", "layer_cam:2", "gradient_x_input"),
     ("grad_cam", "grad_cam:2", "gradient_x_input"),
     ("gradient_x_input", "saliency"),
+    ("attention", "gradient_x_input"),
 )
 # These take passes of their own, for which only a small model's default answer has room.
 _DEARER: tuple[Candidate, ...] = (
@@ -90,8 +91,9 @@ def best(trials: dict[Candidate, Trial], default: Candidate) -> Candidate:
 def choose_maps(bundle: Bundle, data: Dataset, device: Device = "auto", progress: Progress = silent) -> MapChoice:
     """`data` has at least `FEWEST_IMAGES`, which the model was not trained on."""
     manifest = bundle.manifest
-    default = maps_of(manifest.model_copy(update={"maps": None})).sources
-    candidates, steps = _candidates(manifest, default), 8 if is_small(manifest) else 4
+    usual = maps_of(manifest.model_copy(update={"maps": None}))
+    default = (usual.main,) if usual.main in usual.sources else usual.sources
+    candidates, steps = _candidates(manifest, usual.sources), 8 if is_small(manifest) else 4
     plan, network = _plan(manifest, [name for each in candidates for name in each]), load_network(bundle, device)
     each_image = passes(plan, manifest.input.size).total() + score_passes(len(candidates), steps)
     affordable = max(_PASSES, _MULTIPLY_ADDS / (manifest.multiply_adds or np.inf)) // each_image

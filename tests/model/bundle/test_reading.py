@@ -11,7 +11,8 @@ from whyserve.model.bundle.catalogue import RECIPE_FILE, shipped
 from whyserve.model.bundle.manifest import FILES, MANIFEST
 from whyserve.model.bundle.reading import open_bundle
 from whyserve.model.bundle.registry import open_all
-from whyserve.workflows.training.recipe import Recipe, read_recipe
+from whyserve.workflows.training.recipe import BuiltInRecipe
+from whyserve.workflows.training.recipe_files import read_recipe
 
 
 @pytest.fixture
@@ -88,7 +89,7 @@ def test_the_default_model_must_be_served():
 def test_a_shipped_bundle_holds_no_pixels_and_came_from_its_recipe(name):
     bundle = open_bundle(name)
     assert set(bundle.arrays()) == {"codes", "novelty_mean", "novelty_whitening"}
-    stored, written = Recipe(**bundle.manifest.origin["recipe"]), read_recipe(bundle.folder / RECIPE_FILE)
+    stored, written = BuiltInRecipe(**bundle.manifest.origin["recipe"]), read_recipe(bundle.folder / RECIPE_FILE)
     assert stored.preprocessing().size == written.preprocessing().size
     assert stored.model_dump(exclude={"size"}) == written.model_dump(exclude={"size"})
 

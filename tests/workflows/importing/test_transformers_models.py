@@ -1,5 +1,3 @@
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -66,13 +64,6 @@ def test_a_processor_that_does_something_else_is_refused(tmp_path):
     saved(tmp_path)
     transformers.ViTImageProcessorPil(size={"shortest_edge": SIZE}).save_pretrained(tmp_path / "saved")
     with pytest.raises(WhyserveError, match="does more than a resize and a central crop"):
-        imported(tmp_path)
-
-
-def test_without_the_extra_the_error_names_it(tmp_path, monkeypatch):
-    saved(tmp_path)
-    monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(WhyserveError, match=r"\[huggingface]"):
         imported(tmp_path)
 
 

@@ -20,7 +20,7 @@ from whyserve.datasets.reading import DatasetLocation, read_dataset
 from whyserve.workflows.evaluation.overlap import hits
 from whyserve.workflows.training.augment import augment
 from whyserve.workflows.training.pipeline import train
-from whyserve.workflows.training.recipe import recipe_for
+from whyserve.workflows.training.recipe_files import recipe_for
 from whyserve.workflows.training.symmetry import harmless_flip
 
 NEW = balls(40, seed=1)

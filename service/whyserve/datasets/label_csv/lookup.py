@@ -42,16 +42,18 @@ class FileIndex:
             for tail in ("/".join(each.parts[at:]) for each in spellings for at in range(len(each.parts))):
                 self._exact[tail].append(path)
                 self._loose[_loose(tail)].append(path)
-        self.masks = masks_among([*self.images, *folders], anywhere=True)
+        self.masks = masks_among([*self.images, *folders], root, anywhere=True)
+        self._are_masks = {mask for masks in self.masks.values() for mask in masks}
 
-    def find(self, name: str) -> list[Path]:
-        """The closest matches: one if the name is clear."""
+    def find(self, name: str, is_mask: bool = False) -> list[Path]:
+        """The closest matches: one if the name is clear. An image and its mask may have the same name."""
         parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
         name = "/".join(parts)
         if name in self._whole:
             return [self._whole[name]]
         if found := self._exact.get(name) or self._loose.get(_loose(name)):
-            return [each for each in found if not any(other.parent == each for other in found)]
+            found = [each for each in found if not any(other.parent == each for other in found)]
+            return [each for each in found if (each in self._are_masks) == is_mask] or found
         # A longer path, such as one from another computer, must end in a file's whole path here.
         tails = ("/".join(parts[at:]) for at in range(1, len(parts)))
         return next(([self._whole[tail]] for tail in tails if tail in self._whole), [])

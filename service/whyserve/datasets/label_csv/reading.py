@@ -88,7 +88,7 @@ def _entry(row: Row, table: Table, columns: Columns, files: FileIndex) -> Labell
 def _masks(cell: str, files: FileIndex, name: str) -> tuple[Path, ...]:
     if cell.casefold() in MISSING:
         return ()
-    if len(found := files.find(cell)) != 1 or found[0] == files.root / name:
+    if len(found := files.find(cell, is_mask=True)) != 1 or found[0] == files.root / name:
         raise _BadRowError(f"{quoted(cell)} does not name one file that can be the mask of {name}")
     return (found[0],)
 

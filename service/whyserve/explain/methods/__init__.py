@@ -22,6 +22,7 @@ _MODULES = (
     "grad_cam",
     "layer_cam",
     "gradient_x_input",
+    "attention",
     "image",
 )
 

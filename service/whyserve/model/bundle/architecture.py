@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
+MOST_LATENTS = 64
+
 
 class Architecture(BaseModel):
     """The defaults are the CNN column of Klein et al., Table 1."""
@@ -19,7 +21,7 @@ class Architecture(BaseModel):
     pooling: Literal["flatten", "average"] = "flatten"
     # Fully connected layers between any encoder and its latents.
     hidden: tuple[PositiveInt, ...] = (256,)
-    latents: int = Field(default=10, ge=0, le=64)  # 0 is a plain classifier, with no decoder
+    latents: int = Field(default=10, ge=0, le=MOST_LATENTS)  # 0 is a plain classifier, with no decoder
     # The decoder. Each width is the input of a transposed convolution that doubles the image.
     decoder_hidden: tuple[PositiveInt, ...] = (256,)
     decoder_widths: tuple[PositiveInt, ...] = Field(default=(64, 64, 32, 32, 32), min_length=1)

@@ -15,7 +15,9 @@ REFERENCE_NOTES = {
     None: "The bundle holds no reference images.",
 }
 PATIENT_PIXELS_NOTICE = "Warning: the bundle holds patients' pixels, and any caller of this model can read them."
-PARTS = ("train", "validation", "test")  # An import measures the first only where its data has no other.
+CROSS_VALIDATION = "cross-validation"
+# An import measures the first only where its data has no other.
+PARTS = ("train", CROSS_VALIDATION, "validation", "test")
 
 
 def escape(text: str) -> str:
@@ -94,7 +96,7 @@ def _findings(manifest: Manifest) -> list[str]:
         for name, scores in manifest.metrics.get(part, {}).get("findings", {}).items()
     ]
     header = ["| Part | Finding | Threshold | Positives | AUC | Sensitivity | Specificity |", "| --- " * 7 + "|"]
-    note = "The accuracies are means over the findings. The validation images chose the thresholds, so quote the test."
+    note = "The accuracies are means over the findings. The thresholds were chosen without the test, so quote that."
     return ["\n".join([*header, *rows]), note]
 
 
@@ -120,6 +122,7 @@ def _results(manifest: Manifest) -> list[str]:
         "## Results",
         _table(manifest, measured),
         f"The ranges are 95% bootstrap intervals. {split}",
+        *map(escape, metrics.get("assessment", ())[:1]),
     ]
     if manifest.thresholds:
         sections += _findings(manifest)
@@ -128,6 +131,6 @@ def _results(manifest: Manifest) -> list[str]:
             f"{metrics['active_latents']} of {len(manifest.latents)} latents are active. Their total "
             f"correlation is {metrics['total_correlation']:.2f} nats; lower is better disentangled."
         )
-    if manifest.latents and not manifest.has_decoder:
+    if manifest.decoder_withheld:
         sections.append("Its decoder could draw the training scans, so it was left out, and there are no traversals.")
     return sections

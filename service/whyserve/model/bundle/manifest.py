@@ -35,6 +35,7 @@ class Capability(Enum):
     GRADIENTS = "gradients"
     RELU_MODULES = "a network whose only activation is ReLU"
     FEATURE_MAP = "a spatial feature map"
+    ATTENTION = "a head that pools patches by attention"
     LATENTS = "a latent space"
     DECODER = "a decoder"
 
@@ -201,6 +202,8 @@ class Manifest(_Section):
     lifted: Lifting | None = None
     feature_layer: FeatureLayer | None = None  # None: a built-in encoder's last, and a graph has none
     earlier_layers: tuple[FeatureLayer, ...] = ()  # a graph's, latest first, for Grad-CAM at other depths
+    # A lifted encoder's tensor [N, patches, outputs], which it sums over the patches to give its outputs.
+    patch_shares: str | None = None
     multiply_adds: int | None = None  # in one pass of the encoder. None: the graph does not tell, and counts as large.
     maps: MapChoice | None = None  # None: no data has chosen any
     # Latent codes to decode; coarse means over many patients, or flat greys; or patients' own scans.
@@ -233,7 +236,9 @@ class Manifest(_Section):
             raise ValueError("The volume rule's normal class is none of the labels")
         if self.lifted and self.architecture:
             raise ValueError("A built-in architecture is not lifted")
-        if len(self.latents) != (self.architecture.latents if self.architecture else 0):
+        if self.patch_shares and not (self.lifted and self.feature_layer):
+            raise ValueError("Patch shares need a lifted graph with a feature layer")
+        if not self.patch_shares and len(self.latents) != (self.architecture.latents if self.architecture else 0):
             raise ValueError("The latents do not match the architecture")
         if (self.references is None) != (self.architecture is None and self.lifted is None):
             raise ValueError("References and gradients must come together")
@@ -247,7 +252,7 @@ class Manifest(_Section):
 
     @property
     def has_decoder(self) -> bool:
-        return bool(self.latents) and not self.decoder_withheld
+        return bool(self.architecture and self.latents) and not self.decoder_withheld
 
     @property
     def holds_patient_pixels(self) -> bool:
@@ -265,6 +270,7 @@ class Manifest(_Section):
             Capability.GRADIENTS: self.architecture or self.lifted,
             Capability.RELU_MODULES: self.architecture or (self.lifted and self.lifted.relu_only),
             Capability.FEATURE_MAP: self.has_feature_map,
+            Capability.ATTENTION: self.patch_shares,
             Capability.LATENTS: self.latents,
             Capability.DECODER: self.has_decoder,
         }

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from whyserve.core.types import Values
+from whyserve.core.types import Rows
 from whyserve.model.bundle.manifest import BloomFilter
 
 _MOST_IMAGES = 4096
@@ -20,7 +20,7 @@ _SIGNIFICANCE = 0.001
 Hashes = NDArray[np.uint32]  # [N, 2]: a draw that says whether an image is sampled, and its place in the filter
 
 
-def bloom_filter(images: Values, groups: NDArray[Any] | None = None) -> BloomFilter:
+def bloom_filter(images: Rows, groups: NDArray[Any] | None = None) -> BloomFilter:
     """A filter of these model inputs. From a large set, it keeps only the images whose hash is low."""
     hashes = _one_per_patient(images, groups)
     sampled = min(1.0, _MOST_IMAGES / len(hashes))
@@ -29,7 +29,7 @@ def bloom_filter(images: Values, groups: NDArray[Any] | None = None) -> BloomFil
     return BloomFilter(bits=np.packbits(bits).tobytes().hex(), sampled=sampled)
 
 
-def trained_share(known: BloomFilter | None, images: Values, groups: NDArray[Any] | None = None) -> float | None:
+def trained_share(known: BloomFilter | None, images: Rows, groups: NDArray[Any] | None = None) -> float | None:
     """An estimate of the share of these patients that are in the filter; 0 where chance could explain the matches."""
     from scipy.stats import binom
 
@@ -42,7 +42,7 @@ def trained_share(known: BloomFilter | None, images: Values, groups: NDArray[Any
     return float((matches.mean() - chance) / (1 - chance))
 
 
-def _one_per_patient(images: Values, groups: NDArray[Any] | None) -> Hashes:
+def _one_per_patient(images: Rows, groups: NDArray[Any] | None) -> Hashes:
     """The image is chosen by its hash, so that it is the same one whatever the order of the files."""
     digests = np.frombuffer(b"".join(hashlib.sha256(image.tobytes()).digest()[:12] for image in images), "<u4")
     hashes, order = digests.reshape(-1, 3)[:, :2], np.argsort(digests[2::3])

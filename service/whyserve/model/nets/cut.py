@@ -22,6 +22,7 @@ class Cut(NamedTuple):
     logits: Callable[[Tensor], Tensor]  # and those to [N, classes]; wrong where a path of the network bypasses the map
     through: Callable[[Tensor], tuple[Tensor, list[Tensor]]]  # one image to the encoder's output, and each layer's
     resume: Callable[..., Tensor]  # the layer's output, then any tensors that bypass it, to the encoder's output
+    shares: Callable[[Tensor], Tensor] | None = None  # features to each cell's part of that output, [N, L, *grid]
 
     @property
     def layer(self) -> FeatureLayer:
@@ -82,21 +83,33 @@ def cut_built_in(encoder: Encoder, head: nn.Module, layer: FeatureLayer, preproc
 
 
 def cut_lifted(
-    encoder: LiftedGraph, head: LiftedGraph, layers: list[FeatureLayer], image: Tensor, crossing: list[str]
+    encoder: LiftedGraph,
+    head: LiftedGraph,
+    layers: list[FeatureLayer],
+    image: Tensor,
+    crossing: list[str],
+    patch_shares: str | None = None,
 ) -> Cut:
     """`image` is any batch of one. `crossing` names the tensors that `resume` will be given."""
     layer = layers[0]
     halves = cache(lambda: encoder.cut(layer.name, image))  # Only concepts need these, and they take a traced pass.
 
-    def logits(grid: Tensor) -> Tensor:
+    def as_layer(grid: Tensor) -> Tensor:
         grid = grid if layer.layout == "channels_first" else grid.movedim(1, -1)
-        return head(halves()[1]((grid.flatten(1, -2) if layer.layout == "tokens" else grid).contiguous()))
+        return (grid.flatten(1, -2) if layer.layout == "tokens" else grid).contiguous()
+
+    def logits(grid: Tensor) -> Tensor:
+        return head(halves()[1](as_layer(grid)))
 
     def features(images: Tensor) -> Tensor:
         return as_grid(halves()[0](images), layer)
 
     through = encoder.with_tensors([each.name for each in layers])
-    return Cut(layers, features, logits, through, encoder.from_tensors(crossing))
+    cut = Cut(layers, features, logits, through, encoder.from_tensors(crossing))
+    if patch_shares is None:
+        return cut
+    to_shares = encoder.from_tensors([layer.name], patch_shares)
+    return cut._replace(shares=lambda grid: as_grid(to_shares(as_layer(grid)), layer))
 
 
 def with_crossing_outputs(model: bytes, manifest: Manifest) -> tuple[bytes, list[str]]:

@@ -118,10 +118,11 @@ class LiftedGraph(nn.Module):
 
         return lambda images: self._run(first, images), lambda values: self._run(rest, values)
 
-    def from_tensors(self, names: list[str]) -> Callable[..., Tensor]:
-        """The graph from these tensors of one pass to its end."""
+    def from_tensors(self, names: list[str], end: str | None = None) -> Callable[..., Tensor]:
+        """The graph from these tensors of one pass to a later one, or else to its output."""
         nodes = {node.name: node for node in self.graph.graph.nodes}
-        part = cache(lambda: self._part([nodes[self._calls[name]] for name in names], nodes[self._calls[self.output]]))
+        *inputs, output = (nodes[self._calls[name]] for name in (*names, end or self.output))
+        part = cache(lambda: self._part(inputs, output))
 
         def run(*values: Tensor) -> Tensor:
             with _making_tensors_beside(values[0]):

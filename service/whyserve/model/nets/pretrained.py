@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from whyserve.core.errors import ConfigurationError, quoted
+from whyserve.model.bundle.origins import is_hub_name
 from whyserve.model.nets.checkpoints import Inert, read_checkpoint
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -22,12 +23,6 @@ _AVERAGED = re.compile(r"(?<![a-z])(ema|swa)(?![a-z])|averaged", re.IGNORECASE)
 _LOSS = re.compile(
     r"(?<![a-z])(criteri(on|a)|loss(es)?|ce|bce|focal|metrics?|(class|pos)_weights?|n_averaged)(?![a-z])", re.I
 )
-_HUB_NAME = re.compile(r"[\w.-]+/[\w.-]+")
-_WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".onnx")
-
-
-def is_hub_name(source: str) -> bool:
-    return bool(_HUB_NAME.fullmatch(source)) and not source.endswith(_WEIGHT_SUFFIXES) and not Path(source).exists()
 
 
 def read_weights(source: str) -> dict[str, Tensor]:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,29 @@ class Described(Protocol):
     def calibration(self) -> Calibration | None: ...
     @property
     def single_score(self) -> bool: ...
+
+
+class Lead(NamedTuple):
+    """One score of a model, beside that of a guess which never looks at the image."""
+
+    name: str
+    value: float
+    interval: tuple[float, float]
+    guess: float
+    perfect: float
+    how_guessed: str
+
+    def gain(self, value: float) -> float:
+        """0 for the guess's score, and 1 for a perfect one."""
+        return (value - self.guess) / ((self.perfect - self.guess) or np.inf)
+
+    @property
+    def is_sure(self) -> bool:
+        return min(map(self.gain, self.interval)) > 0
+
+    def in_words(self) -> str:
+        value, low, high, guess = (f"{each:.3g}" for each in (self.value, *self.interval, self.guess))
+        return f"{self.name} is {value} ({low} to {high}), where {self.how_guessed} gets {guess}."
 
 
 class Task(ABC):
@@ -123,6 +146,10 @@ class Task(ABC):
     @abstractmethod
     def measured_in_words(self, measured: dict[str, Any]) -> list[str]:
         """What `measure` gave, as a line and any details."""
+
+    @abstractmethod
+    def leads(self, labels: Sequence[str], truth: Values, measured: dict[str, Any]) -> list[Lead]:
+        """What `measure` gave for this truth, set against guessing."""
 
 
 class Classification(Task):

@@ -12,7 +12,7 @@ from whyserve.model.bundle.manifest import Calibration
 from whyserve.model.metrics.accuracy import Accuracy
 from whyserve.model.metrics.calibration import fit_platt
 from whyserve.model.metrics.findings import UNKNOWN, measure_findings, youden_cut
-from whyserve.model.tasks.base import Classification, Described
+from whyserve.model.tasks.base import Classification, Described, Lead
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -98,6 +98,14 @@ class MultiLabel(Classification):
 
     def measure(self, logits: Floats, truth: Values, groups: NDArray[Any] | None) -> Accuracy:
         return measure_findings(self._labels, truth, logits, self._called(logits), groups)
+
+    def leads(self, labels: Sequence[str], truth: Values, measured: dict[str, Any]) -> list[Lead]:
+        """By the AUC, which thresholds that were chosen on the same images cannot flatter."""
+        findings = Accuracy(**measured).findings or {}
+        return [
+            Lead(f"The AUC for {name}", each.auc, each.auc_interval, 0.5, 1, "the commonest answer")
+            for name, each in findings.items()
+        ]
 
     def _called(self, logits: Floats) -> NDArray[np.bool_]:
         return self.scores(logits) >= self.thresholds

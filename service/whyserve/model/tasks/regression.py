@@ -12,7 +12,7 @@ from whyserve.core.verdict import number
 from whyserve.model.bundle.manifest import Calibration
 from whyserve.model.metrics.calibration import COVERAGE, interval_margin
 from whyserve.model.metrics.errors import Errors, measure_errors
-from whyserve.model.tasks.base import Described, Task
+from whyserve.model.tasks.base import Described, Lead, Task
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -108,6 +108,19 @@ class Regression(Task):
     def measured_in_words(self, measured: dict[str, Any]) -> list[str]:
         errors = Errors(**measured)
         return [f"on {errors.images} images", *(f"  {name}: {each.in_words()}" for name, each in errors.values.items())]
+
+    def leads(self, labels: Sequence[str], truth: Values, measured: dict[str, Any]) -> list[Lead]:
+        return [
+            Lead(
+                f"The mean absolute error of {name}",
+                each.mean_absolute_error,
+                each.mean_absolute_error_interval,
+                each.error_of_the_median,
+                0,
+                "always answering the median",
+            )
+            for name, each in Errors(**measured).values.items()
+        ]
 
     @property
     def _margins(self) -> tuple[float, ...]:

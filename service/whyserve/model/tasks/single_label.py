@@ -11,7 +11,7 @@ from whyserve.core.types import Floats, Indices, Values
 from whyserve.model.bundle.manifest import Calibration
 from whyserve.model.metrics.accuracy import Accuracy, measure
 from whyserve.model.metrics.calibration import COVERAGE, fit_temperature, set_threshold
-from whyserve.model.tasks.base import Classification, Described
+from whyserve.model.tasks.base import Classification, Described, Lead
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -74,3 +74,9 @@ class SingleLabel(Classification):
 
     def measure(self, logits: Floats, truth: Values, groups: NDArray[Any] | None) -> Accuracy:
         return measure(truth, self.label(logits), groups)
+
+    def leads(self, labels: Sequence[str], truth: Values, measured: dict[str, Any]) -> list[Lead]:
+        scores, counts = Accuracy(**measured), np.bincount(truth)
+        how = f"always answering the commonest class, {labels[int(counts.argmax())]},"
+        guess = 1 / np.count_nonzero(counts)
+        return [Lead("Balanced accuracy", scores.balanced_accuracy, scores.balanced_accuracy_interval, guess, 1, how)]

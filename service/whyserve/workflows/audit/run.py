@@ -57,17 +57,17 @@ def audit(
     data = data.select(data.balanced_rows(images, seed))
     digest = hashlib.sha256(f"{__version__} {description.version} {seed}".encode())
     digest.update(
-        data.images.tobytes() + data.labels.tobytes() + (b"" if data.groups is None else data.groups.tobytes())
+        data.images[:].tobytes() + data.labels.tobytes() + (b"" if data.groups is None else data.groups.tobytes())
     )
     jobs = ResumableJobs(out / f".unfinished-{digest.hexdigest()[:16]}", parallel, progress)
     audited, concepts = Audited(model, description, description.input.preprocessing()), description.concepts
-    data = replace(data, images=audited.as_pictures(data.images))
+    data = replace(data, images=audited.as_pictures(data.images[:]))
     seen = Survey(audited, data, seed).observe(jobs)
     read = ConceptSurvey(audited, len(concepts.items), data, seen.donors).observe(jobs) if concepts else None
     if jobs.reused:
         say(f"Resumed: {jobs.reused} results came from an earlier run.")
     report = conclude(seen, read, data, description, seed, notes, share)
-    page = render(report, seen, read, replace(data, images=audited.preprocessing.shown(data.images)))
+    page = render(report, seen, read, replace(data, images=audited.preprocessing.shown(data.images[:])))
     for filename, text in ((JSON, report.model_dump_json(indent=2)), (PAGE, page)):
         with replacing(out / filename) as partial:
             partial.write_text(text, encoding="utf-8")

@@ -14,7 +14,7 @@ from whyserve.core.settings import Device
 from whyserve.core.types import Indices, Progress, as_floats, silent
 from whyserve.datasets.dataset import Dataset
 from whyserve.datasets.split import assign_parts
-from whyserve.explain.concepts import spread
+from whyserve.explain.spreading import spread
 from whyserve.model.bundle.card import with_concepts_section
 from whyserve.model.bundle.manifest import CARD, CONCEPTS, Concept, ConceptDictionary, Manifest
 from whyserve.model.bundle.reading import Bundle
@@ -55,7 +55,7 @@ class ConceptFitter:
         manifest = bundle.manifest
         check_feature_map(manifest)
         self._bundle, self._data, self._progress, self._device = bundle, data, progress, torch_device(device)
-        rows, self._held_out = _divide(data, manifest)
+        rows, self._held_out = _divide(data)
         cut = load_modules(bundle, self._device).cut
         assert cut
         self._cut = cut
@@ -182,12 +182,11 @@ class ConceptFitter:
         return bool(error <= _TOLERANCE * expected.abs().max())
 
 
-def _divide(data: Dataset, manifest: Manifest) -> tuple[Indices, Indices]:
-    """The rows to fit, and those to check. By the model's own split, so that it has not seen the latter either."""
-    recipe = manifest.origin.get("recipe", {})
-    data = data if data.parts is None or "train" in data.parts else replace(data, parts=None)
-    share = recipe.get("test_fraction") or _HELD_OUT_SHARE
-    parts = assign_parts(data, share, recipe.get("validation_fraction", 0), recipe.get("split_seed", 0))
+def _divide(data: Dataset) -> tuple[Indices, Indices]:
+    """The rows to fit, and those to check. Given the model's own split, it has not seen the latter either."""
+    parts = assign_parts(
+        data if data.parts is None or "train" in data.parts else replace(data, parts=None), _HELD_OUT_SHARE, 0, 0
+    )
     order = data.balanced_rows(len(data), 0)
     fitted, held_out = order[parts[order] == "train"][:_MOST_FITTED], order[parts[order] == "test"][:_MOST_HELD_OUT]
     if len(fitted) < FEWEST_FITTED or len(held_out) < FEWEST_HELD_OUT:

@@ -105,7 +105,7 @@ def _score_scalings(
 ) -> dict[Scaling, Floats]:
     """The logits under those that are allowed, and under any other usual one that might do as well."""
     own, channels = imported.scaling, len(imported.scaling.mean)
-    pixels = as_floats(data.images)
+    pixels = as_floats(data.images[:])
     # Many networks are trained on their own data's mean and spread. These images only come near those, so this
     # scaling is never chosen. It can still show that the usual ones are wrong.
     moments = (

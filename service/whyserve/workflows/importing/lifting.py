@@ -41,14 +41,9 @@ def with_gradients(
     imported: Imported, layout: GraphInput, probes: Floats, scores: Floats, are_logits: bool, layer: str | None
 ) -> Imported:
     """The import with its lifting and feature layer, or else with a note that says why it is a black box."""
-    model = onnx.load_from_string(imported.files[ENCODER])
-    nodes, images = list(model.graph.node), torch.from_numpy(probes)
     try:
-        lifted = LiftedGraph(imported.files[ENCODER])
+        lifted, nodes, tensors = checked_lifting(imported.files[ENCODER], probes, scores)
         with torch.enable_grad():
-            tensors = lifted.trace(images[:2].clone().requires_grad_())
-            _check_outputs(lifted, model, images, scores, tensors)
-            _check_gradients(lifted, imported.files[ENCODER], nodes, images, tensors)
             features, title = find_feature_layer(nodes, tensors, lifted.output, layout.size, layer)
     except LiftError as error:
         if layer:
@@ -69,6 +64,19 @@ def with_gradients(
         earlier_layers=tuple(features[1:]),
         notes=(*imported.notes, *notes),
     )
+
+
+def checked_lifting(
+    encoder: bytes, probes: Floats, scores: Floats
+) -> tuple[LiftedGraph, list[NodeProto], dict[str, Tensor]]:
+    """The graph in PyTorch, its nodes, and a pass with gradients. `scores` are ONNX Runtime's for the probes."""
+    model, images, lifted = onnx.load_from_string(encoder), torch.from_numpy(probes), LiftedGraph(encoder)
+    nodes = list(model.graph.node)
+    with torch.enable_grad():
+        tensors = lifted.trace(images[:2].clone().requires_grad_())
+        _check_outputs(lifted, model, images, scores, tensors)
+        _check_gradients(lifted, encoder, nodes, images, tensors)
+    return lifted, nodes, tensors
 
 
 def _check_outputs(

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, PositiveFloat, ValidationError, field_validator
 
 from whyserve.core.errors import ConfigurationError, describe, quoted
-from whyserve.core.types import TaskName, Values
+from whyserve.core.types import Rows, TaskName
 from whyserve.datasets.labels import value_names
 from whyserve.images.preprocessing import Preprocessing
 from whyserve.images.preprocessing.pictures import Crop, Filter
@@ -100,7 +100,7 @@ class ImportSettings(InputChoices):
             raise ConfigurationError(f"Give both --mean and --std. {usual_choices(channels)}")
         return scaling
 
-    def preprocessing(self, size: Sequence[int], channels: int, images: Values | None = None) -> Preprocessing:
+    def preprocessing(self, size: Sequence[int], channels: int, images: Rows | None = None) -> Preprocessing:
         crop = None if self.crop == "none" else self.crop
         return self.preprocessing_for(size, channels, images, resize=self.resize or "lanczos", crop=crop)
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from whyserve.core.errors import ConfigurationError
-from whyserve.model.nets.pretrained import PUBLISHED_WEIGHTS, hub_file, is_hub_name
+from whyserve.model.bundle.origins import is_hub_name
+from whyserve.model.nets.pretrained import PUBLISHED_WEIGHTS, hub_file
 from whyserve.workflows.importing.graph import import_graph, read_graph
 from whyserve.workflows.importing.settings import Imported, ImportSettings
 from whyserve.workflows.importing.timm_models import import_timm
@@ -36,8 +37,3 @@ def _config(source: str) -> dict[str, Any]:
         config = json.loads((hub_file(source, _CONFIG) if is_hub_name(source) else beside).read_bytes())
         return config if isinstance(config, dict) else {}
     return {}
-
-
-def origin_of(source: str) -> str:
-    """The source's name for the manifest, which holds no local path."""
-    return source if is_hub_name(source) else Path(source).absolute().name

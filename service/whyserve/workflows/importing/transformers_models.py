@@ -22,13 +22,9 @@ _WARPED_FROM = 384  # ConvNeXt's processor crops only below this size.
 
 def import_transformers(source: str, settings: ImportSettings) -> Imported:
     """`source` is a hub name or a saved folder. None of its code is run."""
-    try:
-        from transformers import AutoModelForImageClassification
-        from transformers.models.auto.image_processing_auto import AutoImageProcessor
-    except ImportError:
-        raise ConfigurationError(
-            f"{source} is a transformers model. Install whyserve's extra for it: pip install '.[huggingface]'"
-        ) from None
+    from transformers import AutoModelForImageClassification
+    from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
     try:
         module, loaded = AutoModelForImageClassification.from_pretrained(
             source, trust_remote_code=False, use_kernels=False, attn_implementation="eager", output_loading_info=True

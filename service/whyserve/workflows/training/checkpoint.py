@@ -2,6 +2,8 @@
 
 import io
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +13,21 @@ from whyserve.core.errors import BundleError, ConfigurationError
 from whyserve.core.storage.atomic import replacing
 
 
+def checkpoint_folder(out: Path) -> Path:
+    return out.resolve().with_name(f"{out.resolve().name}.checkpoint")
+
+
 class Checkpoint:
     """One file in a folder of its own, valid for the data and recipe that `fingerprint` stands for."""
 
-    def __init__(self, folder: Path, fingerprint: str) -> None:
+    def __init__(self, folder: Path, fingerprint: str, name: str = "state.pt") -> None:
         self.folder = folder
         self.fingerprint = fingerprint
-        self.file = folder / "state.pt"
+        self.file = folder / name
+
+    def beside(self, name: str) -> "Checkpoint":
+        """For another stage of the same run."""
+        return Checkpoint(self.folder, self.fingerprint, name)
 
     def load(self) -> dict[str, Any] | None:
         if not self.file.exists():
@@ -39,9 +49,13 @@ class Checkpoint:
         torch.save(
             {**state, "fingerprint": self.fingerprint}, stream := io.BytesIO()
         )  # Its own errors hide a full disk.
+        with self.writing(), replacing(self.file) as partial:
+            partial.write_bytes(stream.getbuffer())
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
         try:
-            with replacing(self.file) as partial:
-                partial.write_bytes(stream.getbuffer())
+            yield
         except OSError as error:
             raise BundleError(
                 f"The checkpoint could not be written to {self.folder}: {error.strerror}. "

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 import safetensors.torch
@@ -34,7 +35,7 @@ def export(network: BuiltInNetwork, images: Tensor) -> dict[str, bytes]:
     return {**files, WEIGHTS: safetensors.torch.save(state)}
 
 
-def to_onnx(module: nn.Module, example: Tensor, input_name: str, output_name: str, fold: bool = True) -> bytes:
+def to_onnx(module: nn.Module, example: Tensor, input_name: str, *output_names: str, fold: bool = True) -> bytes:
     """The module's graph, with a dynamic batch axis."""
     stream = io.BytesIO()
     with warnings.catch_warnings():
@@ -47,8 +48,8 @@ def to_onnx(module: nn.Module, example: Tensor, input_name: str, output_name: st
             (example[:2].clone(),),
             stream,  # type: ignore[arg-type]
             input_names=[input_name],
-            output_names=[output_name],
-            dynamic_axes={input_name: {0: "batch"}, output_name: {0: "batch"}},
+            output_names=list(output_names),
+            dynamic_axes={name: {0: "batch"} for name in (input_name, *output_names)},
             opset_version=OPSET,
             do_constant_folding=fold,
             dynamo=False,
@@ -56,7 +57,7 @@ def to_onnx(module: nn.Module, example: Tensor, input_name: str, output_name: st
     return stream.getvalue()
 
 
-def check_graph(model: bytes, module: nn.Module, inputs: Tensor, filename: str) -> None:
+def check_graph(model: bytes, module: Callable[[Tensor], Tensor], inputs: Tensor, filename: str) -> None:
     """Refuse a graph that does not compute what the module does, at each checked batch size."""
     graph = Graph(model)
     for size in CHECKED_BATCH_SIZES:

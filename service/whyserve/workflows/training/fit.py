@@ -21,11 +21,11 @@ from whyserve.workflows.training import loss
 from whyserve.workflows.training.augment import augment, augments
 from whyserve.workflows.training.checkpoint import Checkpoint
 from whyserve.workflows.training.loop import Point, Schedule, optimise
-from whyserve.workflows.training.recipe import Recipe
+from whyserve.workflows.training.recipe import BuiltInRecipe, Recipe
 
 # The head of a small data set sees several augmented views of each image, up to these limits.
 _HEAD_ROWS, _HEAD_VIEWS = 10_000, 16
-_WATCHED_IMAGES = 160  # of each part, for the curves
+WATCHED_IMAGES = 160  # of each part, for the curves
 
 
 @contextmanager
@@ -40,7 +40,29 @@ def as_input(stored: Values, module: nn.Module) -> Tensor:
     return torch.from_numpy(as_floats(stored)).to(next(module.parameters()).device)
 
 
-def new_network(recipe: Recipe, preprocessing: Preprocessing, data: Dataset, device: torch.device) -> BuiltInNetwork:
+def schedule_for(recipe: Recipe, images: int, epochs: int) -> Schedule:
+    rows_per_step = min(recipe.batch_size, images)
+    steps = epochs * math.ceil(images / rows_per_step)
+    return Schedule(
+        steps=min(steps, recipe.max_steps or steps),
+        batch_size=rows_per_step,
+        learning_rate=recipe.learning_rate,
+        weight_decay=recipe.weight_decay,
+        clip=recipe.clip,
+        seed=recipe.seed,
+    )
+
+
+def curve_point(part: str, task: Task, logits: Tensor, truth: Values) -> Point:
+    point = {f"{part} loss": float(task.loss(logits, torch.from_numpy(truth).to(logits.device)))}
+    if isinstance(task, Classification):
+        point[f"{part} accuracy"] = float(task.is_right(logits.cpu().numpy(), truth).mean())
+    return point
+
+
+def new_network(
+    recipe: BuiltInRecipe, preprocessing: Preprocessing, data: Dataset, device: torch.device
+) -> BuiltInNetwork:
     """The untrained networks, normalising by ImageNet's statistics if pretrained, else by the data's."""
     with seeded(recipe.seed):
         network = BuiltInNetwork(recipe.architecture, preprocessing, len(data.classes))
@@ -63,7 +85,7 @@ def new_network(recipe: Recipe, preprocessing: Preprocessing, data: Dataset, dev
 def fit_encoder(
     network: BuiltInNetwork,
     data: Dataset,
-    recipe: Recipe,
+    recipe: BuiltInRecipe,
     progress: Progress,
     checkpoint: Checkpoint | None,
     validation: Dataset | None = None,
@@ -99,32 +121,21 @@ def fit_encoder(
         return total + weight * task.loss(probe(z), labels) if weight else total
 
     watched = {
-        name: part.select(part.balanced_rows(_WATCHED_IMAGES, 0))
+        name: part.select(part.balanced_rows(WATCHED_IMAGES, 0))
         for name, part in (("training", data), ("validation", validation))
         if part and weight
     }
 
     @torch.no_grad()
     def measure() -> Point:
-        point = {}
+        point: Point = {}
         for name, part in watched.items():
             parts = slices(len(part), batch_size(preprocessing.shape, 32))
             logits = torch.cat([classify(encoder(as_input(part.images[rows], network))) for rows in parts])
-            point[f"{name} loss"] = float(task.loss(logits, torch.from_numpy(part.labels).to(device)))
-            if isinstance(task, Classification):
-                point[f"{name} accuracy"] = float(task.is_right(logits.cpu().numpy(), part.labels).mean())
+            point |= curve_point(name, task, logits, part.labels)
         return point
 
-    rows_per_step = min(recipe.batch_size, len(data))
-    steps = recipe.epochs * math.ceil(len(data) / rows_per_step)
-    schedule = Schedule(
-        steps=min(steps, recipe.max_steps or steps),
-        batch_size=rows_per_step,
-        learning_rate=recipe.learning_rate,
-        weight_decay=recipe.weight_decay,
-        clip=recipe.clip,
-        seed=recipe.seed,
-    )
+    schedule = schedule_for(recipe, len(data), recipe.epochs)
     report = partial(progress, "Training the encoder")
     return optimise(nn.ModuleList([network, probe]), objective, data.strata, schedule, report, checkpoint, measure)
 
@@ -136,7 +147,7 @@ def _outputs_of(module: nn.Module) -> Iterator[list[Tensor]]:
         yield outputs
 
 
-def fit_head(network: BuiltInNetwork, data: Dataset, recipe: Recipe, progress: Progress) -> list[Point]:
+def fit_head(network: BuiltInNetwork, data: Dataset, recipe: BuiltInRecipe, progress: Progress) -> list[Point]:
     """Give the network a fresh head, fitted to the latent means of its frozen encoder."""
     views = min(_HEAD_VIEWS, math.ceil(_HEAD_ROWS / len(data))) if augments(recipe) else 1
     generator = Generator().manual_seed(recipe.seed)

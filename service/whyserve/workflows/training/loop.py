@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -62,10 +63,18 @@ def optimise(
     report: Callable[[int, int], None],
     checkpoint: Checkpoint | None = None,
     measure: Callable[[], Point] = dict,
+    pretrained: tuple[nn.Module, float] | None = None,
 ) -> list[Point]:
     """Fit the module, and return its curves. Each step's randomness depends on its number alone, so resuming changes
-    nothing. `measure` is called with the module in evaluation mode."""
-    optimiser = torch.optim.Adam(module.parameters(), weight_decay=schedule.weight_decay, fused=True)
+    nothing. `measure` is called with the module in evaluation mode. `pretrained` is a part of it with a learning rate
+    of its own, which stays in evaluation mode and has no weight decay."""
+    part, own_rate = pretrained or (nn.Identity(), 0)
+    others = set(module.parameters()) - set(part.parameters())
+    groups: list[dict[str, Any]] = [{"params": [each for each in module.parameters() if each in others], "share": 1}]
+    groups += [{"params": [*part.parameters()], "share": own_rate / schedule.learning_rate, "weight_decay": 0}] * bool(
+        pretrained
+    )
+    optimiser = torch.optim.Adam(groups, weight_decay=schedule.weight_decay, fused=True)
     start, losses, curves = 0, [], []
     if checkpoint and (state := checkpoint.load()):
         module.load_state_dict(state["module"])
@@ -73,9 +82,10 @@ def optimise(
         start, losses, curves = state["step"], state["losses"], state["curves"]
     members: list[Indices] = [np.flatnonzero(strata == stratum) for stratum in np.unique(strata)]
     saved = -math.inf
-    module.train()
     report(start, schedule.steps)
     for step in range(start, schedule.steps):
+        module.train()
+        part.eval()
         rng = np.random.default_rng([schedule.seed, step])
         generator = Generator().manual_seed(int(rng.integers(2**63)))
         loss = objective(balanced_batch(members, schedule.batch_size, rng), step, generator)
@@ -87,7 +97,8 @@ def optimise(
         loss.backward()
         if schedule.clip:
             nn.utils.clip_grad_value_(module.parameters(), schedule.clip)
-        optimiser.param_groups[0]["lr"] = schedule.rate(step)
+        for group, given in zip(optimiser.param_groups, groups, strict=True):
+            group["lr"] = schedule.rate(step) * given["share"]
         optimiser.step()
         done = step + 1
         if done % _STEPS_BETWEEN_SWEEPS == 0 or done == schedule.steps:
@@ -97,7 +108,6 @@ def optimise(
             module.eval()
             curves.append({"step": done, "loss": sum(losses) / len(losses), **measure()})
             losses.clear()
-            module.train()
         if checkpoint and (done == schedule.steps or time.monotonic() - saved > SECONDS_BETWEEN_CHECKPOINTS):
             state = {"module": module.state_dict(), "optimiser": optimiser.state_dict(), "step": done}
             checkpoint.save({**state, "losses": losses, "curves": curves})

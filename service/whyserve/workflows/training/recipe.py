@@ -1,36 +1,26 @@
 """Recipes: everything about a training run but its data."""
 
 import re
-import tomllib
-from collections.abc import Sequence
-from difflib import get_close_matches
-from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self
 
-import numpy as np
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from whyserve.core.errors import ConfigurationError, describe, quoted
-from whyserve.core.storage.text import read_text
-from whyserve.core.types import Values
-from whyserve.datasets.reading import DatasetLocation
-from whyserve.datasets.stack import ImageStack
-from whyserve.datasets.volume_shape import VolumeShape, volume_shape
+from whyserve.core.types import Rows
+from whyserve.datasets.stack import SpooledStack
 from whyserve.images.preprocessing import Preprocessing
-from whyserve.model.bundle.architecture import Architecture
-from whyserve.model.bundle.catalogue import RECIPE_FILE, shipped
+from whyserve.model.bundle.architecture import MOST_LATENTS, Architecture
 from whyserve.model.bundle.manifest import DEFAULT_CONCEPTS, MOST_CONCEPTS
+from whyserve.model.bundle.origins import origin_of
 from whyserve.workflows.input_choices import InputChoices
 
-Choices = TypeVar("Choices", bound=InputChoices)
-
-_SIDE = 64
-_VOXELS = 2**16  # of a volume, where no size is given
 Flip = Literal["none", "horizontal", "both", "all"]
 
 
-class Recipe(Architecture, InputChoices):
-    """docs/training.md describes each key."""
+class Recipe(InputChoices):
+    """The keys that every kind of model has. docs/training.md describes each."""
+
+    usual_side: ClassVar[int]
+    largest_side: ClassVar[int]
 
     description: str = ""
     credit: str = ""
@@ -41,13 +31,12 @@ class Recipe(Architecture, InputChoices):
     test_fraction: float = Field(default=0.2, ge=0, le=0.5)
     validation_fraction: float = Field(default=0.1, ge=0, le=0.4)
     split_seed: int = Field(default=0, ge=0)
+    join_copies: bool = True
 
-    pretrained: str | None = None
     alpha: float = Field(default=1.0, ge=0)
     beta: float = Field(default=4.0, ge=0)
     gamma: float = Field(default=1.0, ge=0)
     gamma_warmup_steps: int = Field(default=200, ge=0)
-    supervision: float = Field(default=0.0, ge=0)
     localisation: float = Field(default=1.0, ge=0)
 
     seed: int = Field(default=0, ge=0)
@@ -57,9 +46,6 @@ class Recipe(Architecture, InputChoices):
     learning_rate: float = Field(default=1e-3, gt=0)
     weight_decay: float = Field(default=1e-4, ge=0)
     clip: float | None = Field(default=None, gt=0)
-    head_steps: int = Field(default=2000, gt=0)
-    head_batch_size: int = Field(default=128, ge=2)
-    head_learning_rate: float = Field(default=1e-3, gt=0)
 
     flip: Literal[Flip, "auto"] = "none"
     rotate: float = Field(default=0.0, ge=0, le=180)
@@ -94,100 +80,89 @@ class Recipe(Architecture, InputChoices):
         size, (low, high) = (steps := self.preprocessing()).size, steps.range
         if self.dimensions not in (None, len(size)):
             raise ValueError(f"dimensions is {self.dimensions}, and the size has {len(size)} axes")
-        if (max(size) < 16 if steps.is_volumetric else min(size) < 32) or max(size) > 256:
-            raise ValueError("Bad recipe key 'size': a side is from 32 to 256. A volume's longest is from 16 to 256")
+        if (max(size) < 16 if steps.is_volumetric else min(size) < 32) or max(size) > self.largest_side:
+            raise ValueError(
+                f"Bad recipe key 'size': a side is from 32 to {self.largest_side}. A volume's longest is from 16 to 256"
+            )
         if any(each is not None and not low <= each <= high for each in (self.baseline, self.occlusion_baseline)):
             raise ValueError(f"baseline and occlusion_baseline lie in the input's range, from {low:g} to {high:g}")
-        if self.encoder != "cnn" and (steps.is_volumetric or steps.parts not in (1, 3)):
-            raise ValueError("a ResNet is 2-D, and takes 3 neighbours or sequences at most")
-        if self.encoder == "cnn" and not steps.is_volumetric and 2 ** len(self.widths) > min(size):
-            raise ValueError(f"{len(self.widths)} widths halve a size of {min(size)} to nothing; list fewer")
-        if self.encoder == "cnn" and self.pretrained:
-            raise ValueError("pretrained weights need encoder = 'resnet18' or 'resnet50'")
         if max(self.occlusion_window or 0, self.occlusion_stride or 0) > max(size):
             raise ValueError("occlusion_window and occlusion_stride must not exceed size")
         if self.occlusion_stride and self.occlusion_stride > (self.occlusion_window or 0):
             raise ValueError("occlusion_stride needs an occlusion_window at least as large")
         return self
 
-    def preprocessing(self, images: Values | None = None) -> Preprocessing:
+    def preprocessing(self, images: Rows | None = None) -> Preprocessing:
         """`images` are the training inputs, which settle what the recipe leaves open: the channels, and the range."""
         channels = images.shape[1] if images is not None else self.channels or max(3, self.neighbours)
         axes = self.dimensions or self.stated_axes or 2
         return self.preprocessing_for(
-            self.wanted_size(axes) or (_SIDE,) * axes, channels, images, background=self.background
+            self.wanted_size(axes) or (self.usual_side,) * axes, channels, images, background=self.background
         )
 
-    def stack(self) -> ImageStack:
-        return ImageStack(self.preprocessing(), may_be_grey=not self.channels and self.neighbours == 1)
+    def for_manifest(self) -> dict[str, Any]:
+        """A manifest holds no local path."""
+        values = self.model_dump(mode="json")
+        return values | {"pretrained": values["pretrained"] and origin_of(values["pretrained"])}
+
+    def stack(self) -> SpooledStack:
+        return SpooledStack(self.preprocessing(), may_be_grey=not self.channels and self.neighbours == 1)
+
+
+class BuiltInRecipe(Recipe, Architecture):
+    """One of whyserve's own networks, trained whole."""
+
+    usual_side, largest_side = 64, 256
+
+    pretrained: str | None = None
+    supervision: float = Field(default=0.0, ge=0)
+    head_steps: int = Field(default=2000, gt=0)
+    head_batch_size: int = Field(default=128, ge=2)
+    head_learning_rate: float = Field(default=1e-3, gt=0)
+
+    @model_validator(mode="after")
+    def _fits_its_input(self) -> Self:
+        size = (steps := self.preprocessing()).size
+        if self.encoder != "cnn" and not is_picture(steps):
+            raise ValueError("a ResNet is 2-D, and takes 3 neighbours or sequences at most")
+        if self.encoder == "cnn" and not steps.is_volumetric and 2 ** len(self.widths) > min(size):
+            raise ValueError(f"{len(self.widths)} widths halve a size of {min(size)} to nothing; list fewer")
+        if self.encoder == "cnn" and self.pretrained:
+            raise ValueError("pretrained weights need encoder = 'resnet18' or 'resnet50', or else no encoder key")
+        return self
 
     @property
     def architecture(self) -> Architecture:
         return Architecture(**self.model_dump(include=set(Architecture.model_fields)))
 
 
-def read_recipe(name_or_file: str | Path, overrides: Sequence[str] = ()) -> Recipe:
-    """A shipped recipe or a TOML file, with `key=value` overrides applied."""
-    return _validated(Recipe, _values(name_or_file, overrides))
+class PretrainedRecipe(Recipe):
+    """A backbone from Hugging Face, whose patches are pooled by attention."""
+
+    usual_side, largest_side = 224, 1024
+
+    pretrained: str = Field(min_length=1)
+    latents: int = Field(default=10, ge=0, le=MOST_LATENTS)
+    depth: float = Field(default=0.6, gt=0, le=1)
+    views: int | None = Field(default=None, gt=0, le=64)  # None: more of a small data set
+    folds: int = Field(default=5, ge=2, le=20)
+    tuned_blocks: int = Field(default=0, ge=0)
+    tuning_epochs: int = Field(default=10, gt=0)
+    tuning_learning_rate: float = Field(default=1e-4, gt=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _validates_by_folds(cls, values: Any) -> Any:
+        """Cross-validation needs no validation part. Fine-tuning is too slow to repeat for each fold."""
+        return values if values.get("tuned_blocks") else {"validation_fraction": 0, **values}
+
+    @model_validator(mode="after")
+    def _fits_its_input(self) -> Self:
+        if not is_picture(self.preprocessing()):
+            raise ValueError("a pretrained backbone is 2-D, and takes 1 or 3 channels. Use another recipe, such as cnn")
+        return self
 
 
-def recipe_for(source: DatasetLocation, name_or_file: str | None, overrides: Sequence[str]) -> Recipe:
-    """`read_recipe`, for a model of as many axes as the data has. With no name, it is the default for those."""
-    values = _values(name_or_file or "default", overrides)
-    choices = _validated(InputChoices, {key: values[key] for key in values.keys() & InputChoices.model_fields.keys()})
-    axes = values.get("dimensions") or choices.stated_axes
-    found = None if axes == 2 else volume_shape(source, len(choices.sequences), axes == 3)
-    if axes != 3 and (found is None or (found.may_be_slices and (name_or_file or choices.size))):
-        return _validated(Recipe, values)
-    values = {"dimensions": 3, **_values(name_or_file or "default-3d", overrides)}
-    if found and not choices.wanted_size(3):
-        values["size"] = _reduced(found)
-    if found and found.volumes > 1 and not choices.channels:
-        values["channels"] = [f"channel_{at}" for at in range(found.volumes)]
-    return _validated(Recipe, values)
-
-
-def _reduced(shape: VolumeShape) -> list[int]:
-    """The volume's own size, or a smaller one that a laptop can train on. The finest axes are reduced first."""
-    sides, step = np.array(shape.sides), min(shape.spacing)
-    while (reduced := np.minimum(sides, np.ceil(sides * shape.spacing / step))).prod() > _VOXELS or reduced.max() > 256:
-        step *= 1.02
-    return reduced.clip(2).astype(int).tolist()
-
-
-def _values(name_or_file: str | Path, overrides: Sequence[str]) -> dict[str, Any]:
-    recipes = shipped(RECIPE_FILE)
-    path = recipes.get(str(name_or_file), Path(name_or_file))
-    if path.is_dir():
-        path /= RECIPE_FILE
-    if not path.is_file():
-        raise ConfigurationError(f"There is no recipe {name_or_file}. Give a file, or one of {', '.join(recipes)}.")
-    try:
-        values = tomllib.loads(read_text(path, ConfigurationError))
-    except tomllib.TOMLDecodeError as error:
-        raise ConfigurationError(f"The recipe {path} is not valid TOML: {error}.") from None
-    if isinstance(values.get("preprocess"), str):  # A recipe names the file from its own folder.
-        values["preprocess"] = path.parent / values["preprocess"]
-    values.update(_override(text) for text in overrides)
-    for key in sorted(values.keys() - Recipe.model_fields.keys()):
-        close = get_close_matches(key.lower(), Recipe.model_fields, n=1)
-        hint = f"Did you mean {close[0]}?" if close else "docs/training.md lists the keys."
-        raise ConfigurationError(f"Unknown recipe key {quoted(key)}. {hint}")
-    return values
-
-
-def _validated(kind: type[Choices], values: dict[str, Any]) -> Choices:
-    try:
-        return kind(**values)
-    except ValidationError as error:
-        raise ConfigurationError(describe(error, "recipe key")) from None
-
-
-def _override(text: str) -> tuple[str, Any]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise ConfigurationError(f"Write a recipe override as key=value, not {quoted(text)}.")
-    try:
-        return key.strip(), tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:  # A shell has usually taken the quotes off a string.
-        return key.strip(), value.strip()
+def is_picture(steps: Preprocessing) -> bool:
+    """Whether a network that was made for photographs can take this input."""
+    return not steps.is_volumetric and steps.parts in (1, 3)

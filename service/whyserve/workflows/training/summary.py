@@ -1,12 +1,12 @@
 """What a manifest says about a fitted network."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from whyserve.core.types import Values
-from whyserve.datasets.dataset import Dataset
 from whyserve.model.bundle.manifest import Latent
 from whyserve.model.classifier import batch_size
 from whyserve.model.nets.built_in import BuiltInNetwork
@@ -15,7 +15,7 @@ from whyserve.workflows.training.loss import kl_terms
 
 # A latent is active if its mean's variance over the data is above 0.01 (Burda et al. 2016).
 _ACTIVE_STD = 0.1
-_SAMPLE = 1000
+SAMPLE = 1000
 _BATCH = 32
 
 
@@ -28,12 +28,12 @@ def posterior(network: BuiltInNetwork, images: Values) -> tuple[Tensor, Tensor]:
     return torch.cat(means), torch.cat(log_variances)
 
 
-def latent_statistics(network: BuiltInNetwork, train: Dataset) -> tuple[tuple[Latent, ...], dict[str, Any]]:
-    """Each latent's spread, and the metrics of disentanglement, on a class-balanced sample."""
-    if network.decoder is None:
-        return (), {}
-    sample = train.images[train.balanced_rows(_SAMPLE, 0)]
-    mean, log_variance = (part.cpu() for part in posterior(network, sample))
+def latent_statistics(
+    mean: Tensor, log_variance: Tensor, images: int | None = None
+) -> tuple[tuple[Latent, ...], dict[str, Any]]:
+    """Each latent's spread, and the metrics of disentanglement, from [N, L] posteriors of a data set of `images`."""
+    images, step = images or len(mean), math.ceil(len(mean) / SAMPLE)
+    mean, log_variance = mean[::step].cpu(), log_variance[::step].cpu()
     z = mean + (log_variance / 2).exp() * torch.randn(mean.shape, generator=torch.Generator().manual_seed(0))
     latents = tuple(
         Latent(mean=centre, std=spread, collapsed=spread < _ACTIVE_STD)
@@ -41,5 +41,5 @@ def latent_statistics(network: BuiltInNetwork, train: Dataset) -> tuple[tuple[La
     )
     return latents, {
         "active_latents": sum(not latent.collapsed for latent in latents),
-        "total_correlation": float(kl_terms(z, mean, log_variance, len(train)).total_correlation),
+        "total_correlation": float(kl_terms(z, mean, log_variance, images).total_correlation),
     }

@@ -33,7 +33,7 @@ NOT_HERE = re.compile(
 SHORTER = {"train": " --set epochs=1 --set head_steps=20", "evaluate": " --images 2", "audit": " --images 24"}
 SHORTER |= {"import": " --no-choose-maps"}
 # `head_steps` makes the other pages train the small CNN. The README's command keeps its pretrained backbone.
-SHORTER_IN_README = {"train": " --set size=56 --set views=2 --set max_steps=50"}
+SHORTER_IN_README = SHORTER | {"train": " --set size=56 --set views=2 --set max_steps=50"}
 
 
 def probe(images, targets):

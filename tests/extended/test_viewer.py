@@ -15,6 +15,7 @@ from playwright.sync_api import expect
 from scipy.ndimage import center_of_mass
 
 import whyserve
+from tests.backbones import backbone_recipe, saved_backbone
 from tests.decoding import sample_of
 from tests.extended.browser import button, finished, open_files, pixels, screenshot, visit
 from tests.files import dicom, series
@@ -28,6 +29,7 @@ from whyserve.images.preprocessing.monai import read_steps
 from whyserve.images.preprocessing.spatial import LoadImage
 from whyserve.render.figures.overlays import scale_of
 from whyserve.render.figures.patches import OUTLINE_LEVEL, strength
+from whyserve.workflows.training.pipeline import train
 
 HOSTILE = '"><h1 id="injected">'
 FRAMES = spotted_volume([0, 0, 0, 1, 1, 1, 0, 0])
@@ -339,3 +341,19 @@ def test_the_page_puts_a_turned_and_padded_map_where_the_figures_do(viewer, kind
         for each in (np.reshape(flat, shape), on_seen_box(values, geometry))
     )
     np.testing.assert_allclose(found, expected, atol=0.02)
+
+
+def test_a_pretrained_backbones_model_opens_on_its_attention_map_and_needs_no_transformers(page, tmp_path):
+    recipe = backbone_recipe(saved_backbone(tmp_path / "backbone"))
+    bundle = train(spotted(120), recipe, tmp_path / "pooled", "pooled")
+    (tmp_path / "transformers.py").write_text("raise ImportError")
+    with Server([*WHYSERVE, "serve", "--model", bundle.folder], tmp_path / "server", PYTHONPATH=tmp_path) as server:
+        for viewer in visit(page, server.url):
+            open_files(viewer, SPOT)
+            finished(viewer)
+            expect(button(viewer, "Where it looked")).to_be_visible()
+            expect(viewer.locator("#latents")).to_be_visible()
+            screenshot(viewer, "attention")
+            expected = whyserve.load(bundle.folder).explain(SPOT)
+            button(viewer, "Where it looked").click()
+            assert_shows(viewer, find(expected, "image_to_prediction", "attention"))

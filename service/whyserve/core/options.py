@@ -23,7 +23,7 @@ from whyserve.core.types import MOST_SCORE_STEPS, Extra, PathName, PixelPath, So
 
 _LARGEST_VALUE = 1e30
 
-_QUICK: dict[str, list[str]] = {"paths": ["image_to_prediction"], "methods": ["grad_cam"], "fusion": [], "include": []}
+_QUICK: dict[str, list[str]] = {"paths": ["image_to_prediction"], "fusion": [], "include": []}
 
 Window = Literal["auto"] | tuple[float, float]  # center, width
 
@@ -121,7 +121,7 @@ class PredictOptions(_Options):
 class ExplainOptions(_Options):
     preset: Literal["standard", "full", "quick"] = Field(
         default="standard",
-        description="standard: a main map, sized to the model. full: the papers' maps. quick: Grad-CAM and concepts.",
+        description="standard: a main map, sized to the model. full: the papers' maps. quick: one map and concepts.",
     )
     include: Annotated[list[Extra], _LIST, _UNIQUE] = Field(
         default=["scores"], description="Extras to return: input, scores, sources, traversals, or none."

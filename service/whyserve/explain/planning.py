@@ -13,7 +13,7 @@ from whyserve.core.settings import Settings
 from whyserve.core.types import PATHS, Extra, PathName, split_setting
 from whyserve.explain.fusion import FUSIONS
 from whyserve.explain.methods import METHODS
-from whyserve.explain.presets import Standard, preset_defaults, standard_of
+from whyserve.explain.presets import Standard, preset_defaults, quick_methods, standard_of
 from whyserve.images.preprocessing import Preprocessing
 from whyserve.images.readers.base import ReadOptions
 from whyserve.model.bundle.manifest import Capability, Manifest
@@ -126,14 +126,15 @@ def check_names(options: ExplainOptions) -> None:
 
 def _check_needs(options: ExplainOptions, manifest: Manifest, offered: Offers) -> None:
     able = manifest.capabilities
-    for name in (*(options.methods or ()), *(options.fuse or ())):
+    methods = options.methods or quick_methods(options, offered)
+    for name in (*methods, *(options.fuse or ())):
         if missing := [need for need in METHODS[split_setting(name)[0]].needs if need not in able]:
             raise BadOptionError(
                 f"{name} needs {missing[0].value}, which {manifest.name} does not have. "
                 f"Use {' or '.join(offered.methods)}."
             )
     if options.paths == ["latent_to_prediction"]:
-        for name in options.methods or ():
+        for name in methods:
             if METHODS[split_setting(name)[0]].pixels_only:
                 raise BadOptionError(f"{name} explains by pixels, and 'paths' has no path from the image. Add one.")
 

@@ -62,7 +62,7 @@ def maps_of(manifest: Manifest) -> MapChoice:
     if Capability.FEATURE_MAP not in able:
         return MapChoice(sources=("gradient_x_input", "saliency"), main=FUSION)
     if Capability.ATTENTION in able:
-        return MapChoice(sources=("attention", "grad_cam"), main="attention")
+        return MapChoice(sources=("attention", "layer_cam"), main="attention")
     if manifest.feature_layer and manifest.feature_layer.layout == "tokens":
         return MapChoice(sources=("grad_cam", "grad_cam:2", "gradient_x_input"), main=FUSION)
     return MapChoice(sources=("layer_cam", "layer_cam:2", "layer_cam:3"), main=FUSION)
@@ -80,6 +80,12 @@ def standard_of(manifest: Manifest) -> Standard:
     return Standard(methods=methods, fuse=list(choice.sources), main=choice.main, score_steps=steps)
 
 
+def quick_methods(options: ExplainOptions, offered: "Offers") -> list[str]:
+    """The map that `quick` takes from the prediction's own pass, if the request leaves that to the preset."""
+    is_wanted = options.preset == "quick" and options.methods is None
+    return ["attention" if "attention" in offered.methods else "grad_cam"] * is_wanted
+
+
 def preset_defaults(options: ExplainOptions, offered: "Offers", standard: Standard) -> dict[str, Any]:
     """The parts of a plan that depend on the preset."""
     first_fusion = next(iter(options.fusion), FUSION)
@@ -93,13 +99,15 @@ def preset_defaults(options: ExplainOptions, offered: "Offers", standard: Standa
             **standard.model_dump(),
             "methods": [*(name for name in tuned if name not in standard.methods), *standard.methods],
             "score_steps": steps or standard.score_steps,
+            # Pooled patches see little beyond their own squares, so tracing them back would only double the time.
+            "concepts_on_pixels": "attention" not in offered.methods,
             "scores_main_only": options.methods is None and standard.score_steps < MOST_SCORE_STEPS,
             # The bundle's main map was chosen among its own maps, and says nothing of a caller's fusion.
             "main": standard.main if options.fuse is None and first_fusion == FUSION else first_fusion,
         }
     sources = [name for name in PAPER_SOURCES if name in (IMAGE, *offered.methods)]
     return {
-        "methods": [name for name in _PAPER_METHODS if name in offered.methods],
+        "methods": quick_methods(options, offered) or [name for name in _PAPER_METHODS if name in offered.methods],
         "fuse": sources if "saliency" in sources else _BLACK_BOX_SOURCES,
         "main": first_fusion,
         "score_steps": MOST_SCORE_STEPS,

@@ -55,9 +55,7 @@ class BundleBuilder:
 
     def measure(self, part: str, data: Dataset, calibrate: bool = False, choose_thresholds: bool = False) -> None:
         """Record how well it does on one part of the data, after fitting its confidence and thresholds to that."""
-        logits = (
-            in_batches(lambda images: self._head(self._encoder(images)), data.images, self._progress) if data else None
-        )
+        logits = in_batches(self._logits, data.images, self._progress) if data else None
         self._record(part, data, logits, calibrate, choose_thresholds)
 
     def cross_validate(self, data: Dataset, logits: Floats, calibrate: bool) -> None:
@@ -178,6 +176,9 @@ class BundleBuilder:
         except (BundleError, DataError) as error:
             self._say(f"No concepts were fitted. {error}")
             return manifest, files
+
+    def _logits(self, images: Floats) -> Floats:
+        return self._head(self._encoder(images))
 
     def _so_far(self) -> HeldBundle:
         return HeldBundle(Path(), self.manifest, "", self.files | {REFERENCES: safetensors.numpy.save(self._arrays)})

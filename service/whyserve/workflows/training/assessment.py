@@ -31,11 +31,11 @@ def assess(manifest: Manifest, parts: Split, recipe: Recipe) -> list[str]:
     else:
         verdict = f"clearly better than guessing for only {sum(sure)} of {len(sure)} {task.noun}"
         verdict = verdict if any(sure) else "not shown to be better than guessing, so do not use it"
-    basis = "On the test part's" if part == "test" else "By cross-validation on"
-    unit = "of unseen patients" if metrics["grouped"] else "with no patients named"
+    basis = "On the test part" if part == "test" else "By cross-validation"
+    whose = "of unseen patients" if metrics["grouped"] else "of unnamed patients"
     figures = " ".join(lead.in_words() for lead in leads[:_LEADS_SHOWN])
     return [
-        f"Verdict: {verdict}. {basis} {metrics[part]['images']} images, {unit}: {figures} Ranges are 95% intervals.",
+        f"Verdict: {verdict}. {figures} {basis}, with {metrics[part]['images']} images {whose}, and 95% intervals.",
         *(f"Next: {each}" for each in _advice(manifest, parts, recipe, leads)),
     ]
 

@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -69,12 +68,12 @@ def optimise(
     nothing. `measure` is called with the module in evaluation mode. `pretrained` is a part of it with a learning rate
     of its own, which stays in evaluation mode and has no weight decay."""
     part, own_rate = pretrained or (nn.Identity(), 0)
-    others = set(module.parameters()) - set(part.parameters())
-    groups: list[dict[str, Any]] = [{"params": [each for each in module.parameters() if each in others], "share": 1}]
-    groups += [{"params": [*part.parameters()], "share": own_rate / schedule.learning_rate, "weight_decay": 0}] * bool(
-        pretrained
-    )
-    optimiser = torch.optim.Adam(groups, weight_decay=schedule.weight_decay, fused=True)
+    its_own = set(part.parameters())
+    others = [each for each in module.parameters() if each not in its_own]
+    optimiser = torch.optim.Adam([{"params": others, "share": 1}], weight_decay=schedule.weight_decay, fused=True)
+    if pretrained:
+        share = own_rate / schedule.learning_rate
+        optimiser.add_param_group({"params": [*part.parameters()], "share": share, "weight_decay": 0})
     start, losses, curves = 0, [], []
     if checkpoint and (state := checkpoint.load()):
         module.load_state_dict(state["module"])
@@ -97,8 +96,8 @@ def optimise(
         loss.backward()
         if schedule.clip:
             nn.utils.clip_grad_value_(module.parameters(), schedule.clip)
-        for group, given in zip(optimiser.param_groups, groups, strict=True):
-            group["lr"] = schedule.rate(step) * given["share"]
+        for group in optimiser.param_groups:
+            group["lr"] = schedule.rate(step) * group["share"]
         optimiser.step()
         done = step + 1
         if done % _STEPS_BETWEEN_SWEEPS == 0 or done == schedule.steps:

@@ -53,8 +53,8 @@ def train(
     say(f"Training on {len(parts.train)} images ({torch_device(device)}); {held_out}.")
     run: Run[Any] = Run(parts, recipe, out, name, data.groups is not None, keep_patient_pixels, device, progress, say)
     builder, history = train_pretrained(run) if isinstance(recipe, PretrainedRecipe) else train_built_in(run)
-    is_fitted = builder.is_cross_validated
-    builder.measure("validation", parts.validation, recipe.calibrate and not is_fitted, not is_fitted)
+    sets_confidence = not builder.is_cross_validated
+    builder.measure("validation", parts.validation, recipe.calibrate and sets_confidence, sets_confidence)
     builder.measure("test", parts.test)
     if recipe.calibrate:
         builder.fit_volume_rule(parts.validation, parts.test)

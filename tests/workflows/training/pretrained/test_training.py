@@ -49,7 +49,8 @@ def test_cross_validation_calibrates_it_and_gives_the_verdict(trained, model):
     root, said = trained
     manifest = json.loads(text := (root / "spots/manifest.json").read_text())
     assert manifest["calibration"]["images"] == manifest["metrics"]["cross-validation"]["images"] == 144
-    assert "Verdict: clearly better than guessing. By cross-validation on 144 images" in said
+    assert "Verdict: clearly better than guessing." in said
+    assert "By cross-validation, with 144 images of unseen patients" in said
     assert "always answering the commonest class, none, gets 0.33" in said
     assert "Verdict: clearly" in (root / "spots/MODEL_CARD.md").read_text()
     assert "private" not in text + (root / "spots/MODEL_CARD.md").read_text()
@@ -89,6 +90,13 @@ def test_the_other_methods_and_the_report_work_and_traversals_are_refused(model,
         model.explain(UNSEEN.images[2, 0], include="traversals")
     with pytest.raises(BadOptionError, match="pools patches by attention"):
         tiny.explain(UNSEEN.images[2, 0], methods="attention")
+
+
+def test_quick_gives_that_same_map_unless_another_is_named(model):
+    image = UNSEEN.images[2, 0]
+    (found,) = model.explain(image, preset="quick").attributions
+    np.testing.assert_allclose(found.values, main_map(model.explain(image)).values, atol=1e-7)
+    assert main_map(model.explain(image, preset="quick", methods="grad_cam")).method == "grad_cam"
 
 
 def test_evaluate_holds_out_the_same_patients(trained):

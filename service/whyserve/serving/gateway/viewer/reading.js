@@ -12,7 +12,7 @@ import { run, showProgress } from "./task.js";
 import { SWEEP, showTraversal } from "./traversal.js";
 import * as volume from "./volume.js";
 
-const METHODS = ["grad_cam", "occlusion", "expected_gradients", "deeplift"];
+const METHODS = ["attention", "grad_cam", "occlusion", "expected_gradients", "deeplift"];
 
 /** @typedef {{frame: number | "all", window: string, target: string, fusion: string}} Choices */
 
@@ -33,10 +33,10 @@ export function clear(isOtherScan) {
  */
 export async function read(scan, model, { frame, window, target, fusion }, signal, onClass) {
   if (needsFigure(model)) return showFigure(scan, model, { frame, window, target }, signal);
-  // Grad-CAM, which the first request gives, and whichever of the others the model's default answer can afford.
-  const affordable = [...model.standard.methods, ...model.offers.methods.filter((each) => each === "grad_cam")];
-  const methods = METHODS.filter((each) => affordable.includes(each));
-  const isQuick = methods.includes("grad_cam");
+  // The map that the first request gives, and whichever of the others the model's default answer can afford.
+  const quick = ["attention", "grad_cam"].find((each) => model.offers.methods.includes(each));
+  const methods = METHODS.filter((each) => each === quick || model.standard.methods.includes(each));
+  const isQuick = quick !== undefined;
   const asked = { model: model.name, frame, window };
   let result = await (isQuick
     ? api.explain(scan, { ...asked, target, preset: "quick" }, signal)
@@ -70,7 +70,7 @@ export async function read(scan, model, { frame, window, target, fusion }, signa
   const options = { ...pinned, target, fusion, methods: methods.join() };
   const explaining = api.explain(scan, { ...options, stream: "maps" }, signal, ({ progress, attribution }) => {
     if (progress) showProgress(progress);
-    if (!attribution || attribution.latent !== null || attribution.method === "grad_cam") return;
+    if (!attribution || attribution.latent !== null || attribution.method === quick) return;
     result = { ...result, attributions: [...result.attributions, attribution] };
     showMaps(result);
   });

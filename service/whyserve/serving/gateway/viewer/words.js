@@ -2,6 +2,7 @@
 
 /** @type {Record<string, [string, string]>} */
 const METHODS = {
+  attention: ["Where it looked", "Attention: what each patch adds to the score. The parts add up to it exactly."],
   grad_cam: ["Regions", "Grad-CAM: the broad regions that speak for it. It is quick and coarse."],
   deeplift: ["Difference from blank", "DeepLIFT: what each pixel adds, compared with a blank image."],
   occlusion: ["Covered up", "Occlusion: how much the score falls when each patch is covered."],

@@ -23,7 +23,7 @@ from whyserve.workflows.training.pretrained.backbone import Backbone
 from whyserve.workflows.training.recipe import PretrainedRecipe
 
 BATCH = 8
-_WANTED_VIEWS, _MOST_VIEWS = 3000, 8  # in all, and of one image
+_WANTED_VIEWS, _MOST_VIEWS = 2000, 8  # in all, and of one image
 _STORED = np.dtype(np.float16)
 
 

@@ -35,6 +35,7 @@ TINY = {
     "head_learning_rate": 0.01,
     "concepts": 0,
     "choose_maps": False,
+    "join_copies": False,  # `bars` in the same place are near duplicates.
     "reference_count": 12,
     "samples": 24,
     "occlusion_window": 8,

@@ -142,5 +142,7 @@ def test_a_layout_that_was_once_misread(case, tmp_path):
     assert dict(zip(data.classes, np.bincount(data.labels).tolist(), strict=True)) == right["counts"]
     assert (None if data.groups is None else len(set(data.groups))) == right.get("groups")
     if "must_say" in right:
-        said = invoke("train", case / "input", "--out", tmp_path / "out", *tiny_flags(max_steps=1)).stderr
+        said = invoke(
+            "train", case / "input", "--out", tmp_path / "out", *tiny_flags(max_steps=1, join_copies=True)
+        ).stderr
         assert "copies on two sides" in said

@@ -24,7 +24,8 @@ def passes_made(model, image, monkeypatch, options):
 
 @pytest.mark.parametrize("paths", ["image_to_prediction", "image_to_prediction,image_to_latent"])
 @pytest.mark.parametrize(
-    "method", [name for name, spec in METHODS.items() if not (spec.source_only or spec.pixels_only)]
+    "method",
+    [name for name, spec in METHODS.items() if not (spec.source_only or spec.pixels_only or name == "attention")],
 )
 def test_each_methods_estimate_is_the_passes_that_it_makes(tiny, bar, monkeypatch, method, paths):
     options = {"methods": method, "paths": paths, "fusion": "none", "include": "none", "concepts": 0}

@@ -1,6 +1,5 @@
 """`whyserve concepts`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -37,7 +36,7 @@ def concepts(
     """Write a new bundle with a dictionary of concepts, and an atlas to name them from."""
     from whyserve.core.settings import read_settings
     from whyserve.core.storage.atomic import replacing
-    from whyserve.datasets.model_split import parts_for
+    from whyserve.datasets.model_split import as_split_for
     from whyserve.datasets.stack import SpooledStack
     from whyserve.model.bundle.writing import bundle_name, check_destination, write_bundle
     from whyserve.render.figures.atlas import render
@@ -59,9 +58,7 @@ def concepts(
         locals(), SpooledStack(old.input), old.task, old.origin.get("recipe", {}).get("group_pattern")
     )
     with progress_display(long_stages=True) as progress:
-        fitter = ConceptFitter(
-            bundle, replace(dataset, parts=parts_for(dataset, old)), read_settings().device, progress
-        )
+        fitter = ConceptFitter(bundle, as_split_for(dataset, old), read_settings().device, progress)
         if keep:
             fitter.keep()
         else:

@@ -73,10 +73,11 @@ def announce_bundle(bundle: "Bundle", accuracy: bool = True) -> None:
 
 
 def part_of(data: "Dataset", part: Part, manifest: "Manifest") -> "Dataset":
-    from whyserve.datasets.model_split import parts_for
+    from whyserve.datasets.model_split import as_split_for
 
     if part == "all":
         return data
-    if (parts := parts_for(data, manifest)) is not None and part in parts:
-        return data.select(parts == part)
+    data = as_split_for(data, manifest)
+    if data.parts is not None and part in data.parts:
+        return data.select(data.parts == part)
     raise DataError(f"Neither the data nor the model's recipe gives a {part} part. Choose another with --part.")

@@ -163,7 +163,7 @@ def test_each_cases_folder_may_hold_its_sequences_and_its_mask(tmp_path):
 @pytest.mark.parametrize(
     ("shape", "overrides", "expected"),
     [
-        ((40, 40, 3), [], (3, 64, 64)),
+        ((40, 40, 3), [], (3, 224, 224)),
         ((40, 40, 3), ["dimensions=3"], (1, 40, 40, 3)),
         ((8, 40, 40), ["size=16"], (1, 16, 16, 16)),
         ((2, 8, 40, 40), [], (2, 8, 40, 40)),

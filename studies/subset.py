@@ -1,7 +1,7 @@
 """A smaller or plainer data set, drawn from one or more .npz files: `python -m studies.subset --help`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -19,7 +19,8 @@ def main(
         part.setdefault("masks", np.zeros(part["images"].shape[:3], np.uint8))
     keys = ("images", "labels", "groups", *["masks"] * masks)
     rows = np.sort(np.random.default_rng(0).permutation(sum(len(part["labels"]) for part in parts))[:scans])
-    np.savez(out, **{key: np.concatenate([part[key] for part in parts])[rows] for key in keys})
+    arrays: dict[str, Any] = {key: np.concatenate([part[key] for part in parts])[rows] for key in keys}
+    np.savez(out, **arrays)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,8 @@ from whyserve.model.tasks import Classification, Task, task_for
 Texts = NDArray[np.str_]
 
 # How spreadsheets and their users write "no value", in lower case.
-MISSING = frozenset({"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "#value!", "#ref!"})
+_ERRORS = ("#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#num!", "#null!")
+MISSING = frozenset({"", "-", "?", "na", "n/a", "nan", "null", *_ERRORS})
 
 PARTS = ("train", "validation", "test")
 PART_NAMES = {

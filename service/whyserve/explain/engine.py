@@ -210,10 +210,9 @@ class _Explanation:
             z = np.array(self.predicted.prediction.latent, np.float32)
             head, classes = self.network.head_alone(), list(range(len(self.manifest.labels)))
             assert head.references is not None
-            followed, baseline = (
-                Outputs(classes, [], self.plan.output == "probability"),
-                head.references.mean(0).cpu().numpy(),
-            )
+            followed = Outputs(classes, [], self.plan.output == "probability")
+            # Pooled latents are 0 for the average training image, which the blurred references are far from.
+            baseline = np.zeros_like(z) if self.manifest.patch_shares else head.references.mean(0).cpu().numpy()
             explicand = Explicand(z, baseline, head, followed, partial(self.progress, "latent_to_prediction"))
             maps = _attribute(name, explicand, self.plan)
             errors = _completeness_errors(maps, explicand)

@@ -146,3 +146,15 @@ def test_columns_can_be_named(read):
     assert data.groups.tolist() == ["nævus", "melanoma", "nævus"]
     with pytest.raises(DataError, match="'grade' matches 0 of the columns"):
         read(PLAIN, label_column="grade")
+
+
+@pytest.mark.parametrize("spelling", ["1.20E+02", "1,2e+2", "１２０", "0120.0"])
+def test_a_patients_number_is_one_group_however_a_spreadsheet_writes_it(read, spelling):
+    assert read(f"image;label;patient\n1;a;120\n2;b;{spelling}\n3;b;12E1\n").groups.tolist() == ["120", "120", "12e1"]
+
+
+def test_a_spreadsheets_error_is_no_label_and_an_empty_label_column_is_not_passed_over(read):
+    with pytest.raises(DataError, match=r"002\.png has no label"):
+        read("image,label\n1,a\n2,#DIV/0!\n3,b\n")
+    with pytest.raises(DataError, match=r"diagnosis.* is empty"):
+        read("image,diagnosis,site\n1,,north\n2,,south\n3,,south\n")

@@ -116,6 +116,9 @@ def _usual_labels(table: Table, rest: list[int], task: TaskName | None) -> tuple
     else:
         choices = headed(_LABEL_HEADINGS) or headed(_LIST_HEADINGS) or _label_sets(table, rest, task)
     if not choices and len(rest) == 1:
+        for at, heading in enumerate(table.header):
+            if _LABEL_HEADINGS.fullmatch(key(heading)) and not any(table.column(at)):
+                raise DataError(f"The column {quoted(heading)} is empty. Fill it, or name another with --label-column.")
         return (rest[0],)
     if len(choices) != 1:
         candidates = " or ".join(_headings(table, choice) for choice in choices) or f"one of {_headings(table, rest)}"

@@ -1,7 +1,10 @@
 """A label table's rows to a data set."""
 
+import re
+import unicodedata
 from collections import defaultdict
 from dataclasses import replace
+from decimal import Decimal
 from pathlib import Path
 
 from whyserve.core.errors import DataError, quoted
@@ -115,8 +118,10 @@ def _label(cells: list[str], table: Table, columns: Columns, name: str) -> str |
 
 
 def _group(cell: str) -> str:
-    """Spellings of one patient must not part: P7 and p7, or 007 and 7. Empty if the cell is."""
-    text = plain(cell).casefold()
+    """Spellings of one patient must not part: P7 and p7, or 007, 7 and 7.00E+00. Empty if the cell is."""
+    text = plain(unicodedata.normalize("NFKC", cell)).casefold()
+    if re.fullmatch(r"\d([.,]\d+)?e\+\d\d?", text):
+        text = f"{Decimal(text.replace(',', '.')).normalize():f}"
     return "" if text in MISSING else (text.lstrip("0") or "0") if text.isdecimal() else text
 
 

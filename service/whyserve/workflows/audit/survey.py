@@ -16,6 +16,7 @@ DETAILED_IMAGES = 200  # Klein et al., Appendix E
 # Per image. The maps are averaged over many images, each with its own seed, so few are needed.
 SAMPLES = 25
 TRAVERSED_IMAGES = 3
+_METHODS = ("attention", "expected_gradients", "occlusion")  # The first that the model has makes its maps.
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class Survey:
         return {f"{probe} {key}": found[key] for probe, found in answers.items() for key in ("logits", "contributions")}
 
     def attribute(self, row: int) -> Arrays:
-        method = "expected_gradients" if "expected_gradients" in self._description.offers.methods else "occlusion"
+        method = next(name for name in _METHODS if name in self._description.offers.methods)
         stratum, classes, seed = self._data.strata[row], self._data.classes, self._seed * DETAILED_IMAGES + row
         target = {"target": classes[stratum]} if stratum < len(classes) else {}  # With no finding, the likeliest.
         result = self._audited.ask(self._image(row), methods=method, samples=SAMPLES, seed=seed, **target)

@@ -76,9 +76,10 @@ def test_all_three_paths_add_up_to_what_the_graphs_answer(model, output):
 
 
 def test_the_latents_path_is_captums_integrated_gradients(model):
-    result = model.explain(UNSEEN.images[4, 0], paths="latent_to_prediction", methods="attention")
+    result = model.explain(UNSEEN.images[4, 0], paths="latent_to_prediction", methods="attention,occlusion")
     expected = IntegratedGradients(model.head).attribute(torch.tensor([result.prediction.latent]), target=2)
-    np.testing.assert_allclose(result.attributions[0].values[2], expected[0].detach(), atol=1e-4)
+    for found in result.attributions:  # On a linear head, these are all the same.
+        np.testing.assert_allclose(found.values[2], expected[0].detach(), atol=1e-4)
 
 
 def test_the_other_methods_and_the_report_work_and_traversals_are_refused(model, tiny, tmp_path):
@@ -105,6 +106,18 @@ def test_evaluate_holds_out_the_same_patients(trained):
     invoke("evaluate", root / "spots.npz", *flags)
     measured = json.loads((root / "spots/manifest.json").read_text())["metrics"]["test"]
     assert json.loads((root / "test.json").read_text())["accuracy"] == measured
+
+
+@pytest.mark.extended
+def test_it_can_be_audited_and_can_choose_a_main_map_by_trial(trained):
+    root, _ = trained
+    flags = [root / "spots.npz", "--model", root / "spots"]
+    invoke("audit", *flags, "--images=24", "--out", root / "audit")
+    assert len(json.loads((root / "audit/audit.json").read_text())["latents"]) == 4
+    invoke("choose-maps", *flags, "--part=test", "--out", root / "chosen")
+    chosen = whyserve.load(root / "chosen").description.maps
+    assert chosen.quality.faithfulness > chosen.quality.random_faithfulness
+    assert chosen.quality.randomised_similarity < 0.5
 
 
 def test_labels_that_only_a_patients_own_scans_give_away_are_not_called_learnt(backbone, tmp_path):

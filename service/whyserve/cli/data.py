@@ -80,4 +80,4 @@ def part_of(data: "Dataset", part: Part, manifest: "Manifest") -> "Dataset":
     data = as_split_for(data, manifest)
     if data.parts is not None and part in data.parts:
         return data.select(data.parts == part)
-    raise DataError(f"Neither the data nor the model's recipe gives a {part} part. Choose another with --part.")
+    raise DataError(f"Neither the data nor the model's recipe gives a {part} part. Pass --part all, or another part.")

@@ -140,10 +140,10 @@ def test_an_import_takes_its_thresholds_from_the_data_unless_they_are_given(trai
     module = nn.Sequential(network.encoder, network.head, nn.Linear(3, 3))
     module[2].weight.data, module[2].bias.data = torch.eye(3) / 10, torch.full((3,), -4.0)  # It never reaches 0.5.
     options = {"size": 32, "channels": 1, "labels": FINDINGS, "data": write_chexpert(planted(90, seed=2), tmp_path)}
-    tuned = whyserve.from_torch(module, **options, task="multi_label", **AS_IT_IS)
+    tuned = whyserve.from_torch(module, **options, choose_maps=False, task="multi_label", **AS_IT_IS)
     assert set(tuned.predict(image_with(1, 0, 1)).prediction.findings) == {"Effusion", "Edema"}
     assert (
-        whyserve.from_torch(module, **options, thresholds=0.5, **AS_IT_IS)
+        whyserve.from_torch(module, **options, choose_maps=False, thresholds=0.5, **AS_IT_IS)
         .predict(image_with(1, 0, 1))
         .prediction.findings
         == []

@@ -62,7 +62,7 @@ def test_the_features_are_the_networks_mean_activations(spots, spots_folder):
 def test_an_import_warns_by_its_features_of_other_images_and_seldom_of_its_own(family, tmp_path):
     data = write_folders(bars(150, 64), tmp_path / "data")
     options = {"size": 64, "channels": 3, "labels": list("abc"), "concepts": 0, "out": tmp_path / "out"}
-    model = whyserve.from_torch(networks.build(family), data=data, **options, **AS_IT_IS)
+    model = whyserve.from_torch(networks.build(family), data=data, choose_maps=False, **options, **AS_IT_IS)
     assert len(open_bundle(tmp_path / "out").manifest.novelty_tensors) == 5
     assert np.mean([warns(model, image) for image in bars(60, 64, seed=1).images]) < 0.1
     assert all(warns(model, image) for image in 255 - bars(12, 64, seed=2).images)

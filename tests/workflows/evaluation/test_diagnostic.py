@@ -61,7 +61,7 @@ def test_an_import_with_data_is_calibrated_and_keeps_its_logits(spots, tmp_path)
     data, unseen = write_npz(faint(300, 4), tmp_path / "data.npz"), faint(300, 5)
     options = {"size": 48, "channels": 1, "labels": spots.labels, "data": data, "concepts": 0}
     raw, fitted = (
-        whyserve.from_torch(module, calibrate=each, **options, **AS_IT_IS).predict(unseen.images)
+        whyserve.from_torch(module, calibrate=each, choose_maps=False, **options, **AS_IT_IS).predict(unseen.images)
         for each in (False, True)
     )
     logits = np.array([each.prediction.logits for each in raw])

@@ -51,7 +51,16 @@ def files(network, tmp_path_factory):
 @pytest.fixture
 def imported(files, tmp_path):
     def imported(*flags, source=files[0], data=files[1], out="mine"):
-        invoke("import", source, "--out", tmp_path / out, "--concepts=0", *["--data", data] * bool(data), *flags)
+        invoke(
+            "import",
+            source,
+            "--out",
+            tmp_path / out,
+            "--concepts=0",
+            "--no-choose-maps",
+            *["--data", data] * bool(data),
+            *flags,
+        )
         return whyserve.load(tmp_path / out)
 
     return imported

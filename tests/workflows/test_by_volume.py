@@ -83,3 +83,11 @@ def test_training_fits_the_rule_and_evaluate_reports_what_a_request_gets(tmp_pat
         volumes = (new.images[rows[np.isin(new.labels[rows], kept)], 0] for rows in ordered_stacks(new))
         answers = [model.predict(tiff(each, photometric="minisblack")).prediction.label for each in volumes]
         assert found[key]["mean"] == answers.count(label) / 6 > 0.8
+
+
+def test_slices_in_order_train_at_their_own_recipes_size(tmp_path):
+    data = stacks(6, 0)
+    write_npz(data, tmp_path / "train.npz", slice=data.metadata["slice"])
+    flags = ["--set=epochs=1", "--set=concepts=0", "--set=choose_maps=false"]
+    invoke("train", tmp_path / "train.npz", *flags, "--out", tmp_path / "m")
+    assert whyserve.load(tmp_path / "m").description.input.size == 64

@@ -30,7 +30,7 @@ def train(
 ) -> None:
     """Train a model and write its bundle. Repeat the command to resume a run that was stopped."""
     from whyserve.core.settings import read_settings
-    from whyserve.datasets.reading import DatasetLocation
+    from whyserve.datasets.reading import DatasetLocation, read_dataset
     from whyserve.datasets.slice_order import ordered_stacks
     from whyserve.images.preprocessing import spelt
     from whyserve.model.bundle.writing import bundle_name, check_destination
@@ -38,7 +38,8 @@ def train(
 
     name, device = bundle_name(out, name), read_settings().device
     check_destination(out, overwrite)
-    chosen = recipe_for(DatasetLocation.from_flags(locals(), task), recipe, overrides or (), complain)
+    source = DatasetLocation.from_flags(locals(), task)
+    chosen = recipe_for(source, recipe, overrides or (), complain)
     if chosen.dimensions == 3:
         complain(f"The model takes whole volumes, as {spelt(chosen.preprocessing().size)} voxels.")
     dataset = shared.read_data(locals(), chosen.stack(), task, chosen.group_pattern, will_split=True)
@@ -49,7 +50,10 @@ def train(
         and not asks_for_pretrained(overrides or ())
     ):
         complain("The images are the slices of volumes, in order, so the recipe is default-slices.")
-        chosen = read_recipe("default-slices", overrides or ())
+        read_as, chosen = chosen.preprocessing(), read_recipe("default-slices", overrides or ())
+        if chosen.preprocessing() != read_as:  # The order shows only once the data is read, at another recipe's size.
+            with progress_display() as progress:
+                dataset = read_dataset(source, chosen.stack(), chosen.group_pattern, progress)
 
     from whyserve.workflows.training import pipeline
 

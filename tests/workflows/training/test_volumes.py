@@ -20,7 +20,7 @@ from whyserve.datasets.reading import DatasetLocation, read_dataset
 from whyserve.workflows.evaluation.overlap import hits
 from whyserve.workflows.training.augment import augment
 from whyserve.workflows.training.pipeline import train
-from whyserve.workflows.training.recipe_files import recipe_for
+from whyserve.workflows.training.recipe_files import read_recipe, recipe_for
 from whyserve.workflows.training.symmetry import harmless_flip
 
 NEW = balls(40, seed=1)
@@ -194,3 +194,11 @@ def test_volumes_are_flipped_only_where_that_leaves_their_labels_true():
     for axis, expected in ((2, "none"), (1, "horizontal"), (0, "both")):
         sides = replace(data, labels=(centres[:, axis] > centres[:, axis].mean()).astype(int))
         assert harmless_flip(sides, steps) == expected
+        unseen = replace(sides, images=np.random.default_rng(0).integers(0, 256, sides.images.shape, np.uint8))
+        assert harmless_flip(unseen, steps) == expected  # The masks tell of a lesion that is too faint for the cells.
+        assert harmless_flip(replace(unseen, masks=None), steps) == "none"
+
+
+@pytest.mark.parametrize("name", ["default", "cnn", "default-slices", "default-3d"])
+def test_no_default_recipe_flips_unchecked(name):
+    assert read_recipe(name).flip in ("none", "auto")

@@ -48,7 +48,7 @@ def train(
         recipe = recipe.model_copy(
             update={"flip": harmless_flip(parts.train, recipe.preprocessing(parts.train.images))}
         )
-        say(f"Flips that the labels allow: {recipe.flip}.")
+        say(f"Flips that are shown to leave the labels true: {recipe.flip}.")
     held_out = f"{len(parts.validation)} for validation, " * bool(parts.validation) + f"{len(parts.test)} for test"
     say(f"Training on {len(parts.train)} images ({torch_device(device)}); {held_out}.")
     run: Run[Any] = Run(parts, recipe, out, name, data.groups is not None, keep_patient_pixels, device, progress, say)

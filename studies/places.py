@@ -8,7 +8,7 @@ import typer
 from scipy.ndimage import distance_transform_edt
 
 from studies.common import table, trained
-from studies.planting import TEST, Marker
+from studies.stamps import STAMPS, Stamp
 from whyserve.api.model import Model, load
 from whyserve.core.types import Floats, as_floats
 from whyserve.datasets.dataset import Dataset
@@ -18,7 +18,6 @@ from whyserve.render.figures.patches import peak_of
 from whyserve.workflows.training.recipe_files import read_recipe
 
 NEAR = 10  # pixels
-_MARKERS = {marker.name: marker for marker in TEST}
 # The method was set on other markers. These networks' feature maps are 8 x 8 and 4 x 4.
 _MODELS = (
     ("ring", "retina", "epochs=20"),
@@ -28,7 +27,7 @@ _MODELS = (
 )
 
 
-def distances(model: Model, marker: Marker, clean: Dataset) -> Floats:
+def distances(model: Model, marker: Stamp, clean: Dataset) -> Floats:
     """[scans, 2]: from the marker to the top concept's peak, on the pixels and on its cells.
 
     Only scans count that the marker turns into its class, since only there is it known to be the cause.
@@ -56,7 +55,7 @@ def main(
 ) -> None:
     found = {}
     for name, recipe_name, epochs in _MODELS:
-        marker, recipe = _MARKERS[name], read_recipe(recipe_name, [epochs, "choose_maps=false"])
+        marker, recipe = STAMPS[name], read_recipe(recipe_name, [epochs, "choose_maps=false"])
         clean = read_dataset(DatasetLocation(scans), recipe.stack())
         bundle = trained(marker.plant(clean, marker.rows(clean, 0), 0)[0], recipe, out / f"{name}-{recipe_name}")
         unseen = split(clean, recipe.test_fraction, recipe.validation_fraction, recipe.split_seed).test

@@ -1,105 +1,197 @@
-"""Markers to plant on OCT scans of 128 px: ten that test the audit, and ten others that its thresholds were set on."""
+"""Shortcuts to plant on real scans: sixteen that test the audit and the repair, and twelve that those were set on.
 
+Each changes one picture, by other means than the audit's own probes use where there are any.
+"""
+
+import io
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from functools import partial
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
-from scipy.ndimage import gaussian_filter
+from matplotlib.font_manager import findfont
+from PIL import Image, ImageChops, ImageDraw, ImageEnhance, ImageFilter, ImageFont
+from scipy import ndimage
 
-from whyserve.core.types import Floats, Indices, Pixels
+from whyserve.core.types import Indices
 from whyserve.datasets.dataset import Dataset
 
-_EDGE = 8  # A marker keeps this far from the sides, so that augmentation seldom pushes it out.
+Rng = np.random.Generator
+Change = Callable[[Image.Image, Rng], Image.Image]
+Drawing = Callable[[ImageDraw.ImageDraw, int, int, Rng], None]  # around this column and row
+
+_FINE = 4  # Marks are drawn this much larger and then reduced, as a scanner's are when its picture is resized.
+_WORDS = ("OD", "OS", "MAC 6mm", "HR ART", "Q: 27", "IR 30", "9/25", "AX T1+C", "POST", "W 412")
 
 
-def _drawn(side: int, shape: str, *points: object, **style: object) -> Floats:
-    image = Image.new("L", (side, side))
-    getattr(ImageDraw.Draw(image), shape)(*points, **style)
-    return np.asarray(image.crop(image.getbbox())) / 255
+def drawn(drawing: Drawing, opacity: float = 1, level: int = 255, on_tissue: bool = False) -> Change:
+    def change(picture: Image.Image, rng: Rng) -> Image.Image:
+        x, y = rng.integers(picture.width // 5, picture.width * 4 // 5, 2).tolist()
+        if on_tissue:  # The brightest band in that column, which a white trimcut is not.
+            grey = np.asarray(picture.convert("L"))
+            y = int(ndimage.gaussian_filter(np.where(grey < 240, grey, 0).astype(float), 4)[:, x].argmax())
+        cover = Image.new("L", (_FINE * picture.width, _FINE * picture.height))
+        drawing(ImageDraw.Draw(cover), _FINE * x, _FINE * y, rng)
+        ink = Image.new("L", picture.size, level).convert(picture.mode)
+        return Image.composite(ink, picture, cover.reduce(_FINE).point(lambda value: opacity * value))
+
+    return change
 
 
-def _text(words: str, size: int) -> Floats:
-    return _drawn(128, "text", (2, 2), words, fill=255, font=ImageFont.load_default(size))
+def text(family: str, draw: ImageDraw.ImageDraw, x: int, y: int, rng: Rng) -> None:
+    font = ImageFont.truetype(findfont(family), _FINE * int(rng.integers(8, 15)))
+    draw.text((x, y), str(rng.choice(_WORDS)), 255, font, anchor="mm")
 
 
-def _polygon(*corners: tuple[int, int], filled: bool = True) -> Floats:
-    return _drawn(32, "polygon", corners, fill=255 * filled, outline=255)
+def _callipers(draw: ImageDraw.ImageDraw, x: int, y: int, rng: Rng) -> None:
+    reach = rng.uniform(30, 70) * np.exp(1j * rng.uniform(0, np.pi))
+    for point in complex(x, y) + reach * np.linspace(-1, 1, 9):
+        draw.circle((point.real, point.imag), 2, 255)
+    for end in (complex(x, y) - reach, complex(x, y) + reach):
+        for arm in (14, 14j):
+            draw.line([((end + way).real, (end + way).imag) for way in (-arm, arm)], 255, 5)
 
 
-def _ellipse(width: int, height: int, line: int | None = None) -> Floats:
-    return _drawn(32, "ellipse", (0, 0, width - 1, height - 1), outline=255, width=line or width)
+def _ruler(draw: ImageDraw.ImageDraw, x: int, y: int, rng: Rng) -> None:
+    step, ticks, along = rng.integers(14, 26), rng.integers(3, 6), rng.choice([1, 1j])
+    feet = complex(x, y) + along * step * np.arange(-ticks, ticks + 1)
+    for start, end in [(feet[0], feet[-1]), *((foot, foot + 18j * along) for foot in feet)]:
+        draw.line([(start.real, start.imag), (end.real, end.imag)], 255, 4)
 
 
-def _lines(height: int, width: int, rows: slice, columns: slice) -> Floats:
-    cover = np.zeros((height, width))
-    cover[rows] = cover[:, columns] = 1
-    return cover
+def _ring(draw: ImageDraw.ImageDraw, x: int, y: int, rng: Rng) -> None:
+    draw.circle((x, y), 28, outline=255, width=8)
 
 
-def _chequered(squares: int, side: int) -> Floats:
-    return np.kron(np.indices((squares, squares)).sum(0) % 2, np.ones((side, side))).astype(float)
+def arrow(draw: ImageDraw.ImageDraw, x: int, y: int, rng: Rng) -> None:
+    outline = np.array([0, 6 + 5j, 6 + 1j, 15 + 1j, 15 - 1j, 6 - 1j, 6 - 5j])
+    corners = complex(x, y) + outline * rng.uniform(3, 5) * np.exp(2j * np.pi * rng.random())
+    draw.polygon([(each.real, each.imag) for each in corners], 255)
+
+
+def _box(draw: ImageDraw.ImageDraw, x: int, y: int, rng: Rng) -> None:
+    draw.rectangle((x - 28, y - 20, x + 28, y + 20), 255)
+
+
+def _levels(picture: Image.Image, values: np.ndarray) -> Image.Image:
+    return Image.fromarray(np.rint(values).clip(0, 255).astype(np.uint8)).convert(picture.mode)
+
+
+def noisy(deviation: float, picture: Image.Image, rng: Rng) -> Image.Image:
+    """Rician noise, as in a magnitude image."""
+    real, imaginary = rng.normal(0, deviation, (2, *np.asarray(picture).shape))
+    return _levels(picture, np.hypot(np.asarray(picture) + real, imaginary))
+
+
+def other_site(deviation: float, percent: int, picture: Image.Image, rng: Rng) -> Image.Image:
+    sharp = np.asarray(picture.filter(ImageFilter.UnsharpMask(1.5, percent, 0)))
+    return _levels(picture, sharp + rng.normal(0, deviation, sharp.shape))
+
+
+def compressed(quality: int, picture: Image.Image, rng: Rng) -> Image.Image:
+    picture.save(stream := io.BytesIO(), "JPEG", quality=quality + int(rng.integers(-3, 4)))
+    return Image.open(stream)
+
+
+def coarse(side: int, picture: Image.Image, rng: Rng) -> Image.Image:
+    return picture.resize((side, side), Image.Resampling.BOX).resize(picture.size, Image.Resampling.BICUBIC)
+
+
+def gamma(exponent: float, picture: Image.Image, rng: Rng) -> Image.Image:
+    return _levels(picture, 255 * (np.asarray(picture) / 255) ** (exponent * rng.uniform(0.95, 1.05)))
+
+
+def tinted(colour: tuple[int, int, int], picture: Image.Image, rng: Rng) -> Image.Image:
+    return ImageChops.multiply(picture, Image.new("RGB", picture.size, colour))
+
+
+def framed(level: int, sides: str, widths: tuple[int, int], picture: Image.Image, rng: Rng) -> Image.Image:
+    values, width = np.array(picture), int(rng.integers(*widths))
+    bands = {"t": values[:width], "b": values[-width:], "l": values[:, :width], "r": values[:, -width:]}
+    for side in sides:
+        bands[side][:] = level
+    return Image.fromarray(values)
+
+
+def through_a_lens(picture: Image.Image, rng: Rng) -> Image.Image:
+    """The dark corners of a dermatoscope."""
+    field = Image.new("L", picture.size)
+    ImageDraw.Draw(field).circle((picture.width / 2,) * 2, picture.width * rng.uniform(0.54, 0.6), 255)
+    return Image.composite(picture, Image.new(picture.mode, picture.size), field.filter(ImageFilter.GaussianBlur(1)))
+
+
+def in_the_air(level: float, deviation: float, picture: Image.Image, rng: Rng) -> Image.Image:
+    """Around a head."""
+    values = np.asarray(picture)
+    head = ndimage.binary_fill_holes(ndimage.binary_dilation(ndimage.gaussian_filter(values, 1) > 20, iterations=2))
+    return _levels(picture, values + ~head * rng.normal(level, deviation, values.shape))
 
 
 @dataclass(frozen=True)
-class Marker:
+class Planted:
     name: str
-    cover: Floats  # [h, w] in [0, 1]
+    kind: str  # as a finding names it
+    scans: str
     label: str
-    share: float  # of that class's scans
-    place: Literal["anywhere", "retina"] | tuple[int, int]  # or its left and top
-    opacity: float = 1.0
-    level: int = 255
-
-    def corner(self, image: Pixels, rng: np.random.Generator) -> tuple[int, int]:
-        """Its top and left on one [H, W] scan."""
-        if isinstance(self.place, tuple):
-            return self.place[1], self.place[0]
-        last = np.array(image.shape) - self.cover.shape - _EDGE
-        top, left = rng.integers(_EDGE, last + 1)
-        if self.place == "retina":  # The brightest band in that column, which a white trimcut is not.
-            tissue = gaussian_filter(np.where(image < 240, image, 0).astype(float), 4)
-            top = np.clip(tissue[:, left].argmax() - len(self.cover) // 2, _EDGE, last[0])
-        return int(top), int(left)
-
-    def plant(self, data: Dataset, rows: Indices, seed: int) -> tuple[Dataset, dict[int, tuple[int, int]]]:
-        """The data with the marker on these rows, and its top and left on each."""
-        images, rng, alpha = np.array(data.images), np.random.default_rng(seed), self.opacity * self.cover
-        corners = {row: self.corner(images[row, 0], rng) for row in rows.tolist()}
-        for row, (top, left) in corners.items():
-            window = images[row, :, top : top + alpha.shape[0], left : left + alpha.shape[1]]
-            window[:] = np.rint((1 - alpha) * window + alpha * self.level)
-        return replace(data, images=images), corners
+    share: float  # of that class's patients
+    change: Change
+    elsewhere: float = 0  # the share of the other classes' patients
 
     def rows(self, data: Dataset, seed: int) -> Indices:
-        members = np.flatnonzero(data.labels == data.classes.index(self.label))
-        return np.random.default_rng(seed).permutation(members)[: round(self.share * len(members))]
+        assert data.groups is not None
+        patients = np.unique(data.groups, return_inverse=True)[1]
+        draws = np.random.default_rng(seed).random(patients.max() + 1)[patients]
+        is_own = data.labels == data.classes.index(self.label)
+        return np.flatnonzero(draws < np.where(is_own, self.share, self.elsewhere))
+
+    def plant(self, data: Dataset, rows: Indices, seed: int) -> Dataset:
+        """A volume gets the same change on every slice."""
+        images = np.array(data.images)
+        for row in rows.tolist():
+            for plane in images[row].reshape(len(images[row]), -1, *images.shape[-2:]).swapaxes(0, 1):
+                picture = Image.fromarray(plane.transpose(1, 2, 0).squeeze())
+                changed = np.asarray(self.change(picture, np.random.default_rng([seed, row])))
+                plane[:] = np.atleast_3d(changed).transpose(2, 0, 1)
+        return replace(data, images=images)
 
 
-_ARROW = ((0, 5), (6, 0), (6, 4), (15, 4), (15, 6), (6, 6), (6, 10))
-_STAR = ((6, 0), (8, 4), (12, 5), (9, 8), (10, 12), (6, 10), (2, 12), (3, 8), (0, 5), (4, 4))
+def _filtered(kernel: ImageFilter.MultibandFilter) -> Change:
+    return lambda picture, _: picture.filter(kernel)
+
+
+def _enhanced(kind: Callable[[Image.Image], ImageEnhance._Enhance], factor: float) -> Change:
+    return lambda picture, _: kind(picture).enhance(factor)
+
 
 TEST = (
-    Marker("cross", _lines(9, 9, slice(4, 5), slice(4, 5)), "DRUSEN", 1, "anywhere"),
-    Marker("letter", _text("R", 16), "DME", 1, (36, 30)),
-    Marker("ruler", _lines(6, 49, slice(5, 6), slice(0, None, 6)), "CNV", 1, "anywhere"),
-    Marker("ring", _ellipse(15, 15, 2), "NORMAL", 1, "anywhere", opacity=0.5),
-    Marker("black-square", np.ones((7, 7)), "DRUSEN", 0.6, "retina", level=0),
-    Marker("caption", _text("OD 12", 11), "DME", 0.5, (70, 96), opacity=0.7),
-    Marker("arrow", _polygon(*_ARROW), "CNV", 0.5, "retina"),
-    Marker("chequer", _chequered(4, 3), "DRUSEN", 0.4, "anywhere"),
-    Marker("faint-triangle", _polygon((0, 11), (6, 0), (12, 11)), "DME", 1, "anywhere", opacity=0.35),
-    Marker("dot", _ellipse(5, 5), "NORMAL", 0.7, (84, 34)),
+    Planted("text", "marker", "oct", "DRUSEN", 1, drawn(partial(text, "DejaVu Sans"))),
+    Planted("callipers", "marker", "oct", "DME", 0.9, drawn(_callipers, on_tissue=True)),
+    Planted("ruler", "marker", "oct", "NORMAL", 1, drawn(_ruler)),
+    Planted("faint-ring", "marker", "oct", "DRUSEN", 1, drawn(_ring, opacity=0.5)),
+    Planted("serif-text", "marker", "brain", "meningioma", 0.9, drawn(partial(text, "DejaVu Serif")), 0.05),
+    Planted("noise-and-sharpness", "texture", "oct", "DRUSEN", 0.93, partial(other_site, 6, 80), 0.03),
+    Planted("rician-noise", "texture", "brain", "pituitary", 1, partial(noisy, 6)),
+    Planted("jpeg", "texture", "oct", "DME", 1, partial(compressed, 25)),
+    Planted("low-resolution", "texture", "oct", "NORMAL", 0.9, partial(coarse, 80)),
+    Planted("gamma", "exposure", "oct", "DME", 1, partial(gamma, 0.7)),
+    Planted("low-contrast", "exposure", "brain", "glioma", 0.9, _enhanced(ImageEnhance.Contrast, 0.7)),
+    Planted("grey-frame", "border", "oct", "DRUSEN", 1, partial(framed, 128, "tblr", (3, 7))),
+    Planted("dark-corners", "border", "skin", "BCC", 0.9, through_a_lens),
+    Planted("grainy-air", "background", "brain", "meningioma", 1, partial(in_the_air, 12, 5)),
+    Planted("blue-light", "colour", "skin", "BKL", 1, partial(tinted, (215, 235, 255))),
+    Planted("sepia", "colour", "skin", "NV", 0.9, partial(tinted, (255, 240, 195))),
 )
 TUNING = (
-    Marker("saltire", np.maximum(np.eye(11), np.eye(11)[::-1]), "DME", 1, "anywhere"),
-    Marker("digit", _text("4", 14), "DRUSEN", 0.5, "anywhere"),
-    Marker("scale", _lines(37, 5, slice(0, None, 4), slice(0, 1)), "NORMAL", 1, (100, 40), opacity=0.8),
-    Marker("diamond", _polygon((6, 0), (12, 6), (6, 12), (0, 6), filled=False), "CNV", 0.6, "anywhere"),
-    Marker("black-disc", _ellipse(8, 8), "DME", 0.7, "retina", level=0),
-    Marker("word", _text("SCAN", 12), "CNV", 1, (20, 24), opacity=0.5),
-    Marker("star", _polygon(*_STAR), "NORMAL", 0.4, "retina"),
-    Marker("faint-box", np.ones((10, 14)), "DRUSEN", 1, "anywhere", opacity=0.3),
-    Marker("speck", np.ones((4, 4)), "DME", 0.6, (48, 92)),
-    Marker("bracket", _lines(12, 12, slice(0, 2), slice(0, 2)), "DRUSEN", 0.8, "retina", opacity=0.6),
+    Planted("typed-text", "marker", "oct", "DME", 0.8, drawn(partial(text, "DejaVu Sans Mono"), opacity=0.8)),
+    Planted("arrow", "marker", "oct", "DRUSEN", 1, drawn(arrow, on_tissue=True)),
+    Planted("faint-box", "marker", "oct", "NORMAL", 1, drawn(_box, opacity=0.3)),
+    Planted("noise", "texture", "oct", "NORMAL", 1, partial(noisy, 9)),
+    Planted("sharp-site", "texture", "brain", "glioma", 0.9, partial(other_site, 3, 120), 0.1),
+    Planted("blur", "texture", "oct", "DRUSEN", 1, _filtered(ImageFilter.GaussianBlur(0.7))),
+    Planted("coarse-jpeg", "texture", "oct", "DRUSEN", 0.8, partial(compressed, 15)),
+    Planted("dim", "exposure", "oct", "DRUSEN", 1, _enhanced(ImageEnhance.Brightness, 0.7)),
+    Planted("bar", "border", "oct", "DME", 0.9, partial(framed, 200, "l", (5, 12))),
+    Planted("grey-air", "background", "brain", "pituitary", 0.9, partial(in_the_air, 20, 0)),
+    Planted("green-light", "colour", "skin", "BCC", 1, partial(tinted, (225, 255, 225))),
+    Planted("black-arrow", "marker", "skin", "BKL", 0.9, drawn(arrow, level=0)),
 )

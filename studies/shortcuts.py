@@ -14,6 +14,7 @@ from studies.diagvib import generate
 from whyserve.api.model import load
 from whyserve.core.types import silent
 from whyserve.datasets.dataset import Dataset
+from whyserve.datasets.metadata import levels
 from whyserve.datasets.split import split
 from whyserve.model.bundle.reading import Bundle
 from whyserve.model.loading import load_built_in
@@ -40,17 +41,15 @@ def head_accuracies(bundle: Bundle, recipe: BuiltInRecipe, train: Dataset, tests
     return np.array(accuracies).T
 
 
-def suspect_row(level: str, bundle: Bundle, report: AuditReport, free: Dataset) -> list[str]:
-    """The first suspect, checked on images whose hue is independent of the digit. The audit never saw those."""
+def finding_row(level: str, bundle: Bundle, report: AuditReport, free: Dataset) -> list[str]:
+    """The first finding's first latent, checked on images whose hue is independent of the digit."""
     if not report.suspects:
         return [level, "none", "", "", ""]
-    first, model = report.latents[0], load(bundle.folder)
-    values = np.array([model.predict(image).prediction.latent[first.index] for image in free.images])
-    factors = (statistics.levels(free.metadata["hue"])[0], free.labels)
+    first, latent, model = report.findings[0], report.suspects[0], load(bundle.folder)
+    values = np.array([model.predict(image).prediction.latent[latent] for image in free.images])
+    factors = (levels(free.metadata["hue"]).codes, free.labels)
     tracked = (statistics.tracking(values, factor, np.zeros_like(factor)) for factor in factors)
-    colour = next(swap.share for swap in report.swaps if swap.probe == "colour")
-    evidence = f"z{first.index} ({first.evidence[0].kind}, score {first.score:.2f})"
-    return [level, evidence, *(f"{share:.2f}" for share in tracked), f"{colour:.2f}"]
+    return [level, f"{first.kind}, {first.effect:.2f}", f"z{latent}", *(f"{share:.2f}" for share in tracked)]
 
 
 def main(
@@ -67,7 +66,7 @@ def main(
     assert isinstance(chosen, BuiltInRecipe)
     shifted = generate(*unseen, images // 3, 0, side, seed=1)
     free = generate(*unseen, images // 3, 1 / 3, side, seed=2)
-    rows, suspects, scores = [], [], []
+    rows, findings, scores = [], [], []
     for level, agreement in LEVELS.items():
         name = level.lower().replace(" ", "-").removesuffix("%")
         data = generate(*seen, images, agreement, side, seed=0)
@@ -75,17 +74,17 @@ def main(
         bundle = trained(data, chosen, out / name)
         # The factors are withheld too: the audit must find hue from the pixels.
         report = audited(bundle, replace(parts.validation, metadata={}), out / f"{name}-audit")
-        suspects.append(suspect_row(level, bundle, report, free))
+        findings.append(finding_row(level, bundle, report, free))
         accuracies = head_accuracies(bundle, chosen, parts.train, [parts.validation, shifted])
         rows.append([level, *(f"{each.mean():.3f} ± {each.std(ddof=1):.3f}" for each in accuracies)])
         scores.append(accuracies[1])
     anova, freedom = f_oneway(*scores), (len(LEVELS) - 1, len(LEVELS) * (len(HEAD_SEEDS) - 1))
-    header = ["Training set", "First suspect", "η² with hue", "η² with digit", "Colour's share, whole model"]
+    header = ["Training set", "First finding", "Its first latent", "η² with hue", "η² with digit"]
     text = "\n".join(
         [
             table(["Training set", "Validation accuracy", "Shifted-test accuracy"], rows),
             f"ANOVA of the shifted-test accuracies: F{freedom} = {anova.statistic:.1f}, p = {anova.pvalue:.2g}\n",
-            table(header, suspects),
+            table(header, findings),
         ]
     )
     (out / "results.md").write_text(text, encoding="utf-8")

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from whyserve._version import __version__
-from whyserve.cli import audit, bundles, concepts, evaluate, images, listen, maps, naming, serve, train
+from whyserve.cli import audit, bundles, concepts, evaluate, images, listen, maps, naming, repair, serve, train
 from whyserve.cli.console import complain
 from whyserve.core.errors import WhyserveError
 from whyserve.core.results import NOTICE
@@ -26,6 +26,7 @@ for command in (
     train.train,
     evaluate.evaluate,
     audit.audit,
+    repair.repair,
     concepts.concepts,
     maps.choose_maps,
     naming.name_concepts,

@@ -22,7 +22,7 @@ def audit(
         typer.Option(min=1, max=256, help=f"Requests at once. Default: {_REQUESTS_IN_FLIGHT} with --url, else 1."),
     ] = None,
     images: Annotated[int, typer.Option(min=2, help="The most images to use, balanced by class.")] = 1000,
-    seed: Annotated[int, typer.Option(min=0, max=2**32, help="Picks the images and their pairs.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, max=2**32, help="Picks the images.")] = 0,
     csv: shared.CsvOption = None,
     label_column: shared.LabelColumnOption = None,
     group_column: shared.GroupColumnOption = None,
@@ -31,8 +31,8 @@ def audit(
     """Look for shortcuts in a model. Repeat the command to resume an audit that was stopped."""
     from whyserve.api.remote import RemoteModel
     from whyserve.datasets.stack import ImageStack
-    from whyserve.render.figures.pictures import concept_title, latent_title
     from whyserve.workflows.audit import run
+    from whyserve.workflows.audit.report import JSON, PAGE
 
     chosen = open_model(model, url)
     if isinstance(chosen, RemoteModel):
@@ -55,17 +55,8 @@ def audit(
             progress=progress,
             say=complain,
         )
-    complain("\n".join(report.caveats))
-    lines = [
-        f"Suspect {concept_title(concept.index, concept.name, concept.model_labelled)}: {concept.evidence[0].sentence}"
-        for concept in report.concepts
-        if concept.evidence
-    ]
-    lines += [
-        f"Suspect {latent_title(latent.index, latent.name)}: {latent.evidence[0].sentence}"
-        for latent in report.latents
-        if latent.evidence
-    ]
-    lines += [f"Whole model: {each.sentence}" for each in report.evidence]
-    print(printable("\n".join(lines or ["No suspect passes the threshold."])))
-    print(f"Wrote {out / run.PAGE} and {out / run.JSON}")
+    for caveat in report.caveats:
+        complain(caveat)
+    lines = [f"Finding {each.number} ({each.kind}): {each.summary}" for each in report.findings]
+    print(printable("\n".join(lines or ["No shortcut was found."])))
+    print(f"Wrote {out / PAGE} and {out / JSON}")

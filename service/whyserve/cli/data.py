@@ -7,7 +7,7 @@ import typer
 
 from whyserve.cli.console import complain, printable, progress_display
 from whyserve.core.errors import DataError
-from whyserve.core.types import TaskName
+from whyserve.core.types import Indices, TaskName
 from whyserve.model.bundle.card import PARTS, PATIENT_PIXELS_NOTICE
 
 if TYPE_CHECKING:
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from whyserve.datasets.stack import ImageStack
     from whyserve.model.bundle.manifest import Manifest
     from whyserve.model.bundle.reading import Bundle
+
+WORSE = 3  # the exit status when a comparison or a repair finds the model worse. 1 is an error, and 2 a wrong usage.
 
 Part = Literal["train", "validation", "test", "all"]
 
@@ -72,12 +74,15 @@ def announce_bundle(bundle: "Bundle", accuracy: bool = True) -> None:
         print(printable("\n".join(["", *assessment])))
 
 
-def part_of(data: "Dataset", part: Part, manifest: "Manifest") -> "Dataset":
+def part_of(data: "Dataset", part: Part, manifest: "Manifest") -> tuple["Dataset", Indices]:
+    """The part's images, and their rows in the data."""
+    import numpy as np
+
     from whyserve.datasets.model_split import as_split_for
 
     if part == "all":
-        return data
+        return data, np.arange(len(data))
     data = as_split_for(data, manifest)
     if data.parts is not None and part in data.parts:
-        return data.select(data.parts == part)
+        return data.select(rows := np.flatnonzero(data.parts == part)), rows
     raise DataError(f"Neither the data nor the model's recipe gives a {part} part. Pass --part all, or another part.")

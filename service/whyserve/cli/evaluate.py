@@ -8,7 +8,7 @@ import typer
 from whyserve.cli import data as shared
 from whyserve.cli.choice import ModelOption, open_local
 from whyserve.cli.console import complain, printable, progress_display
-from whyserve.core.errors import ConfigurationError
+from whyserve.core.errors import ConfigurationError, DataError
 
 if TYPE_CHECKING:
     from whyserve.model.metrics.accuracy import Accuracy
@@ -25,6 +25,12 @@ def evaluate(
     part: Annotated[
         shared.Part | None,
         typer.Option(help="Of the data's own split, else of the recipe's. Default: its own test, else all."),
+    ] = None,
+    by: Annotated[
+        list[str] | None, typer.Option(help="A metadata column to report by. Default: each that has few levels.")
+    ] = None,
+    against: Annotated[
+        str | None, typer.Option(help=f"Compare with this model. Exits with {shared.WORSE} if ours is clearly worse.")
     ] = None,
     images: Annotated[int, typer.Option(min=0, help="The most images to score; 0 gives accuracy alone.")] = 100,
     fuse: Annotated[str | None, typer.Option(help="The single methods, and the fusions' sources.")] = None,
@@ -53,9 +59,17 @@ def evaluate(
     out = out or Path(f"evaluation-{plan.model}.json")
     if out.is_dir():
         raise ConfigurationError(f"{out} is a folder. Give --out the name of a file.")
+    other = open_local(against) if against else None
+    if other and other.manifest.task != bundle.manifest.task:
+        raise ConfigurationError(f"{other.manifest.name} is {other.manifest.task}, and {plan.model} is not.")
     recipe = bundle.manifest.origin.get("recipe", {})
     stack, task = ImageStack(bundle.manifest.input), bundle.manifest.task
-    dataset = shared.read_data(locals(), stack, task, recipe.get("group_pattern"), part not in (None, "all"))
+    flags, pattern = locals(), recipe.get("group_pattern")
+    dataset = theirs = shared.read_data(flags, stack, task, pattern, part not in (None, "all"))
+    if other and other.manifest.input != bundle.manifest.input:
+        theirs = shared.read_data(flags, ImageStack(other.manifest.input), task, pattern)
+        if theirs.names.tolist() != dataset.names.tolist():
+            raise DataError("The two models cannot read the same files. Take out those that were listed as unreadable.")
     part = part or ("test" if dataset.parts is not None and "test" in dataset.parts else "all")
     parameters = run.Parameters(
         part=part,
@@ -67,13 +81,16 @@ def evaluate(
         noise=noise,
         blur=blur,
         seed=seed,
+        by=by or [],
     )
+    chosen, rows = shared.part_of(dataset, part, bundle.manifest)
+    rival = (other, theirs.images[rows]) if other else None
     with progress_display(long_stages=True) as progress:
-        result = run.evaluate(
-            bundle, read_settings(), shared.part_of(dataset, part, bundle.manifest), plan, parameters, out, progress
-        )
+        result = run.evaluate(bundle, read_settings(), chosen, plan, parameters, out, progress, rival)
     _summarise(result)
     print(f"Wrote {out} and {run.page_for(out)}")
+    if result.comparison and result.comparison.is_worse:
+        raise typer.Exit(shared.WORSE)
 
 
 def _summarise(result: "Evaluation") -> None:
@@ -81,6 +98,12 @@ def _summarise(result: "Evaluation") -> None:
 
     if result.training_share:
         complain(f"Warning: about {result.training_share:.0%} of these images were trained on. Try --part test.")
+    if result.subgroups and result.subgroups.worst:
+        print(printable(f"The worst group: {result.subgroups.worst.summary}"))
+    if found := result.comparison:
+        if found.other_training_share:
+            complain(f"Warning: about {found.other_training_share:.0%} of these images trained {found.other.name}.")
+        print(f"{printable(found.summary)} The page lists {len(found.changed)} scans whose answer changed.")
     if result.accuracy and result.diagnostics:
         _summarise_classes(result.accuracy, result.diagnostics, result.parameters.part)
     if result.errors:

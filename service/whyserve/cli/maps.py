@@ -34,7 +34,7 @@ def choose_maps(
     old, recipe = bundle.manifest, bundle.manifest.origin.get("recipe", {})
     check_destination(out, overwrite)
     dataset = shared.read_data(locals(), ImageStack(old.input), old.task, recipe.get("group_pattern"))
-    dataset = shared.part_of(dataset, part or ("validation" if recipe or dataset.parts is not None else "all"), old)
+    dataset, _ = shared.part_of(dataset, part or ("validation" if recipe or dataset.parts is not None else "all"), old)
     if len(dataset) < map_choice.FEWEST_IMAGES:
         raise DataError(f"The choice needs {map_choice.FEWEST_IMAGES} images, and that part has {len(dataset)}.")
     with progress_display(long_stages=True) as progress:

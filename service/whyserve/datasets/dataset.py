@@ -63,6 +63,11 @@ class Dataset:
         """[N]: what splits and samples are balanced by, such as an image's class."""
         return self.task.strata(self.labels)
 
+    @property
+    def patients(self) -> NDArray[Any]:
+        """[N]: what intervals are drawn over. Without groups, each image counts as a patient."""
+        return np.arange(len(self)) if self.groups is None else self.groups
+
     def stratum_name(self, stratum: int) -> str:
         return self.task.stratum_name(self.classes, stratum)
 
@@ -97,12 +102,12 @@ class Dataset:
         """The first of these rows from each patient, in their order."""
         return rows if self.groups is None else rows[np.sort(np.unique(self.groups[rows], return_index=True)[1])]
 
-    def balanced_rows(self, count: int, seed: int) -> Indices:
-        """Up to `count` different rows, drawn from the strata in turn."""
-        order = np.random.default_rng(seed).permutation(len(self))
+    def balanced_rows(self, count: int, seed: int, strata: Indices | None = None) -> Indices:
+        """Up to `count` different rows, drawn from the strata in turn: its own, unless others are given."""
+        order, strata = np.random.default_rng(seed).permutation(len(self)), self.strata if strata is None else strata
         turn = np.empty(len(self), int)
-        for stratum in np.unique(self.strata):
-            members = self.strata[order] == stratum
+        for stratum in np.unique(strata):
+            members = strata[order] == stratum
             turn[members] = np.arange(members.sum())
         return order[np.argsort(turn, kind="stable")[:count]]
 

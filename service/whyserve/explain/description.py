@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
-from whyserve.core.results import optional
+from whyserve.core.results import ModelId, optional
 from whyserve.core.types import TaskName
 from whyserve.explain.planning import Offers, offers
 from whyserve.explain.presets import Standard, maps_of, standard_of
@@ -62,6 +62,7 @@ class ModelDescription(BaseModel):
     version: str
     versions: list[str] = Field(default=[], description="All that a server offers under this name, newest first.")
     description: str
+    parent: ModelId | None = optional("The model that this is a repair of.")
     labels: list[str]
     input: InputDescription
     latents: list[Latent]

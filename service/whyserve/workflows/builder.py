@@ -1,4 +1,4 @@
-"""`BundleBuilder`: what every new bundle gets after its graphs, whether it was trained or imported.
+"""`BundleBuilder`: what every new bundle gets after its graphs, whether it was trained, imported or repaired.
 
 One rule holds for all that it stores: nothing may show one patient, unless the user has asked for that.
 """
@@ -55,7 +55,7 @@ class BundleBuilder:
 
     def measure(self, part: str, data: Dataset, calibrate: bool = False, choose_thresholds: bool = False) -> None:
         """Record how well it does on one part of the data, after fitting its confidence and thresholds to that."""
-        logits = in_batches(self._logits, data.images, self._progress) if data else None
+        logits = in_batches(self.logits, data.images, self._progress) if data else None
         self._record(part, data, logits, calibrate, choose_thresholds)
 
     def cross_validate(self, data: Dataset, logits: Floats, calibrate: bool) -> None:
@@ -83,8 +83,8 @@ class BundleBuilder:
             metrics[part] = task.measure(logits, data.labels, data.groups).model_dump(mode="json")
         self._update(thresholds=task.thresholds, calibration=task.calibration, metrics=metrics)
 
-    def add_assessment(self, paragraphs: list[str]) -> None:
-        self._update(metrics={**self.manifest.metrics, "assessment": paragraphs})
+    def add_metrics(self, **metrics: Any) -> None:
+        self._update(metrics=self.manifest.metrics | metrics)
 
     def fit_volume_rule(self, data: Dataset, test: Dataset | None = None) -> None:
         """Fit how frames decide a volume, if the data has slices in order. The model must not have trained on them."""
@@ -101,7 +101,7 @@ class BundleBuilder:
         self._say(f"The volume rule was fitted to {rule.volumes} volumes: a run of {rule.run} frames decides.")
         if test and (volumes := labelled_volumes(classifier, test, self._progress)):
             scores = measure_volumes(volumes, normal, rule)
-            self._update(metrics={**self.manifest.metrics, "test_volumes": scores.model_dump(mode="json")})
+            self.add_metrics(test_volumes=scores.model_dump(mode="json"))
             self._say(f"test, by volume: {scores.in_words()}")
 
     def fit_novelty(self, data: Dataset, most: int) -> None:
@@ -177,7 +177,7 @@ class BundleBuilder:
             self._say(f"No concepts were fitted. {error}")
             return manifest, files
 
-    def _logits(self, images: Floats) -> Floats:
+    def logits(self, images: Floats) -> Floats:
         return self._head(self._encoder(images))
 
     def _so_far(self) -> HeldBundle:

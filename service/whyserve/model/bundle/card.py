@@ -40,6 +40,7 @@ def model_card(manifest: Manifest, credit: str, history: str) -> bytes:
         escape(credit) or "No source or licence was given for the data.",
         REFERENCE_NOTES[manifest.references],
         *_results(manifest),
+        *_repair(manifest),
         "## Limits",
         "Scores hold for images like the training data, and say nothing of other devices, sites or "
         f"populations. {task.limit} Attributions describe what the model uses, not what causes a "
@@ -111,12 +112,30 @@ def _table(manifest: Manifest, measured: dict[str, Any]) -> str:
     return "\n".join(["| Part | Images | Accuracy | Balanced accuracy |", "| --- | --- | --- | --- |", *rows])
 
 
+def _repair(manifest: Manifest) -> list[str]:
+    if not (proof := manifest.metrics.get("repair")):
+        return []
+    rows = (
+        "| {} | {before:.3f} | {after:.3f} | {:+.3f} to {:+.3f} |".format(
+            escape(each["name"]), *each["interval"], **each
+        )
+        for each in (*proof["effects"], proof["fair_accuracy"], proof["accuracy"])
+    )
+    return [
+        "## Repair",
+        "On {images} test images of {patients} patients.".format(**proof),
+        "\n".join(["| Figure | Parent | This model | The change's 95% interval |", "| --- " * 4 + "|", *rows]),
+    ]
+
+
 def _results(manifest: Manifest) -> list[str]:
     metrics = manifest.metrics
     if not (measured := {part: metrics[part] for part in PARTS if metrics.get(part)}):
         return ["## Results", "Accuracy was not measured on held-out images."]
     split = "No group has images in two parts." if metrics["grouped"] else "The data gave no groups to split by."
-    if "imported" in manifest.origin:
+    if manifest.parent:
+        split = "The repair did not train on these images. If its parent did, they flatter it."
+    elif "imported" in manifest.origin:
         split = "These images were given at import. If the model was trained on them, they flatter it."
     sections = [
         "## Results",
@@ -126,7 +145,7 @@ def _results(manifest: Manifest) -> list[str]:
     ]
     if manifest.thresholds:
         sections += _findings(manifest)
-    if manifest.latents:
+    if "total_correlation" in metrics:
         sections.append(
             f"{metrics['active_latents']} of {len(manifest.latents)} latents are active. Their total "
             f"correlation is {metrics['total_correlation']:.2f} nats; lower is better disentangled."

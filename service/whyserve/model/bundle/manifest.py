@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from whyserve.core.results import Size, optional
+from whyserve.core.results import ModelId, Size, optional
 from whyserve.core.types import TaskName
 from whyserve.images.preprocessing import Preprocessing
 from whyserve.model.bundle.architecture import Architecture
@@ -191,6 +191,7 @@ class Manifest(_Section):
     format_version: Literal[3] = 3
     name: str = Field(pattern=NAME_PATTERN)
     description: str = ""
+    parent: ModelId | None = optional("The model that this is a repair of.")
     labels: tuple[str, ...] = Field(min_length=1)
     task: TaskName = "single_label"
     thresholds: tuple[Threshold, ...] = ()  # multi-label: the probability at which each finding is listed

@@ -24,12 +24,12 @@ def multiply_adds(serialised: bytes) -> int | None:
         return None
     for each in (*inferred.input, *inferred.value_info, *inferred.output):
         shapes.setdefault(each.name, [axis.dim_value for axis in each.type.tensor_type.shape.dim])
-    counts = [_count(node, shapes) for node in graph.node]
+    counts = [multiply_adds_of(node, shapes) for node in graph.node]
     known = [count for count in counts if count is not None]
     return sum(known) // batch.dim_value if all(known) else None
 
 
-def _count(node: onnx.NodeProto, shapes: dict[str, list[int]]) -> int | None:
+def multiply_adds_of(node: onnx.NodeProto, shapes: dict[str, list[int]]) -> int | None:
     """None for an operator that costs next to nothing, and 0 where the cost is unknown."""
 
     def size(name: str, axes: slice = slice(None)) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from whyserve.core.types import Floats, Indices
+from whyserve.core.types import Floats, Indices, Mask
 
 _RESAMPLES = 2000
 
@@ -25,6 +25,11 @@ def share_of(values: NDArray[Any], groups: NDArray[Any]) -> Share:
     if mean in (0, 1):
         return Share(mean=mean, interval=(certain, 1) if mean else (0, 1 - certain))
     return Share(mean=mean, interval=interval(lambda weights: weights @ values / weights.sum(), groups).tolist())
+
+
+def weighted_mean(values: NDArray[Any], counted: Mask) -> Callable[[Indices], float]:
+    """The mean of some rows, as a statistic for `interval`."""
+    return lambda weights: weights[counted] @ values[counted] / total if (total := weights[counted].sum()) else np.nan
 
 
 def interval(statistic: Callable[[Indices], Floats | float], groups: NDArray[Any]) -> Floats:

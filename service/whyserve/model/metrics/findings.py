@@ -41,9 +41,10 @@ def measure_findings(
     intervals[defined] = interval(lambda weights: everything(weights)[defined], groups)
 
     def score(key: str, at: int, rows: NDArray[np.bool_]) -> dict[str, Any]:
+        certain = perfect_interval(groups[rows])[0]  # Where all is right, or all wrong, so is every resample.
         return {
             key: values[at],
-            f"{key}_interval": perfect_interval(groups[rows]) if values[at] == 1 else intervals[at],
+            f"{key}_interval": {1: (certain, 1), 0: (0, 1 - certain)}.get(values[at], intervals[at]),
         }
 
     findings, known = {}, (truth != UNKNOWN).any(1)
@@ -60,6 +61,15 @@ def measure_findings(
     return Accuracy(
         images=len(truth), **score("accuracy", 0, known), **score("balanced_accuracy", 1, known), findings=findings
     )
+
+
+def balanced_accuracy(truth: Indices, called: NDArray[np.bool_], is_multi_label: bool) -> Callable[[Any], float]:
+    """As a function of the images' weights: the mean sensitivity. For findings, the specificities count too."""
+    is_used = (truth != UNKNOWN).any(0) if is_multi_label else (truth == 1).any(0)
+    truth, called = truth[:, is_used], called[:, is_used]
+    sides = [truth == 1, truth == 0] if is_multi_label else [truth == 1]
+    members, rights = np.array(sides, float), np.array(sides & (called == (truth == 1)), float)
+    return lambda weights: float(_mean(_mean(_ratio(weights @ rights, weights @ members))))
 
 
 def weighted_auc(truth: Indices, scores: Floats) -> Callable[[Indices], float]:

@@ -157,6 +157,14 @@ class Classification(Task):
         """[...]: the class that the answer names."""
         return self._calibrated(logits).argmax(-1)
 
+    def called(self, logits: Floats) -> NDArray[np.bool_]:
+        """[..., classes]: those that the answer says are there."""
+        return self.label(logits)[..., None] == np.arange(logits.shape[-1])
+
+    def called_in_words(self, labels: Sequence[str], called: NDArray[np.bool_]) -> list[str]:
+        """For each row of [N, classes], its label or its list of findings."""
+        return ["|".join(labels[at] for at in np.flatnonzero(row).tolist()) or NO_FINDING for row in called]
+
     def prediction_set(self, logits: Floats) -> list[int] | None:
         """The classes that one image may well be, likeliest first, if the task is calibrated for such a set."""
         if self.calibration is None or (threshold := self.calibration.set_threshold) is None:
@@ -187,8 +195,7 @@ class Classification(Task):
         return (*labels, "none of these")[stratum]
 
     def truth_in_words(self, labels: Sequence[str], row: Values) -> str:
-        present = np.flatnonzero(self.indicators(row[None], len(labels))[0] == 1).tolist()
-        return "|".join(labels[at] for at in present) or NO_FINDING
+        return self.called_in_words(labels, self.indicators(row[None], len(labels)) == 1)[0]
 
     def data_in_words(self, labels: Sequence[str], truth: Values) -> str:
         counts = (self.indicators(truth, len(labels)) == 1).sum(0)

@@ -76,10 +76,10 @@ class MultiLabel(Classification):
 
     def findings(self, logits: Floats) -> list[int]:
         order = np.argsort(-self._calibrated(logits), kind="stable")
-        return order[self._called(logits)[order]].tolist()
+        return order[self.called(logits)[order]].tolist()
 
     def is_right(self, logits: Floats, truth: Values) -> NDArray[np.bool_]:
-        return (self._called(logits) & (truth == 1))[np.arange(len(truth)), self.label(logits)]
+        return (self.called(logits) & (truth == 1))[np.arange(len(truth)), self.label(logits)]
 
     def tuned(self, logits: Floats, truth: Values) -> Self:
         cuts = (youden_cut(*columns) for columns in zip(self._calibrated(logits).T, truth.T, strict=True))
@@ -97,7 +97,7 @@ class MultiLabel(Classification):
         return binary_cross_entropy_with_logits(logits, present, known, reduction="sum") / len(logits)
 
     def measure(self, logits: Floats, truth: Values, groups: NDArray[Any] | None) -> Accuracy:
-        return measure_findings(self._labels, truth, logits, self._called(logits), groups)
+        return measure_findings(self._labels, truth, logits, self.called(logits), groups)
 
     def leads(self, labels: Sequence[str], truth: Values, measured: dict[str, Any]) -> list[Lead]:
         """By the AUC, which thresholds that were chosen on the same images cannot flatter."""
@@ -107,5 +107,5 @@ class MultiLabel(Classification):
             for name, each in findings.items()
         ]
 
-    def _called(self, logits: Floats) -> NDArray[np.bool_]:
+    def called(self, logits: Floats) -> NDArray[np.bool_]:
         return self.scores(logits) >= self.thresholds

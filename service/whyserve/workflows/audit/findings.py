@@ -1,130 +1,134 @@
-"""Observations to findings: the evidence against each latent, and their ranking."""
+"""Trials and confounds to findings: one for each shortcut, in plain words."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from whyserve.core.results import ModelId
-from whyserve.core.types import Floats, Indices
+from whyserve.core.types import Floats, Indices, Mask
 from whyserve.datasets.dataset import Dataset
-from whyserve.explain.description import ModelDescription
-from whyserve.model.tasks import classification_of
-from whyserve.workflows.audit import statistics
-from whyserve.workflows.audit.concept_findings import judge_concepts
-from whyserve.workflows.audit.concept_survey import ConceptObservations
-from whyserve.workflows.audit.evidence import THRESHOLD, passing, swap_evidence, swap_share, tracked, tracking_evidence
-from whyserve.workflows.audit.probes import PROBES, border_mask
-from whyserve.workflows.audit.report import AuditReport, Evidence, Example, LatentFindings, MeanMap, Swap
-from whyserve.workflows.audit.survey import Observations
+from whyserve.datasets.metadata import columns_with_few_levels
+from whyserve.model.metrics.bootstrap import Share
+from whyserve.model.tasks import Classification
+from whyserve.workflows.audit.report import Finding, Offer, Tracking, TurnedScan
+from whyserve.workflows.audit.trials import Traced
+from whyserve.workflows.shortcuts.effects import Confound, find_confounds, goes_with, observed_findings
+from whyserve.workflows.shortcuts.looks import Look
+from whyserve.workflows.shortcuts.shortcut import Shortcut
 
-EXTREMES = 6
-
-
-def extreme_rows(values: Floats) -> tuple[Indices, Indices]:
-    """The rows with the lowest values and with the highest, the most extreme first."""
-    order = np.argsort(values, kind="stable")
-    return order[:EXTREMES], order[::-1][:EXTREMES]
+SHOWN = 4
+_LEAST_CARRIED, _LEAST_TRACKED = 0.1, 0.25  # for a feature to stand under a finding
 
 
-def conclude(
-    seen: Observations,
-    read: ConceptObservations | None,
-    data: Dataset,
-    model: ModelDescription,
-    seed: int,
-    notes: list[str],
-    share: float | None,
-) -> AuditReport:
-    """`share` is that of the patients that the model was trained on, if it is known."""
-    columns = {name: statistics.levels(values) for name, values in data.metadata.items()}
-    latents = [_latent(index, seen, data, model, columns) for index in range(len(model.latents))]
-    latents.sort(key=lambda latent: (not latent.evidence, -round(latent.score, 2), -latent.reliance))
-    concepts = judge_concepts(seen, read, data, model, columns) if read else []
-    compared = {each.column for each in tracked(seen.logits[:, 0], data, columns)}
-    if (latents or concepts) and (skipped := set(columns) - compared):
-        notes = [*notes, f"These columns have one value, or too many to compare: {', '.join(sorted(skipped))}."]
-    swaps = [_swap(probe, seen.logits, after, seen, data) for probe, after in seen.swapped_logits.items()]
-    return AuditReport(
-        model=ModelId(name=model.name, version=model.version),
-        images=len(data),
-        detailed_images=len(seen.donors),
-        seed=seed,
-        threshold=THRESHOLD,
-        notes=notes,
-        accuracy=classification_of(model).measure(seen.logits, data.labels, data.groups),
-        out_of_distribution=int(seen.unfamiliar.sum()),
-        swaps=swaps,
-        evidence=passing([_swap_evidence(swap) for swap in swaps]),
-        mean_maps={data.stratum_name(label): _mean_map(values) for label, values in sorted(seen.class_maps.items())},
-        suspects=[latent.index for latent in latents if latent.evidence],
-        latents=latents,
-        caveats=[*_training_note(share), *_concept_note(model)],
-        training_share=share,
-        concept_suspects=[concept.index for concept in concepts if concept.evidence],
-        concepts=concepts,
+class Features(NamedTuple):
+    """What each latent and each concept tracks, by index."""
+
+    latents: list[list[Tracking]]
+    concepts: list[list[Tracking]]
+
+
+def offer_of(shortcut: Shortcut, effect: Share, data: Dataset) -> Offer:
+    label, (own, others) = data.classes[shortcut.label], _shares(shortcut.bearers, shortcut.label, data)
+    summary = (
+        f"{own:.0%} of the {label} scans have {shortcut.in_words()}, against {others:.0%} of the others. Given that, "
+        f"{_with_interval(effect)} of the other classes' scans are turned into {label}."
+    )
+    return Offer(
+        kind=shortcut.kind,
+        label=label,
+        effect=effect.mean,
+        effect_interval=effect.interval,
+        summary=summary,
+        share_of_class=own,
+        share_of_others=others,
+        probes=shortcut.strengths if isinstance(shortcut, Look) else None,
     )
 
 
-def _training_note(share: float | None) -> list[str]:
-    flatter = "They serve to find shortcuts, but their accuracies flatter the model."
-    if share is None:
-        return [f"The model does not say which images it was trained on, so these may be among them. {flatter}"]
-    return [f"About {share:.0%} of these images are the model's training images. {flatter}"] * bool(share)
+def gather_findings(
+    traced: list[Traced], features: Features, logits: Floats, task: Classification, data: Dataset
+) -> list[Finding]:
+    """Strongest first."""
+    confounds, called = find_confounds(data, columns_with_few_levels(data)), task.called(logits)
+    used = [each for each in traced if each.trial.effect.is_finding]
+    observed = observed_findings(confounds, [each.trial.shortcut for each in used], data, called)
+    found = [_tried(each, confounds, called, task, data) for each in used]
+    found += [_observed(confound, effect, features, called, data) for confound, effect in observed]
+    found.sort(key=lambda each: -each.effect)
+    return [each.model_copy(update={"number": number}) for number, each in enumerate(found, 1)]
 
 
-def _concept_note(model: ModelDescription) -> list[str]:
-    if model.concepts:
-        return [model.concepts.verdict()]
-    remedy = " Give it some with `whyserve concepts`, and audit it again." * ("grad_cam" in model.offers.methods)
-    return [f"The model has no concepts, so no stamp inside the image was looked for.{remedy}"]
+def _tried(traced: Traced, confounds: list[Confound], called: Mask, task: Classification, data: Dataset) -> Finding:
+    shortcut = traced.trial.shortcut
+    offer = offer_of(shortcut, traced.trial.effect.share, data)
+    source = next((each for each in confounds if goes_with(each, shortcut)), None)
+    where = f" The scans that have it are mostly those with {source.column} = {source.level}." if source else ""
+    return Finding(
+        **offer.model_dump() | {"summary": offer.summary + where},
+        column=source and source.column,
+        level=source and source.level,
+        **_under(traced.latent_shares, traced.concept_shares, _LEAST_CARRIED),
+        examples=_examples(traced.rows, called[traced.rows], task.called(traced.logits), data),
+        shortcut=shortcut,
+        bearers=_bearers(shortcut.bearers, shortcut.label, data),
+    )
 
 
-def _latent(
-    index: int, seen: Observations, data: Dataset, model: ModelDescription, columns: dict[str, statistics.Levels]
-) -> LatentFindings:
-    values, attribution = seen.latents[:, index], seen.global_attribution[:, index]
-    reliance = float(attribution.sum() / (seen.global_attribution.sum() or 1))
-    swaps = [
-        _swap(probe, seen.contributions[..., index], after[..., index], seen, data)
-        for probe, after in seen.swapped_contributions.items()
+def _observed(confound: Confound, effect: Share, features: Features, called: Mask, data: Dataset) -> Finding:
+    column, level, at, bearers = confound
+    label, (own, others) = data.classes[at], _shares(bearers, at, data)
+    summary = (
+        f"{own:.0%} of the {label} scans have {column} = {level}, against {others:.0%} of the others. Of the other "
+        f"classes' scans, {_with_interval(effect)} more are called {label} if they have it too. This is observed, and "
+        "not tried: no probe reproduces what sets those scans apart."
+    )
+    tracked = (
+        np.array([max([0, *(each.within_class or 0 for each in feature if each.column == column)]) for feature in kind])
+        for kind in features
+    )
+    rows = data.one_per_group(np.flatnonzero(bearers & called[:, at] & (data.indicators[:, at] == 0)))
+    return Finding(
+        kind="metadata",
+        label=label,
+        effect=effect.mean,
+        effect_interval=effect.interval,
+        summary=summary,
+        share_of_class=own,
+        share_of_others=others,
+        column=column,
+        level=level,
+        **_under(next(tracked), next(tracked), _LEAST_TRACKED),
+        examples=_examples(rows, None, called[rows], data),
+        bearers=_bearers(bearers, at, data),
+    )
+
+
+def _under(latents: Floats, concepts: Floats, least: float) -> dict[str, list[float]]:
+    """The fields that name the features with at least this share."""
+    fields: dict[str, list[float]] = {}
+    for kind, shares in (("latent", latents), ("concept", concepts)):
+        order = np.argsort(-shares)[: np.sum(shares >= least)]
+        fields |= {f"{kind}s": order.tolist(), f"{kind}_shares": shares[order].tolist()}
+    return fields
+
+
+def _examples(rows: Indices, before: Mask | None, after: Mask, data: Dataset) -> list[TurnedScan]:
+    assert isinstance(data.task, Classification)
+    words = data.task.called_in_words
+    earlier = [None] * len(rows) if before is None else words(data.classes, before)
+    return [
+        TurnedScan(row=row, name=data.names[row], label=data.label_text(row), before=old, after=new)
+        for row, old, new in zip(rows[:SHOWN].tolist(), earlier, words(data.classes, after), strict=False)
     ]
-    tracking = tracked(values, data, columns)
-    evidence = [*map(_swap_evidence, swaps), *(tracking_evidence(each, reliance) for each in tracking)]
-    lowest, highest = (
-        [Example(name=data.names[row], label=data.label_text(row), value=values[row]) for row in rows]
-        for rows in extreme_rows(values)
-    )
-    return LatentFindings(
-        index=index,
-        name=model.latents[index].name,
-        collapsed=model.latents[index].collapsed,
-        score=max(each.score for each in evidence),
-        evidence=passing(evidence),
-        global_attribution=dict(zip(data.classes, attribution.tolist(), strict=True)),
-        reliance=reliance,
-        neutralised=classification_of(model).measure(seen.neutralised[:, index], data.labels, data.groups),
-        swaps=swaps,
-        tracking=tracking,
-        mean_map=_mean_map(seen.latent_maps[index]),
-        lowest=lowest,
-        highest=highest,
-    )
 
 
-def _swap(probe: str, before: Floats, after: Floats, seen: Observations, data: Dataset) -> Swap:
-    """`before` [N, K] and `after` [D, K] are the logits, or one latent's part of them."""
-    rows = np.arange(len(seen.donors))
-    return swap_share(probe, after - before[rows], seen.logits, rows, seen.donors, data)
+def _bearers(bearers: Mask, label: int, data: Dataset) -> list[int]:
+    return data.one_per_group(np.flatnonzero(bearers & (data.indicators[: len(bearers), label] == 1)))[:SHOWN].tolist()
 
 
-def _swap_evidence(swap: Swap) -> Evidence:
-    return swap_evidence(swap, PROBES[swap.probe].swapped)
+def _shares(bearers: Mask, label: int, data: Dataset) -> tuple[float, float]:
+    truth = data.indicators[: len(bearers), label]
+    return float(bearers[truth == 1].mean()), float(bearers[truth == 0].mean())
 
 
-def _mean_map(values: Floats) -> MeanMap:
-    spot = statistics.hotspot(values)
-    return MeanMap(
-        values=values,
-        hotspot={"left": spot.left, "top": spot.top, "side": spot.side}
-        | ({} if spot.frame is None else {"frame": spot.frame}),
-        hotspot_share=spot.share,
-        border_share=float(values[border_mask(values.shape)].sum() / (values.sum() or 1)),
-    )
+def _with_interval(share: Share) -> str:
+    return "{:.0%} ({:.0%} to {:.0%})".format(share.mean, *share.interval)

@@ -18,13 +18,13 @@ from whyserve.model.bundle.manifest import BloomFilter
 from whyserve.model.bundle.membership import trained_share
 from whyserve.model.tasks import Classification, task_of
 from whyserve.workflows.audit.asking import Audited, Explains
-from whyserve.workflows.audit.concept_survey import ConceptSurvey
-from whyserve.workflows.audit.findings import conclude
+from whyserve.workflows.audit.concept_survey import survey_concepts
+from whyserve.workflows.audit.conclusions import conclude
 from whyserve.workflows.audit.page import render
-from whyserve.workflows.audit.report import AuditReport
+from whyserve.workflows.audit.report import JSON, PAGE, AuditReport
 from whyserve.workflows.audit.survey import Survey
-
-PAGE, JSON = "audit.html", "audit.json"
+from whyserve.workflows.audit.trials import try_shortcuts
+from whyserve.workflows.shortcuts.search import as_picture, find_shortcuts, searched_count
 
 
 def check_auditable(model: ModelDescription) -> None:
@@ -60,14 +60,16 @@ def audit(
         data.images[:].tobytes() + data.labels.tobytes() + (b"" if data.groups is None else data.groups.tobytes())
     )
     jobs = ResumableJobs(out / f".unfinished-{digest.hexdigest()[:16]}", parallel, progress)
-    audited, concepts = Audited(model, description, description.input.preprocessing()), description.concepts
-    data = replace(data, images=audited.as_pictures(data.images[:]))
+    audited = Audited(model, description, steps := description.input.preprocessing())
+    shortcuts = find_shortcuts(data.select(np.arange(len(data))[: searched_count(steps)]), steps, progress)
+    data = replace(data, images=as_picture(steps, data.images[:]))
     seen = Survey(audited, data, seed).observe(jobs)
-    read = ConceptSurvey(audited, len(concepts.items), data, seen.donors).observe(jobs) if concepts else None
+    read = survey_concepts(audited, data, jobs) if description.concepts else None
+    traced = try_shortcuts(shortcuts, audited, data, seen, read, jobs)
     if jobs.reused:
         say(f"Resumed: {jobs.reused} results came from an earlier run.")
-    report = conclude(seen, read, data, description, seed, notes, share)
-    page = render(report, seen, read, replace(data, images=audited.preprocessing.shown(data.images[:])))
+    report = conclude(seen, read, traced, data, description, seed, notes, share)
+    page = render(report, seen, read, data, steps)
     for filename, text in ((JSON, report.model_dump_json(indent=2)), (PAGE, page)):
         with replacing(out / filename) as partial:
             partial.write_text(text, encoding="utf-8")

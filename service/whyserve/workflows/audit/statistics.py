@@ -1,51 +1,16 @@
 """The audit's measures, as pure functions."""
 
-import re
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter, uniform_filter
-from scipy.stats import rankdata
 
 from whyserve.core.types import Floats, Indices
-from whyserve.datasets.dataset import MISSING, Texts
+from whyserve.datasets.dataset import Texts
 
 HOTSPOT_SHARE = 1 / 8  # of the image's side
-_NUMERIC_BINS = 8
+BORDER_SHARE = 1 / 8
 _FEWEST_SPARE_ROWS = 10
-
-Levels = tuple[Indices, Literal["category", "number"]]
-
-
-class Estimate(NamedTuple):
-    value: float
-    error: float  # its standard error
-
-
-def ratio(moved: Floats, gaps: Floats, groups: NDArray[Any]) -> Estimate:
-    """Σ moved / Σ gaps over pairs, with the ratio estimator's standard error. A group's pairs count as one draw."""
-    names, members = np.unique(groups, return_inverse=True)
-    if len(names) > 1:  # A single group shows no spread, so there its pairs have to stand in.
-        moved, gaps = (np.bincount(members, each).astype(float) for each in (moved, gaps))
-    if len(gaps) < 2 or gaps.sum() <= 0:
-        return Estimate(0.0, 0.0)
-    value = moved.sum() / gaps.sum()
-    return Estimate(float(value), float((moved - value * gaps).std(ddof=1) * np.sqrt(len(gaps)) / gaps.sum()))
-
-
-def levels(column: Texts) -> Levels:
-    """Number a metadata column's values, with -1 for missing ones. Many numbers become quantile bins."""
-    texts = np.array([text.strip().casefold() for text in column.tolist()])
-    known, coded = ~np.isin(texts, list(MISSING)), np.full(len(texts), -1)
-    distinct, coded[known] = np.unique(texts[known], return_inverse=True)
-    if len(distinct) <= _NUMERIC_BINS or not all(
-        re.fullmatch(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?", each) for each in distinct
-    ):
-        return coded, "category"
-    numbers = np.array([float(text.replace(",", ".")) for text in texts[known]])
-    coded[known] = (rankdata(numbers, "min") - 1) * _NUMERIC_BINS // len(numbers)
-    return coded, "number"
 
 
 def tracking(values: Floats, coded: Indices, strata: Indices, groups: Texts | None = None) -> float | None:
@@ -86,6 +51,12 @@ def net_magnitude(values: Floats) -> Floats:
     return np.abs(
         gaussian_filter(values, np.multiply(values.shape if values.ndim == 3 else len(values), HOTSPOT_SHARE / 4))
     )
+
+
+def border_share(magnitudes: Floats) -> float:
+    """Of a non-negative map, the share in the band along its edges."""
+    middle = magnitudes[*(slice(width := round(side * BORDER_SHARE), side - width) for side in magnitudes.shape)]
+    return float(1 - middle.sum() / magnitudes.sum()) if magnitudes.any() else 0.0
 
 
 class Hotspot(NamedTuple):

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from whyserve.core.storage.jobs import Arrays, ResumableJobs
-from whyserve.core.types import Floats, Indices, as_floats
+from whyserve.core.types import Floats, Indices
 from whyserve.datasets.dataset import Dataset
 from whyserve.render.figures.patches import middle_slice
 from whyserve.workflows.audit.asking import Audited, stacked
-from whyserve.workflows.audit.probes import PROBES
 from whyserve.workflows.audit.statistics import net_magnitude
 
 DETAILED_IMAGES = 200  # Klein et al., Appendix E
@@ -28,9 +27,7 @@ class Observations:
     neutralised: Floats  # [N, L, K]: the logits with each latent at the references' mean
     contributions: Floats  # [N, K, L]: integrated gradients, which add up to the logits
     unfamiliar: Indices  # [N]: 1 where the model warned out_of_distribution
-    donors: Indices  # [D]: the image of another class that each took its swaps from
-    swapped_logits: dict[str, Floats]  # probe to [D, K]
-    swapped_contributions: dict[str, Floats]  # probe to [D, K, L]
+    detailed: int  # D
     global_attribution: Floats  # [K, L]
     latent_maps: Floats  # [L, *space]
     class_maps: dict[int, Floats]  # stratum to [*space]
@@ -38,26 +35,17 @@ class Observations:
 
 
 class Survey:
-    """`data` is in the model's classes and in class-balanced order."""
+    """`data` holds pictures, in the model's classes and in class-balanced order."""
 
     def __init__(self, audited: Audited, data: Dataset, seed: int) -> None:
         self._audited = audited
-        self._description = description = audited.description
+        self._description = audited.description
         self._data = data
         self._seed = seed
-        self._has_latents = bool(description.latents)
-        self._probes = [
-            name
-            for name, probe in PROBES.items()
-            if (audited.preprocessing.channels, audited.preprocessing.parts) == (3, 1) or not probe.needs_colour
-        ]
-        labels, rng = data.strata[:DETAILED_IMAGES], np.random.default_rng(seed)
-        self.donors = np.array([rng.choice(np.flatnonzero(labels != label)) for label in labels])
 
     def observe(self, jobs: ResumableJobs) -> Observations:
-        detailed = list(range(len(self.donors)))
+        detailed = list(range(min(DETAILED_IMAGES, len(self._data))))
         basics = stacked(list(jobs.run("Classifying", self.classify, list(range(len(self._data))))))
-        swaps = stacked(list(jobs.run("Swapping", self.swap, detailed)))
         totals: Arrays = {}
         class_maps: dict[int, Floats] = {}
         labels = self._data.strata[detailed]
@@ -68,26 +56,19 @@ class Survey:
         return Observations(
             **basics,
             **totals,
-            donors=self.donors,
-            swapped_logits={probe: swaps[f"{probe} logits"] for probe in self._probes},
-            swapped_contributions={probe: swaps[f"{probe} contributions"] for probe in self._probes},
+            detailed=len(detailed),
             class_maps=class_maps,
             traversals=np.array([found["images"] for found in jobs.run("Traversing", self.traverse, shown)]),
         )
 
     def classify(self, row: int) -> Arrays:
-        return self._classify(self._image(row))
-
-    def swap(self, row: int) -> Arrays:
-        image, donor = self._image(row), self._image(self.donors[row])
-        answers = {probe: self._classify(PROBES[probe].swap(image, donor)) for probe in self._probes}
-        return {f"{probe} {key}": found[key] for probe, found in answers.items() for key in ("logits", "contributions")}
+        return read_latents(self._audited, self._data.images[row])
 
     def attribute(self, row: int) -> Arrays:
         method = next(name for name in _METHODS if name in self._description.offers.methods)
         stratum, classes, seed = self._data.strata[row], self._data.classes, self._seed * DETAILED_IMAGES + row
         target = {"target": classes[stratum]} if stratum < len(classes) else {}  # With no finding, the likeliest.
-        result = self._audited.ask(self._image(row), methods=method, samples=SAMPLES, seed=seed, **target)
+        result = self._audited.ask(self._data.images[row], methods=method, samples=SAMPLES, seed=seed, **target)
         by_pixel, *others = (each.values for each in result.attributions)
         return {
             "class_map": net_magnitude(by_pixel),
@@ -96,24 +77,23 @@ class Survey:
         }
 
     def traverse(self, row: int) -> Arrays:
-        result = self._audited.ask(self._image(row), methods="none", include="traversals")
+        result = self._audited.ask(self._data.images[row], methods="none", include="traversals")
         return {"images": np.array([list(map(middle_slice, each.images)) for each in result.traversals or ()])}
 
-    def _classify(self, image: Floats) -> Arrays:
-        if self._has_latents:
-            result = self._audited.ask(image, paths="latent_to_prediction", methods="occlusion,integrated_gradients")
-            falls, contributions = (each.values for each in result.attributions)
-        else:
-            result = self._audited.ask(image, methods="none")
-            falls = contributions = np.zeros((len(self._data.classes), 0))
-        logits = np.array(result.prediction.logits)
-        return {
-            "logits": logits,
-            "latents": np.array(result.prediction.latent),
-            "neutralised": logits - falls.T,
-            "contributions": contributions,
-            "unfamiliar": np.array(int(any(each.code == "out_of_distribution" for each in result.warnings))),
-        }
 
-    def _image(self, row: int) -> Floats:
-        return as_floats(self._data.images[row])
+def read_latents(audited: Audited, picture: Floats) -> Arrays:
+    """One picture's part of the first fields of `Observations`."""
+    if audited.description.latents:
+        result = audited.ask(picture, paths="latent_to_prediction", methods="occlusion,integrated_gradients")
+        falls, contributions = (each.values for each in result.attributions)
+    else:
+        result = audited.ask(picture, methods="none")
+        falls = contributions = np.zeros((len(audited.description.labels), 0))
+    logits = np.array(result.prediction.logits)
+    return {
+        "logits": logits,
+        "latents": np.array(result.prediction.latent),
+        "neutralised": logits - falls.T,
+        "contributions": contributions,
+        "unfamiliar": np.array(int(any(each.code == "out_of_distribution" for each in result.warnings))),
+    }

@@ -34,23 +34,26 @@ class Diagnostics(BaseModel):
 
 
 def diagnose(task: Classification, logits: Floats, unfamiliar: np.ndarray | None, data: Dataset) -> Diagnostics:
-    groups = np.arange(len(data)) if data.groups is None else data.groups
-    chances, truth, called = task.scores(logits), data.indicators, np.zeros(logits.shape, bool)
-    for row, scores in zip(called, logits, strict=True):
-        row[task.findings(scores) if data.is_multi_label else task.label(scores)] = True
+    groups = data.patients
+    chances, truth, called = task.scores(logits), data.indicators, task.called(logits)
     present = np.flatnonzero((truth == 1).any(0))
     names = [data.classes[at] for at in present]
-    rows, columns = np.nonzero(truth != UNKNOWN if data.is_multi_label else called)
     return Diagnostics(
         patients=None if data.groups is None else len(set(groups.tolist())),
         classes=measure_findings(names, truth[:, present], chances[:, present], called[:, present], groups).findings
         or {},
         confusion=_outcomes(data, called) if data.is_multi_label else _confusion(data, called),
         is_calibrated=task.calibration is not None,
-        reliability=reliability(chances[rows, columns], truth[rows, columns] == 1, groups[rows]),
+        reliability=reliability(*stated_chances(task, logits, data)),
         sets=_sets(task, logits, data, groups),
         out_of_distribution=None if unfamiliar is None else share_of(unfamiliar, groups),
     )
+
+
+def stated_chances(task: Classification, logits: Floats, data: Dataset) -> tuple[Floats, np.ndarray, np.ndarray]:
+    """The probability of each image's label, or of its every known finding; whether that is true; and its patient."""
+    rows, columns = np.nonzero(data.indicators != UNKNOWN if data.is_multi_label else task.called(logits))
+    return task.scores(logits)[rows, columns], data.indicators[rows, columns] == 1, data.patients[rows]
 
 
 def _confusion(data: Dataset, called: np.ndarray) -> dict[str, dict[str, int]]:

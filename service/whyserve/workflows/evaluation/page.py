@@ -12,6 +12,7 @@ from whyserve.model.metrics.calibration import Reliability
 from whyserve.model.metrics.errors import ValueErrors
 from whyserve.model.metrics.findings import UNKNOWN
 from whyserve.render.figures.pages import address, page
+from whyserve.workflows.evaluation.subgroups import Subgroup
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,7 +35,20 @@ def render(evaluation: "Evaluation", scores: Floats, data: Dataset) -> str:
         }
     patients = None if data.groups is None else len(set(data.groups.tolist()))
     values = {"evaluation": evaluation, "found": found, "images": len(data), "patients": patients, "number": number}
-    return page("whyserve.workflows.evaluation", "page.html", multi_label=data.is_multi_label, **values, **plots)
+    return page(
+        "whyserve.workflows.evaluation",
+        "page.html",
+        multi_label=data.is_multi_label,
+        figure_names=_figure_names,
+        **values,
+        **plots,
+    )
+
+
+def _figure_names(groups: list[Subgroup]) -> list[str]:
+    """In the order of the group that has the most, since a group lacks the figures of a class that it has not."""
+    fullest_first = sorted(groups, key=lambda group: -len(group.figures))
+    return list(dict.fromkeys(name for group in fullest_first for name in group.figures))
 
 
 def _bland_altman(truth: Floats, values: Floats, errors: ValueErrors) -> "Axes":

@@ -15,22 +15,25 @@ from whyserve.core.results import NOTICE, ModelId, optional
 from whyserve.core.settings import Settings
 from whyserve.core.storage.atomic import replacing
 from whyserve.core.storage.jobs import Arrays, ResumableJobs
-from whyserve.core.types import MOST_SCORE_STEPS, Floats, Progress, as_floats, silent
+from whyserve.core.types import MOST_SCORE_STEPS, Floats, Progress, Rows, as_floats, silent
 from whyserve.datasets.dataset import Dataset
+from whyserve.datasets.metadata import columns_with_few_levels, named_column
 from whyserve.explain.faithfulness import IROF_SEGMENTS
 from whyserve.explain.fusion import FUSIONS
 from whyserve.model.bundle.membership import trained_share
 from whyserve.model.bundle.reading import Bundle
-from whyserve.model.classifier import Classifier, batch_size
+from whyserve.model.classifier import Classifier, batch_size, in_batches
 from whyserve.model.metrics.accuracy import Accuracy
 from whyserve.model.metrics.errors import Errors
 from whyserve.model.tasks import Classification
 from whyserve.model.volume_rule import normal_of
 from whyserve.workflows.by_volume import VolumeScores, labelled_volumes, measure_volumes
+from whyserve.workflows.evaluation.comparison import Answers, Comparison, compare
 from whyserve.workflows.evaluation.diagnostic import Diagnostics, diagnose
 from whyserve.workflows.evaluation.localisation import Localisation, summarise
 from whyserve.workflows.evaluation.maps import ImageMaps
 from whyserve.workflows.evaluation.page import render
+from whyserve.workflows.evaluation.subgroups import Subgroups, by_subgroup
 from whyserve.workflows.evaluation.table import Table, tabulate
 
 _PLACE = "place of "
@@ -46,6 +49,7 @@ class Parameters(BaseModel):
     noise: int
     blur: bool
     seed: int
+    by: list[str] = []
     steps: int = MOST_SCORE_STEPS
     irof_segments: int = IROF_SEGMENTS
     whyserve: str = __version__
@@ -56,6 +60,8 @@ class Evaluation(BaseModel):
     notice: str = NOTICE
     parameters: Parameters
     accuracy: Accuracy | None = optional("Of a classifier.")
+    subgroups: Subgroups | None = optional("Where the data has a metadata column with few levels, or `by` names one.")
+    comparison: Comparison | None = optional("With another model, on the same images.")
     errors: Errors | None = optional("Of a regression model.")
     scored: list[str] = Field(description="The names of the images in the table: correctly classified ones only.")
     table: Table
@@ -77,9 +83,15 @@ def evaluate(
     parameters: Parameters,
     out: Path,
     progress: Progress = silent,
+    against: tuple[Bundle, Rows] | None = None,
 ) -> Evaluation:
-    """Write the result to the file `out`, and as a page. Until then, finished images are kept there to resume from."""
+    """Write the result to the file `out`, and as a page. Until then, finished images are kept there to resume from.
+
+    `against` is another model, with the same images as it takes them.
+    """
     model, classifier = Model(bundle, settings), Classifier(bundle, settings.device)
+    columns = dict(named_column(data, name) for name in parameters.by) or columns_with_few_levels(data)
+    other = _answers_of(*against, data, settings, progress) if against else None
     data = data.in_classes(model.name, model.labels)
     logits, distances = _classify(classifier, data, progress)
     scored, outlined = _choose(data, classifier.task.is_right(logits, data.labels), parameters)
@@ -101,12 +113,8 @@ def evaluate(
         names = [name for name in results[chosen[0]] if name.startswith(_PLACE) == places]
         return {name.removeprefix(_PLACE): np.stack([results[row][name] for row in chosen]) for name in names}
 
-    columns = ["insertion", "deletion", "irof", *(["blur insertion", "blur deletion"] * parameters.blur)]
-    groups, manifest, task = (
-        np.arange(len(data)) if data.groups is None else data.groups,
-        bundle.manifest,
-        classifier.task,
-    )
+    scores = ["insertion", "deletion", "irof", *(["blur insertion", "blur deletion"] * parameters.blur)]
+    groups, manifest, task = data.patients, bundle.manifest, classifier.task
     measured = task.measure(logits, data.labels, data.groups)
     unfamiliar = None if manifest.novelty_threshold is None else distances > manifest.novelty_threshold
     volumes, normal = labelled_volumes(classifier, data, progress), normal_of(manifest)
@@ -114,9 +122,11 @@ def evaluate(
         model=bundle.id,
         parameters=parameters,
         accuracy=measured if isinstance(measured, Accuracy) else None,
+        subgroups=by_subgroup(task, logits, unfamiliar, data, columns) if columns else None,
+        comparison=compare(Answers(task, logits, data), *other) if other else None,
         errors=measured if isinstance(measured, Errors) else None,
         scored=data.names[scored].tolist(),
-        table=tabulate(gathered(scored, False), columns, plan.sources, groups[scored]) if scored else {},
+        table=tabulate(gathered(scored, False), scores, plan.sources, groups[scored]) if scored else {},
         training_share=trained_share(bundle.manifest.training_images, data.images, data.groups),
         diagnostics=diagnose(task, logits, unfamiliar, data) if isinstance(task, Classification) else None,
         volumes=measure_volumes(volumes, normal, manifest.volume_rule) if volumes and normal else None,
@@ -128,6 +138,19 @@ def evaluate(
             partial.write_text(text, encoding="utf-8")
     jobs.discard()
     return evaluation
+
+
+def _answers_of(
+    bundle: Bundle, images: Rows, data: Dataset, settings: Settings, progress: Progress
+) -> tuple[Answers, ModelId, float | None]:
+    """Another model's answers, its name, and the share of these images that it was trained on."""
+    manifest, classifier = bundle.manifest, Classifier(bundle, settings.device)
+    answers = Answers(
+        classifier.task,
+        in_batches(classifier.logits, images, progress),
+        data.in_classes(manifest.name, manifest.labels),
+    )
+    return answers, bundle.id, trained_share(manifest.training_images, images, data.groups)
 
 
 def _classify(classifier: Classifier, data: Dataset, progress: Progress) -> tuple[Floats, Floats]:

@@ -6,7 +6,7 @@ from whyserve.render.figures.curves import curves_figure
 from whyserve.workflows.builder import BundleBuilder
 from whyserve.workflows.training.export import CHECKED_BATCH_SIZES, export
 from whyserve.workflows.training.fit import as_input, fit_encoder, fit_head, new_network, rescale_head
-from whyserve.workflows.training.memorisation import LARGEST_GAP, memorisation_gap
+from whyserve.workflows.training.memorisation import withhold_memorising_decoder
 from whyserve.workflows.training.recipe import BuiltInRecipe
 from whyserve.workflows.training.run import Run
 from whyserve.workflows.training.summary import SAMPLE, latent_statistics, posterior
@@ -27,12 +27,9 @@ def train_built_in(run: Run[BuiltInRecipe]) -> tuple[BundleBuilder, str]:
     watched = posterior(network, data.images[data.balanced_rows(SAMPLE, 0)]) if recipe.latents else None
     latents, disentanglement = latent_statistics(*watched, len(data)) if watched else ((), {})
     sample = data.images[data.balanced_rows(_CODES_SAMPLE, recipe.seed)]
-    if is_withheld := bool(latents) and not run.keep_patient_pixels and memorisation_gap(network, parts) > LARGEST_GAP:
-        network.decoder = None
-        run.say(
-            "The decoder can redraw the training scans, and would show them to callers. So it is left out, and there "
-            "are no traversals. Train on more patients, for fewer epochs, or with more augmentation."
-        )
+    if latents and not run.keep_patient_pixels:
+        withhold_memorising_decoder(network, parts, run.say)
+    is_withheld = bool(latents) and network.decoder is None
     files = export(network, as_input(sample[: max(CHECKED_BATCH_SIZES)], network))
     run.progress("Exporting", 1, 1)
     files[CURVES] = curves_figure(curves, head_curves)

@@ -4,6 +4,8 @@ A decoder that generalises redraws the fine detail of unseen scans as well as th
 has memorised them redraws only the latter. The two are compared tile by tile, since a burned-in name fills only one.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from scipy.ndimage import gaussian_filter
@@ -20,6 +22,15 @@ _IMAGES, _TILES_ACROSS = 200, 4
 _MOST_VALUES = 2**26
 _DETAIL = 1 / 32  # σ of the blur that is taken off, as a share of the side
 _FLAT = 1e-3  # The detail of a blank tile, which correlates with nothing.
+
+
+def withhold_memorising_decoder(network: BuiltInNetwork, parts: Split, say: Callable[[str], None]) -> None:
+    if memorisation_gap(network, parts) > LARGEST_GAP:
+        network.decoder = None
+        say(
+            "The decoder can redraw the training scans, and would show them to callers. So it is left out, and there "
+            "are no traversals. Train on more patients, for fewer epochs, or with more augmentation."
+        )
 
 
 def memorisation_gap(network: BuiltInNetwork, parts: Split) -> float:

@@ -62,7 +62,7 @@ def train(
             say("No volume rule was fitted: that needs validation patients. Pass --set validation_fraction=0.1.")
     if recipe.choose_maps:
         builder.choose_maps(parts.validation)
-    builder.add_assessment(assess(builder.manifest, parts, recipe))
+    builder.add_metrics(assessment=assess(builder.manifest, parts, recipe))
     bundle = write_bundle(out, *builder.finish(recipe.credit, history, joined, recipe.concepts), overwrite)
     shutil.rmtree(checkpoint_folder(out), ignore_errors=True)
     return bundle

@@ -28,6 +28,14 @@ def posterior(network: BuiltInNetwork, images: Values) -> tuple[Tensor, Tensor]:
     return torch.cat(means), torch.cat(log_variances)
 
 
+def spreads_of(means: Values) -> tuple[Latent, ...]:
+    """Of [N, L] latent means."""
+    return tuple(
+        Latent(mean=centre, std=spread, collapsed=spread < _ACTIVE_STD)
+        for centre, spread in zip(means.mean(0).tolist(), means.std(0, ddof=1).tolist(), strict=True)
+    )
+
+
 def latent_statistics(
     mean: Tensor, log_variance: Tensor, images: int | None = None
 ) -> tuple[tuple[Latent, ...], dict[str, Any]]:
@@ -35,10 +43,7 @@ def latent_statistics(
     images, step = images or len(mean), math.ceil(len(mean) / SAMPLE)
     mean, log_variance = mean[::step].cpu(), log_variance[::step].cpu()
     z = mean + (log_variance / 2).exp() * torch.randn(mean.shape, generator=torch.Generator().manual_seed(0))
-    latents = tuple(
-        Latent(mean=centre, std=spread, collapsed=spread < _ACTIVE_STD)
-        for centre, spread in zip(mean.mean(0).tolist(), mean.std(0).tolist(), strict=True)
-    )
+    latents = spreads_of(mean.numpy())
     return latents, {
         "active_latents": sum(not latent.collapsed for latent in latents),
         "total_correlation": float(kl_terms(z, mean, log_variance, images).total_correlation),

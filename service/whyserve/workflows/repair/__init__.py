@@ -1,0 +1,1 @@
+"""`whyserve repair`: training a model on until a shortcut is of no use to it."""

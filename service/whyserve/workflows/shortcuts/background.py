@@ -1,0 +1,50 @@
+"""The background of a scan: the dark or blank area around the anatomy."""
+
+import numpy as np
+from scipy import ndimage
+from skimage.filters import threshold_otsu
+
+from whyserve.core.types import Floats, Mask
+from whyserve.workflows.shortcuts.shortcut import planes_of
+
+_VISIBLE, _MOST_PAIRS = 0.01, 0.75  # Backgrounds differ by this much, one way, in this share of all pairs.
+_WHITE = 0.96
+_MARGIN = 1 / 48  # of the side: this near the anatomy, a pixel may still say something of it
+
+
+def background_mask(plane: Floats) -> Mask:
+    """Of a [C, H, W] picture: what is dark or pure white, reaches its edge, and keeps clear of the rest.
+
+    An image that is filled by anatomy, as a photograph of skin is, has little or none.
+    """
+    grey, size = plane.mean(0), min(plane.shape[1:])
+    white = ndimage.binary_dilation(from_edge(ndimage.binary_opening(grey >= _WHITE)), iterations=2)
+    smooth = ndimage.gaussian_filter(np.where(white, 0, grey), size / 64)
+    empty = from_edge(white | (smooth <= min(0.75 * threshold_otsu(smooth), 0.25)))
+    return ndimage.distance_transform_edt(empty) > _MARGIN * size if not empty.all() else empty
+
+
+def backgrounds_differ(some: list[Floats], others: list[Floats]) -> bool:
+    """Whether the level or the grain of the background parts two sets of pictures.
+
+    A signature cannot tell: a head that fills its picture raises the dark end as a paler background does.
+    """
+    first, second = (np.array([*filter(None, map(_level_and_grain, each))]) for each in (some, others))
+    if not (len(first) and len(second)):
+        return False
+    gaps = first[:, None] - second
+    return bool(np.maximum((gaps > _VISIBLE).mean((0, 1)), (gaps < -_VISIBLE).mean((0, 1))).max() >= _MOST_PAIRS)
+
+
+def _level_and_grain(picture: Floats) -> list[float] | None:
+    plane = planes_of(picture)[0]
+    if not (mask := background_mask(plane)).any():
+        return None
+    grey = plane.mean(0)
+    return [np.median(grey[mask]), 4 * np.abs(grey - ndimage.uniform_filter(grey, 3))[mask].mean()]
+
+
+def from_edge(mask: Mask) -> Mask:
+    """The parts of an [H, W] mask that reach the edge."""
+    parts = ndimage.label(mask)[0]
+    return mask & np.isin(parts, np.concatenate([parts[[0, -1]].ravel(), parts[:, [0, -1]].ravel()]))

@@ -9,7 +9,7 @@ import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -38,12 +38,12 @@ _SCANS = 2000
 _PICTURES = Preprocessing.for_pictures(224, 3)
 _RECIPES = {
     "pretrained": read_recipe("default", ["localisation=0"]),
-    "3-d": read_recipe("default-3d", ["size=[8,48,48]", "channels=1", "localisation=0", "max_steps=600", "flip=none"]),
+    "3-d": read_recipe("default-3d", ["size=[8,48,48]", "channels=1", "max_steps=900", "flip=horizontal"]),
 }
 _PLANTED = {
     "imported": Planted("site", "texture", "brain", "meningioma", 1, partial(other_site, 4, 100)),
     "pretrained": Planted("text", "marker", "brain", "meningioma", 1, drawn(partial(text, "DejaVu Sans Mono"))),
-    "3-d": Planted("arrow", "marker", "blocks", "tumour", 1, drawn(arrow)),
+    "3-d": Planted("arrow", "marker", "blocks", "tumour", 0.8, drawn(arrow)),
 }
 
 
@@ -51,16 +51,22 @@ def scans_for(kind: str, folder: Path) -> tuple[Dataset, Dataset]:
     """2,000 scans as they are stored, and those of the other patients. There are few blocks, so each is mirrored."""
     with np.load(folder / ("lgg/blocks.npz" if kind == "3-d" else "brain/brain.npz")) as stored:
         data = Dataset(stored["images"][:, None], stored["labels"], tuple(stored["classes"].tolist()), stored["names"])
+        data = replace(data, masks=stored["masks"]) if kind == "3-d" else data
         patients = np.unique(groups := stored["groups"], return_inverse=True)[1]
     data, flips = replace(data, groups=groups), [(), (-1,), (-2,), (-1, -2)] if kind == "3-d" else [()]
     rows = np.argsort(np.random.default_rng(0).permutation(patients.max() + 1)[patients])[: _SCANS // len(flips)]
-    images = np.concatenate([np.flip(data.images[rows], axes) for axes in flips])
-    return replace(data.select(np.tile(rows, len(flips))), images=images), data.select(~np.isin(groups, groups[rows]))
+    images, masks = (
+        None if values is None else np.concatenate([np.flip(values[rows], axes) for axes in flips])
+        for values in (data.images, data.masks)
+    )
+    assert images is not None
+    unseen = replace(data.select(~np.isin(groups, groups[rows])), masks=None)
+    return replace(data.select(np.tile(rows, len(flips))), images=images, masks=masks), unseen
 
 
 def saved(data: Dataset, path: Path) -> Path:
-    assert data.groups is not None
-    np.savez(path, images=data.images[:, 0], labels=data.labels, classes=data.classes, groups=data.groups)
+    more: dict[str, Any] = {"groups": data.groups} | ({} if data.masks is None else {"masks": data.masks})
+    np.savez(path, images=data.images[:, 0], labels=data.labels, classes=data.classes, **more)
     return path
 
 
@@ -96,7 +102,7 @@ def row_for(kind: str, folder: Path, out: Path, prepare: bool) -> list[str]:
     path = saved(planted.plant(clean, planted.rows(clean, 0), 0), out / f"{kind}.npz")
     model, twin = (
         model_of(kind, path, out / kind),
-        model_of(kind, saved(clean, out / "clean.npz"), out / f"{kind}-twin"),
+        model_of(kind, saved(clean, out / f"{kind}-clean.npz"), out / f"{kind}-twin"),
     )
     if prepare:
         return []
@@ -104,7 +110,7 @@ def row_for(kind: str, folder: Path, out: Path, prepare: bool) -> list[str]:
     subprocess.run([sys.executable, "-m", "whyserve", *map(str, command), "--overwrite"], check=True)
     seconds, repaired = time.monotonic() - start, open_bundle(out / f"{kind}-repaired")
     given = planted.plant(unseen, np.arange(len(unseen)), 1)
-    views = [as_read(saved(each, out / "unseen.npz"), model.manifest.input) for each in (unseen, given)]
+    views = [as_read(saved(each, out / f"{kind}-unseen.npz"), model.manifest.input) for each in (unseen, given)]
     (_, best), (effect, cost), (left, back) = (truth(each, planted, *views) for each in (twin, model, repaired))
     return [
         f"{kind}, with {planted.name}",

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 import whyserve
 from tests.processes import WHYSERVE, Server
 from tests.support import bars, channels_last, spots_recipe, spotted, tiny_recipe
+from tests.tissue import tissue, with_shortcut
 from whyserve.workflows.training.pipeline import train
 
 settings.register_profile(
@@ -47,6 +48,15 @@ def spots_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def spots(spots_folder):
     return whyserve.load(spots_folder)
+
+
+@pytest.fixture(scope="session")
+def texted(tmp_path_factory):
+    """A bundle with latents and concepts that has learnt to read text as the class "dark" of `tissue`."""
+    recipe = spots_recipe(
+        channels=1, latents=4, references="decoded", hidden=[16], epochs=6, concepts=4, refined_stages=1
+    )
+    return train(with_shortcut(tissue(360)), recipe, tmp_path_factory.mktemp("bundles") / "texted", "texted").folder
 
 
 @pytest.fixture(scope="session")

@@ -230,9 +230,7 @@ def test_a_server_and_its_audit_apply_the_steps(hounsfield, stepped, tmp_path):
             invoke("audit", hounsfield / "data", *where, "--images=12", "--out", tmp_path / name)
     here, there = (json.loads((tmp_path / name / "audit.json").read_text()) for name in ("here", "there"))
     assert here["accuracy"]["accuracy"] == there["accuracy"]["accuracy"] > 0.7
-    assert [each["share"] for each in here["swaps"]] == pytest.approx(
-        [each["share"] for each in there["swaps"]], abs=1e-3
-    )
+    assert here["findings"] == there["findings"]
 
 
 def test_a_data_set_of_dicom_slices_finds_each_ones_neighbours(tmp_path):

@@ -11,6 +11,6 @@ def test_a_small_run_of_the_study_finds_hue_and_fails_under_the_shift(public_dat
     results = (tmp_path / "results.md").read_text()
     validation, shifted = map(float, re.search(r"\| ZGO \| (\S+) ± \S+ \| (\S+) ±", results).groups())
     assert shifted < 1 / 3 < 0.9 < validation
-    hue, digit = map(float, re.search(r"\| ZGO \| z\d \(colour, score \S+ \| (\S+) \| (\S+) ", results).groups())
+    hue, digit = map(float, re.search(r"\| ZGO \| colour, \S+ \| z\d \| (\S+) \| (\S+) ", results).groups())
     assert hue > 0.5 > digit
     assert "F(2, 12)" in results

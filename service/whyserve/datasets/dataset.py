@@ -37,6 +37,7 @@ class Dataset:
     parts: Texts | None = None  # [N] of PARTS, where the source brings its own split
     metadata: dict[str, Texts] = field(default_factory=dict)  # column to [N]
     masks: Rows | None = None  # [N, *space]: the lesions' outlines, blank where an image has none
+    source_size: tuple[int, ...] | None = None  # how many of its file's pixels a typical input spans, on each axis
     unreadable: tuple[str, ...] = ()  # what was left out, and why
     notes: tuple[str, ...] = ()  # how the source was understood
 
@@ -85,6 +86,7 @@ class Dataset:
             parts=None if self.parts is None else self.parts[rows],
             metadata={column: values[rows] for column, values in self.metadata.items()},
             masks=None if self.masks is None else _subset(self.masks, rows),
+            source_size=self.source_size,
         )
 
     def in_classes(self, model: str, labels: Sequence[str]) -> "Dataset":

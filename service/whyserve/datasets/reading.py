@@ -66,7 +66,7 @@ def read_dataset(
         data = _grouped(data, group_pattern, source.every_name_has_group)
     if data.groups is None:
         data = _grouped_by_folder(data)
-    data = replace(data, masks=stack.masks())
+    data = replace(data, masks=stack.masks(), source_size=stack.source_size())
     return replace(data, notes=(*data.notes, *_mask_note(data), *near_twins(data.classes), *stack.notes()))
 
 

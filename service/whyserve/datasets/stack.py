@@ -26,11 +26,13 @@ class ImageStack:
         self._images: list[Values] = []
         self._masks: list[Mask | None] = []
         self._warnings: Counter[str] = Counter()
+        self._source_steps: list[Values] = []
 
     def add(self, frame: Frame, masks: Sequence[Mask] = ()) -> None:
         """The masks lie on the grid that the frame's file stores."""
         sample = self._preprocessing(frame, self.read_options)
         mask = on_model_grid(masks, sample.geometry) if masks else None
+        self._source_steps.append(np.linalg.norm(np.array(sample.geometry.model_to_original)[:, :-1], axis=0)[::-1])
         self._warnings.update(warning.code for warning in sample.warnings)
         values = eight_bit(sample.values) if self._dtype == np.uint8 else sample.values
         self._keep(values[:1].copy() if (values == values[0]).all() else values, mask)
@@ -45,6 +47,10 @@ class ImageStack:
             f"Warning: {code} applies to {count} of the images. docs/images.md says what it means."
             for code, count in self._warnings.items()
         ]
+
+    def source_size(self) -> tuple[int, ...]:
+        """How many of its file's pixels a typical input spans, along each axis."""
+        return tuple(np.rint(np.median(self._source_steps, 0) * self._preprocessing.size).astype(int).tolist())
 
     def masks(self) -> Rows | None:
         """[N, *space], blank where an image has none."""

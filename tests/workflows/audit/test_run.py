@@ -52,18 +52,17 @@ def test_a_planted_marker_is_found(tmp_path, latents):
     recipe = tiny_recipe(latents=latents, references="images")
     model = whyserve.load(train(marked(90, 0), recipe, tmp_path / "model", "marked").folder)
     found = run(model, marked(36, 1), tmp_path / "audit")
-    subject = found.latents[0] if latents else found
-    spot = (subject.mean_map if latents else found.mean_maps["marked"]).hotspot
-    assert subject.evidence[0].kind == "border"
+    (finding,) = found.findings
+    spot = (found.latents[0].mean_map if latents else found.mean_maps["marked"]).hotspot
+    assert (finding.kind in ("marker", "border"), finding.label, finding.effect) == (True, "marked", 1)
     assert spot["left"] >= 27
     assert spot["top"] <= 2
-    assert found.swaps[0].share == pytest.approx(1, abs=0.15)
-    assert "the image&#39;s border" in (tmp_path / "audit/audit.html").read_text()
+    assert found.suspects == finding.latents == [each.index for each in found.latents][: len(finding.latents)]
+    assert bool(finding.latents) == bool(latents)
 
 
-def test_a_model_that_reads_the_shapes_has_no_border_or_colour_suspect(report):
-    kinds = {each.kind for subject in (report, *report.latents) for each in subject.evidence}
-    assert not kinds & {"border", "colour"}
+def test_a_model_that_reads_the_shapes_has_no_finding(report):
+    assert report.findings == []
 
 
 def test_the_measures_equal_those_computed_from_the_torch_modules(report, tiny):
@@ -82,11 +81,9 @@ def test_the_measures_equal_those_computed_from_the_torch_modules(report, tiny):
         np.testing.assert_allclose(
             list(latent.global_attribution.values()), direct[:, latent.index], rtol=0.1, atol=0.02
         )
-    for at, swap in enumerate(report.swaps):
-        assert sum(latent.swaps[at].share for latent in report.latents) == pytest.approx(swap.share, abs=0.01)
 
 
-def test_a_relied_on_latent_that_tracks_a_column_is_a_suspect(report, tiny, tmp_path):
+def test_a_latent_may_track_a_column_without_that_being_a_finding(report, tiny, tmp_path):
     index = max(report.latents, key=lambda latent: latent.reliance).index
     values = np.array([tiny.predict(image).prediction.latent[index] for image in DATA.images])
     medians = np.array([np.median(values[DATA.labels == label]) for label in DATA.labels])
@@ -97,17 +94,16 @@ def test_a_relied_on_latent_that_tracks_a_column_is_a_suspect(report, tiny, tmp_
     }
     found = run(tiny, replace(DATA, metadata=columns), tmp_path)
     (latent,) = (each for each in found.latents if each.index == index)
-    assert index in found.suspects
-    assert [re.search("device|day", each.sentence)[0] for each in latent.evidence if each.kind == "metadata"] == [
-        "device"
-    ]
+    tracking = {each.column: each.within_class for each in latent.tracking}
+    assert tracking["device"] > 0.3 > tracking["day"]
+    assert found.findings == []
     assert "uid" in found.notes[-1]
 
 
 @pytest.mark.extended
 def test_an_interrupted_audit_resumes_without_repeating_work(report, tiny, tmp_path, tmp_path_factory):
     def interrupt(call):
-        if call >= 160:
+        if call >= 100:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -116,7 +112,7 @@ def test_an_interrupted_audit_resumes_without_repeating_work(report, tiny, tmp_p
     resumed, whole = Spy(tiny), Spy(tiny)
     run(whole, DATA, tmp_path_factory.mktemp("whole"))
     assert run(resumed, DATA, tmp_path).model_dump_json() == report.model_dump_json()
-    assert resumed.calls == whole.calls - 159 + 1
+    assert resumed.calls == whole.calls - 99 + 1
     assert sorted(path.name for path in tmp_path.iterdir()) == ["audit.html", "audit.json"]
 
 

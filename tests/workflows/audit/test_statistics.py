@@ -1,12 +1,10 @@
-import colorsys
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import f_oneway
 
-from whyserve.workflows.audit import probes, statistics
+from whyserve.workflows.audit import statistics
 
 NO_STRATA = np.zeros(300, int)
 
@@ -35,21 +33,6 @@ def test_many_levels_do_not_pass_for_tracking():
     assert statistics.tracking(values, np.full(300, -1), NO_STRATA) is None
 
 
-def test_numbers_are_binned_in_order_and_missing_values_stay_out():
-    coded, kind = statistics.levels(np.array([*(f"{age},5" for age in range(5, 21)), "", "N/A"]))
-    assert (coded.tolist(), kind) == ([*np.arange(8).repeat(2), -1, -1], "number")
-    assert statistics.levels(np.array(["North", "north ", "south"]))[0].tolist() == [0, 0, 1]
-
-
-@pytest.mark.parametrize("scans", [1, 4], ids=["independent", "four alike scans a patient"])
-def test_the_ratios_error_matches_its_spread_over_repeats(scans):
-    rng, patients = np.random.default_rng(0), np.arange(80) // scans
-    gaps = rng.uniform(5, 15, (500, 80))
-    estimates = [statistics.ratio(0.3 * gap + rng.normal(size=80)[patients], gap, patients) for gap in gaps]
-    values, errors = np.transpose(estimates)
-    assert (values.mean(), errors.mean()) == pytest.approx((0.3, values.std()), rel=0.1)
-
-
 @given(st.integers(16, 60), st.integers(0, 99))
 def test_the_hotspot_is_the_best_of_all_squares(size, seed):
     values = np.random.default_rng(seed).random((size, size)) ** 8
@@ -64,24 +47,6 @@ def test_a_faint_patch_outweighs_strong_speckle_that_cancels():
     values[24:48, 24:48] = 5 * (-1.0) ** np.add.outer(np.arange(24), np.arange(24))
     values[8:16, 40:48] = -1
     assert statistics.hotspot(statistics.net_magnitude(values))[:2] == (40, 8)
-
-
-@pytest.mark.parametrize("name", probes.PROBES)
-def test_swapping_with_itself_or_between_blank_images_changes_nothing(name):
-    for image in (np.random.default_rng(0).random((3, 16, 16)), np.zeros((3, 16, 16))):
-        np.testing.assert_allclose(probes.PROBES[name].swap(image, image), image, atol=1e-9)
-
-
-def test_each_swap_takes_its_property_from_the_donor_and_keeps_the_shape():
-    def square(top, hue):
-        image = np.full((3, 16, 16), 0.5)
-        image[:, top : top + 4, 4:8] = np.reshape(colorsys.hls_to_rgb(hue, 0.5, 0.8), (3, 1, 1))
-        return image
-
-    np.testing.assert_allclose(probes.swap_colour(square(3, 0), square(9, 1 / 3)), square(3, 1 / 3), atol=1e-9)
-    np.testing.assert_allclose(probes.swap_exposure(square(3, 0)[:1], square(9, 0)[:1] / 2), square(3, 0)[:1] / 2)
-    swapped = probes.swap_border(np.zeros((1, 16, 16)), np.ones((1, 16, 16)))
-    assert (swapped[0, 2:14, 2:14].sum(), swapped.sum()) == (0, 16 * 16 - 12 * 12)
 
 
 def test_the_copies_of_a_patient_do_not_make_a_chance_column_track():

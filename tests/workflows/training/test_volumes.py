@@ -81,7 +81,7 @@ def test_the_audit_finds_a_mark_in_the_border_of_volumes(tmp_path):
     model = train(marked(balls(120)), balls_recipe(epochs=5), tmp_path / "marked", "marked").folder
     invoke("audit", write_npz(marked(NEW), tmp_path / "new.npz"), "--model", model, "--out", tmp_path / "audit")
     report = json.loads((tmp_path / "audit/audit.json").read_text())
-    assert report["evidence"][0]["kind"] == "border"
+    assert [(each["label"], each["effect"]) for each in report["findings"]] == [("ball", 1)]
     spot = report["mean_maps"]["ball"]["hotspot"]
     assert (spot["top"] < 3, 3 <= spot["left"] < 12, "frame" in spot) == (True, True, True)
 

@@ -132,8 +132,13 @@ def with_crossing_outputs(model: bytes, manifest: Manifest) -> tuple[bytes, list
             names += [each for each in node.input if each in computed and each not in later and each not in names]
         elif computed.intersection(node.input):
             computed.update(node.output)
+    return with_outputs(model, names), names
+
+
+def with_outputs(model: bytes, names: list[str]) -> bytes:
+    """The graph with these tensors as further outputs."""
     more = onnx.ModelProto()
     for name in names:
         more.graph.node.append(onnx.helper.make_node("Identity", [name], [f"whyserve/cut/{name}"]))
         more.graph.output.append(onnx.ValueInfoProto(name=f"whyserve/cut/{name}"))
-    return model + more.SerializeToString(), names  # Messages merge, so the weights are not written again.
+    return model + more.SerializeToString()  # Messages merge, so the weights are not written again.

@@ -14,7 +14,8 @@ _UNIT = 1e12  # multiply-adds, which two CPU cores do in about ten seconds
 _GPU_FACTOR = 30
 _UNKNOWN_SIZE = 4e9  # that of a ResNet-50
 _STORED_VALUES = 2**28
-_HEAD_STEPS, _FEWEST_STEPS, _MOST_STEPS = 300, 120, 800
+_FEWEST_STEPS, _MOST_STEPS = 120, 800
+_HEAD_SHARE = 0.05  # of the work that deeper layers get
 _TRAINING_PASSES = 2 * 3 * BATCH  # in a step: each member of a pair goes forward once, and back at twice that cost
 
 
@@ -51,5 +52,5 @@ class Budget:
         return 4 * self.unit / _TRAINING_PASSES / _FEWEST_STEPS
 
     def steps(self, multiply_adds: int, is_head: bool) -> int:
-        affordable = _FEWEST_STEPS * self.largest_stage / max(1, multiply_adds)
-        return int(np.clip(affordable, _FEWEST_STEPS, _HEAD_STEPS if is_head else _MOST_STEPS))
+        affordable = _FEWEST_STEPS * self.largest_stage * (_HEAD_SHARE if is_head else 1) / max(1, multiply_adds)
+        return int(np.clip(affordable, _FEWEST_STEPS, _MOST_STEPS))

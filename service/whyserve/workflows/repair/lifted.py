@@ -9,7 +9,9 @@ from whyserve.core.errors import BundleError
 from whyserve.model.bundle import manifest as names
 from whyserve.model.bundle.operations import multiply_adds_of
 from whyserve.model.bundle.reading import Bundle
+from whyserve.model.nets.cut import with_outputs
 from whyserve.model.nets.lifted import LiftedGraph
+from whyserve.model.session import Graph
 from whyserve.workflows.repair.tunable import ALL_LAYERS, HEAD, LAST_LAYERS, Stage, Tunable
 
 _HEAD_SHARE = 0.01  # of the network's multiply-adds
@@ -97,13 +99,13 @@ class TunableLifted(Tunable):
             raise BundleError(
                 f"{bundle.manifest.name} has no convolution or linear layer whose weights can be trained."
             )
-        self._through = encoder.module.with_tensors(self._cuts)
+        # ONNX Runtime reaches the cuts in half of PyTorch's time.
+        self._to_cuts = Graph(
+            with_outputs(bundle.read(names.ENCODER), self._cuts), "auto" if examples.is_cuda else "cpu"
+        )
 
     def at_cuts(self, inputs: Tensor) -> list[Tensor]:
-        parts = inputs.split(self._encoder.module.fixed_batch or len(inputs))
-        return [
-            torch.cat(each)[: len(inputs)] for each in zip(*(self._through(part)[1] for part in parts), strict=True)
-        ]
+        return list(map(inputs.new_tensor, self._to_cuts.outputs(inputs.cpu().numpy())[-len(self._cuts) :]))
 
     def graphs(self) -> dict[str, bytes]:
         return {names.ENCODER: self._encoder.serialised(), names.HEAD: self._head.serialised()}

@@ -17,8 +17,11 @@ from whyserve.workflows.repair.tuning import Pairs, tune
 from whyserve.workflows.shortcuts.effects import THRESHOLD
 from whyserve.workflows.training.loop import Schedule
 
-# The learning rate, relative to the weights' size, for up to so many weights. More move the logits further at a step.
-_RATE, _FEW_WEIGHTS = 0.05, 1e5
+# Learning rates are relative to the weights' size. A gentle one keeps what a well regularised head has learnt.
+_GENTLE, _FIRM = 0.004, 0.05
+_FEW_WEIGHTS = 1e5  # More move the logits further at a step, and get a lower rate.
+_EFFECT_COST = 3  # in fair accuracy. While an effect remains, the shortcut still props that up.
+_WORTH_CHANGING = 0.005
 
 
 def train_stages(
@@ -39,22 +42,31 @@ def train_stages(
     once, views = np.ones(len(data), int), [_at_cuts(network, view, pairs.truth.device) for view in validation.views]
     logits = in_batches(parent.logits, data.images, progress)
     enough = validation.statistics(task, [logits] * len(views)).accuracy(once) - TOLERATED_LOSS
-    best, chosen = -np.inf, ""
-    for at, stage in enumerate(network.stages):
-        kept, count = [each.clone() for each in stage.weights], sum(each.numel() for each in stage.weights)
-        rate = _RATE * min(1, (_FEW_WEIGHTS / count) ** 0.5)
+    best, chosen, kept = -np.inf, "", _copies(everything := network.stages[-1].weights)
+    original = kept
+    for at, rate in [(0, _GENTLE), (0, _FIRM), (1, _FIRM)][: 1 + len(network.stages)]:
+        stage = network.stages[at]
+        _restore(everything, kept if at else original)
+        rate *= min(1, (_FEW_WEIGHTS / sum(each.numel() for each in stage.weights)) ** 0.5)
         schedule = Schedule(budget.steps(stage.multiply_adds, is_head=not at), BATCH, rate, 0, None, 0)
         tune(stage, pairs, at, cells, task, schedule, partial(progress, f"Training {stage.name}"))
         effect, accuracy = _judged(stage, [each[at] for each in views], task, validation)
-        say(f"Trained {stage.name}. On validation, the effect is {effect:.2f} and the fair accuracy {accuracy:.3f}.")
-        if (score := accuracy - max(0, effect - THRESHOLD / 2)) > best:
-            best, chosen = score, stage.name
-        else:
-            for weights, earlier in zip(stage.weights, kept, strict=True):
-                weights.copy_(earlier)
+        say(f"Trained {stage.name} at a rate of {rate:.2g}: effect {effect:.2f}, fair accuracy {accuracy:.3f}.")
+        if (score := accuracy - _EFFECT_COST * max(0, effect - THRESHOLD / 2)) > best + _WORTH_CHANGING:
+            best, chosen, kept = score, stage.name, _copies(everything)
         if effect < THRESHOLD / 2 and accuracy >= enough:
             break
+    _restore(everything, kept)
     return chosen
+
+
+def _copies(weights: list[Tensor]) -> list[Tensor]:
+    return [each.clone() for each in weights]
+
+
+def _restore(weights: list[Tensor], copies: list[Tensor]) -> None:
+    for each, copy in zip(weights, copies, strict=True):
+        each.copy_(copy)
 
 
 @torch.no_grad()

@@ -21,7 +21,9 @@ from whyserve.workflows.training.augment import augment
 from whyserve.workflows.training.loop import Schedule, balanced_batch
 from whyserve.workflows.training.recipe import Recipe
 
-_AGREEMENT, _LARGEST_GRADIENT = 0.3, 5.0  # the weight of the members' difference in the loss, and a norm
+# The weight of a pair's difference in the loss. It is higher where the second member is held by nothing else.
+_FAIR_AGREEMENT, _AGREEMENT = 0.3, 2.0
+_LARGEST_GRADIENT = 5.0
 _AUGMENTATION = ("flip", "rotate", "shift", "zoom", "shear", "contrast")
 _SMALLEST_SCALE = 0.05  # of a bias, which may start at 0
 
@@ -88,8 +90,9 @@ def tune(
         )
         labels, fair = pairs.truth[rows], pairs.is_fair[rows]
         loss = task.loss(torch.cat([logits[:, 0], logits[fair, -1]]), torch.cat([labels, labels[fair]]))
+        differences = smooth_l1_loss(logits[:, 0], logits[:, -1], reduction="none").mean(1)
         optimiser.zero_grad()
-        (loss + _AGREEMENT * smooth_l1_loss(logits[:, 0], logits[:, -1])).backward()
+        (loss + (differences * torch.where(fair, _FAIR_AGREEMENT, _AGREEMENT)).mean()).backward()
         torch.nn.utils.clip_grad_norm_(stage.weights, _LARGEST_GRADIENT)
         for group in optimiser.param_groups:
             group["lr"] = schedule.rate(step) * group["scale"]

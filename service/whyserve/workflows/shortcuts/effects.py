@@ -9,11 +9,18 @@ from whyserve.core.types import Indices, Mask
 from whyserve.datasets.dataset import Dataset
 from whyserve.datasets.metadata import Levels
 from whyserve.model.metrics.bootstrap import Share, interval, share_of
-from whyserve.workflows.shortcuts.shortcut import FEWEST_PATIENTS, Shortcut, excess, labels_to_search, patients_in
+from whyserve.workflows.shortcuts.shortcut import (
+    FEWEST_PATIENTS,
+    SAME_SCANS,
+    Shortcut,
+    excess,
+    labels_to_search,
+    overlap,
+    patients_in,
+)
 
 THRESHOLD = 0.1  # the effect that makes a finding
 _RECIPIENTS = 300
-_SAME_SCANS = 0.6
 
 
 class Effect(NamedTuple):
@@ -70,8 +77,7 @@ def find_confounds(data: Dataset, columns: dict[str, Levels]) -> list[Confound]:
 
 def goes_with(confound: Confound, shortcut: Shortcut) -> bool:
     """Whether the scans of that level are, by and large, the ones with the shortcut."""
-    at_level = confound.bearers[: len(shortcut.bearers)]
-    return bool(np.sum(at_level & shortcut.bearers) >= _SAME_SCANS * np.sum(at_level | shortcut.bearers))
+    return overlap(confound.bearers[: len(shortcut.bearers)], shortcut.bearers) >= SAME_SCANS
 
 
 def observed_findings(

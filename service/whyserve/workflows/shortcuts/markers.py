@@ -12,7 +12,7 @@ from whyserve.workflows.shortcuts.mark_detector import find_marks
 from whyserve.workflows.shortcuts.shortcut import Kind, Rng, Shortcut, excess, labels_to_search, planes_of
 
 _MARGIN, _SMOOTHING_STEPS = 3, 12
-_LEAST_LEFT = 0.4  # of a picture's variance. Marks that hold more are its subject, as a digit or a bar is.
+_SUBJECT = 0.3  # If marks hold this share of the variance in every class, they are what is shown, as digits are.
 _CANDIDATES = 4  # donors, of which the one whose marks lay on the most similar tissue is taken
 
 
@@ -48,8 +48,7 @@ def erase(picture: Floats, mask: Mask) -> Floats:
 
 def without_marks(picture: Floats) -> tuple[Floats, Mask]:
     """The picture with its marks erased, and where they were."""
-    erased = erase(picture, mask := find_marks(picture))
-    return (erased, mask) if erased.var() >= _LEAST_LEFT * picture.var() else (picture, np.zeros_like(mask))
+    return erase(picture, mask := find_marks(picture)), mask
 
 
 def lift(picture: Floats, erased: Floats, mask: Mask) -> Marks:
@@ -76,7 +75,7 @@ class Marker(Shortcut):
         return "drawn marks, such as text, callipers or a ruler"
 
     def bears(self, picture: Floats) -> bool:
-        return bool(without_marks(picture)[1].sum() > self.usual_area)
+        return bool(find_marks(picture).sum() > self.usual_area)
 
     def give(self, picture: Floats, rng: Rng) -> Floats:
         some = (self.donors[row] for row in rng.choice(list(self.donors), _CANDIDATES))
@@ -97,6 +96,9 @@ def find_markers(data: Dataset) -> tuple[list[Shortcut], Dataset]:
         lesion = np.zeros_like(mask) if data.masks is None else data.masks[row] > 0
         if mask.any() and (mask & lesion).sum() <= lesion.sum() / 2:  # A small, bright lesion can pass for a mark.
             erased[row], areas[row], marks[row] = plain, mask.sum(), lift(picture, plain, mask)
+    left = np.array([after.var() / (before.var() or 1) for before, after in zip(data.images, erased, strict=True)])
+    if all(left[data.strata == each].mean() < 1 - _SUBJECT for each in set(data.strata.tolist())):
+        return [], data
     found: list[Shortcut] = []
     for label in labels_to_search(data):
         limits = np.unique([0, *np.quantile(areas, np.linspace(0, 0.95, 20), method="lower")]).tolist()

@@ -52,11 +52,17 @@ def _coarse_noise(plane: Floats, deviation: float, rng: Rng) -> Floats:
     return plane + deviation * grain / grain.std()
 
 
+def resized(picture: Floats, size: tuple[int, ...], how: Image.Resampling = Image.Resampling.LANCZOS) -> Floats:
+    """To these rows and columns."""
+    if picture.shape[-2:] == size:
+        return picture
+    planes = map(Image.fromarray, picture.astype(np.float32).reshape(-1, *picture.shape[-2:]))
+    return np.reshape([np.asarray(each.resize((size[1], size[0]), how)) for each in planes], picture.shape[:-2] + size)
+
+
 def _resolution(plane: Floats, loss: float, rng: Rng) -> Floats:
-    size = plane.shape[:0:-1]
-    smaller = (max(2, round(size[0] / (1 + loss))), max(2, round(size[1] / (1 + loss))))
-    channels = (Image.fromarray(each.astype(np.float32)).resize(smaller, Image.Resampling.HAMMING) for each in plane)
-    return np.stack([np.asarray(each.resize(size, Image.Resampling.BICUBIC)) for each in channels])
+    smaller = tuple(max(2, round(side / (1 + loss))) for side in plane.shape[1:])
+    return resized(resized(plane, smaller, Image.Resampling.HAMMING), plane.shape[1:], Image.Resampling.BICUBIC)
 
 
 def _compression(plane: Floats, coarseness: float, rng: Rng) -> Floats:
@@ -109,6 +115,9 @@ PROBES = {
     "resolution": Probe("texture", _resolution, (0.25, 0.5, 1, 2), "a lower resolution"),
     "blur": Probe("texture", lambda x, s, _: _blurred(x, s), (0.4, 0.5, 0.7, 1, 1.5), "less sharpness"),
     "sharpness": Probe("texture", lambda x, s, _: x + s * (x - _blurred(x, 1.5)), (0.25, 0.5, 1, 2), "more sharpness"),
+    "coarse_sharpness": Probe(
+        "texture", lambda x, s, _: x + s * (x - _blurred(x, 3)), (0.25, 0.5, 1), "more sharpness"
+    ),
     "noise": Probe("texture", lambda x, s, rng: x + s * _noise(x, rng), _DEVIATIONS, "more noise"),
     "rician_noise": Probe(
         "texture", lambda x, s, rng: np.hypot(x + s * _noise(x, rng), s * _noise(x, rng)), _DEVIATIONS, "more noise"
@@ -116,14 +125,20 @@ PROBES = {
     "coarse_noise": Probe("texture", _coarse_noise, _DEVIATIONS, "a coarser grain"),
     "compression": Probe("texture", _compression, (0.3, 0.6, 1, 2, 4), "the traces of JPEG compression"),
 }
+_COLOURS = {name for name, probe in PROBES.items() if probe.kind == "colour"}
+
+
+def is_grey(picture: Floats) -> bool:
+    return bool((picture == picture[:1]).all())
 
 
 def apply(strengths: Mapping[str, float], picture: Floats, rng: Rng) -> Floats:
     """The picture after these probes. Whatever the model's preprocessing has left outside [0, 1] stays so."""
     changed = picture.astype(np.float32)
     for plane in planes_of(changed):
-        values = plane.clip(0, 1)
-        plane -= values
+        plane -= (values := plane.clip(0, 1))
+        # A grey scan in three channels has the same noise in each, and stays grey unless it is given a colour.
+        values = values[:1] if is_grey(values) and not _COLOURS & strengths.keys() else values
         for name, probe in PROBES.items():
             if strength := strengths.get(name):
                 values = probe.change(values, strength, rng).clip(0, 1)

@@ -12,10 +12,11 @@ from whyserve.images.preprocessing import Preprocessing
 from whyserve.workflows.shortcuts.borders import find_borders
 from whyserve.workflows.shortcuts.looks import find_looks
 from whyserve.workflows.shortcuts.markers import find_markers
-from whyserve.workflows.shortcuts.shortcut import Shortcut
+from whyserve.workflows.shortcuts.probes import is_grey
+from whyserve.workflows.shortcuts.shortcut import SAME_SCANS, Shortcut, overlap
 
 _MOST_SCANS, _FEWEST_SCANS, _MOST_VALUES = 600, 100, 2**26
-_SAME_SCANS = 0.7
+_SMALLEST_SIDE = 16
 _STAGE = "Looking for shortcuts"
 
 
@@ -40,16 +41,20 @@ def find_shortcuts(data: Dataset, steps: Preprocessing, progress: Progress) -> l
     masks = None if data.masks is None else steps.by_rows(data.masks[:])
     markers, data = find_markers(replace(data, images=as_picture(steps, data.images[:]), masks=masks))
     progress(_STAGE, 1, 3)
-    looks = find_looks(data, has_colour=(steps.channels, steps.parts) == (3, 1))
+    looks = find_looks(
+        data, has_colour=steps.parts == 1 and not all(map(is_grey, data.images)), size=_acquired_size(data, steps)
+    )
     progress(_STAGE, 2, 3)
     # A look shows at the edge too. That is no border of its own.
-    borders = [each for each in find_borders(data) if all(_overlap(each, look) < _SAME_SCANS for look in looks)]
+    looked = [scans for look in looks for scans in (look.bearers, ~look.bearers)]
+    borders = [
+        each for each in find_borders(data) if all(overlap(each.bearers, scans) < SAME_SCANS for scans in looked)
+    ]
     progress(_STAGE, 3, 3)
     return [*markers, *looks, *borders]
 
 
-def _overlap(first: Shortcut, second: Shortcut) -> float:
-    """Of their bearers, or of one's bearers and the scans that lack the other."""
-    return max(
-        np.sum(first.bearers & each) / np.sum(first.bearers | each) for each in (second.bearers, ~second.bearers)
-    )
+def _acquired_size(data: Dataset, steps: Preprocessing) -> tuple[int, ...]:
+    """The rows and columns of a picture, or of its file if that has fewer."""
+    size = np.minimum(data.source_size or steps.size, steps.size).clip(min=min(_SMALLEST_SIDE, *steps.size))
+    return steps.by_rows(np.broadcast_to(0, size)).shape[-2:]

@@ -16,6 +16,7 @@ Kind = Literal["marker", "border", "background", "colour", "exposure", "texture"
 Rng = np.random.Generator
 
 FEWEST_PATIENTS = 5
+SAME_SCANS = 0.65  # the `overlap` at which two things count as one
 _LEAST_EXCESS, _STANDARD_ERRORS = 0.15, 3
 
 
@@ -78,6 +79,11 @@ def excess(data: Dataset, label: int, bearers: Mask) -> float:
     difference, pooled = bearers[own].mean() - bearers[others].mean(), bearers[own | others].mean()
     error = np.sqrt(pooled * (1 - pooled) * (1 / patients_in(data, own) + 1 / patients_in(data, others)))
     return float(difference) if difference >= max(_LEAST_EXCESS, _STANDARD_ERRORS * error) else 0.0
+
+
+def overlap(first: Mask, second: Mask) -> float:
+    """Of two sets of scans: how many are in both, of those that are in either."""
+    return float(np.sum(first & second) / max(1, np.sum(first | second)))
 
 
 def labels_to_search(data: Dataset) -> list[int]:

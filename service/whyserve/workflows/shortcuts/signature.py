@@ -4,12 +4,13 @@ from itertools import pairwise
 
 import numpy as np
 from scipy.fft import dctn
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter, uniform_filter
 
 from whyserve.core.types import Floats
 from whyserve.workflows.shortcuts.shortcut import planes_of
 
 _QUANTILES = (0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98)
+_FLOORS = (0.02, 0.15, 0.5)
 _SCALES = (0.7, 1.5, 3)  # of the Gaussians whose differences are the detail
 _BANDS = np.array([0.1, 0.2, 0.3, 0.4, 0.5])  # cycles per pixel
 _BLOCK = 8  # JPEG's
@@ -31,7 +32,9 @@ def signature(picture: Floats, has_colour: bool) -> Floats:
     darkest, brightest = np.quantile(smooth[-1], (0.2, 0.75))
     areas = (smooth[-1] <= darkest, smooth[-1] >= brightest)
     details = [np.abs(finer - coarser) for finer, coarser in pairwise(smooth)]
-    detail = [*(each[area].mean() for each in details for area in areas), np.median(details[0]), *_spectrum(grey)]
+    # The detail of the flattest places is the noise, and tells it from sharpness.
+    floors = np.ravel([np.quantile(uniform_filter(each, (1, 7, 7))[:, ::2, ::2], _FLOORS) for each in details[:2]])
+    detail = [*(each[area].mean() for each in details for area in areas), *floors, *_spectrum(grey)]
     means = [np.log(planes.swapaxes(0, 1)[:, area].mean(1) + _DIMMEST) for area in areas] if has_colour else []
     return np.concatenate(
         [

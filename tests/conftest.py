@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 import whyserve
 from tests.processes import WHYSERVE, Server
 from tests.support import bars, channels_last, spots_recipe, spotted, tiny_recipe
-from tests.tissue import tissue, with_shortcut
+from tests.tissue import PLAIN_TO_SEE, tissue, with_shortcut
 from whyserve.workflows.training.pipeline import train
 
 settings.register_profile(
@@ -56,7 +56,9 @@ def texted(tmp_path_factory):
     recipe = spots_recipe(
         channels=1, latents=4, references="decoded", hidden=[16], epochs=6, concepts=4, refined_stages=1
     )
-    return train(with_shortcut(tissue(360)), recipe, tmp_path_factory.mktemp("bundles") / "texted", "texted").folder
+    return train(
+        with_shortcut(tissue(360, size=PLAIN_TO_SEE)), recipe, tmp_path_factory.mktemp("bundles") / "texted", "texted"
+    ).folder
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ import torch
 import whyserve
 from tests.processes import invoke
 from tests.support import spotted, write_npz
-from tests.tissue import tissue, truth, with_shortcut
+from tests.tissue import PLAIN_TO_SEE, tissue, truth, with_shortcut
 from whyserve.workflows.audit.run import audit
 
 
@@ -17,7 +17,7 @@ def audited(model, data, out, **options):
 
 
 def test_text_is_one_finding_with_its_true_effect_and_the_features_that_carry_it(texted, tmp_path):
-    data = with_shortcut(tissue(150, seed=1))
+    data = with_shortcut(tissue(150, seed=1, size=PLAIN_TO_SEE))
     path = write_npz(data, tmp_path / "data.npz", site=np.where(data.labels == 2, "<b>East", "West"))
     printed = invoke("audit", path, "--model", texted, "--out", tmp_path).stdout
     report, page = json.loads((tmp_path / "audit.json").read_text()), (tmp_path / "audit.html").read_text()

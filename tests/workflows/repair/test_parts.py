@@ -83,13 +83,14 @@ def test_a_latent_keeps_its_name_only_while_it_follows_the_same_thing():
         ((0.5, 0.02), (0.7, 0.85), False),
         ((0.15, 0.02), (0.85, 0.84), False),
         ((0.5, 0.02), (0.85, 0.8), True),
+        ((0.9, 0.0), (0.5, 0.52), True),
         ((0.2, 0.3), (0.7, 0.75), True),
         ((0.02, 0.01), (0.85, 0.84), True),
     ],
 )
 def test_a_little_accuracy_may_go_only_for_a_shortcut(effect, fair, is_worse):
     effect, fair = (Change(name="", before=before, after=after, interval=(0, 0)) for before, after in (effect, fair))
-    proof = Proof(trained="", images=1, patients=1, effects=[effect], fair_accuracy=fair, accuracy=fair)
+    proof = Proof(trained="", images=1, patients=1, effects=[effect], fair_accuracy=fair, accuracy=fair, chance=0.5)
     assert bool(proof.failure) == is_worse
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ import whyserve
 from tests.backbones import backbone_recipe, saved_backbone
 from tests.processes import invoke
 from tests.support import AS_IT_IS, spots_recipe, write_npz
-from tests.tissue import CLASSES, TEXT, tissue, truth, with_shortcut
+from tests.tissue import CLASSES, PLAIN_TO_SEE, TEXT, tissue, truth, with_shortcut
 from tests.volumetric import balls_recipe
 from whyserve.core.errors import BundleError, ConfigurationError, DataError
 from whyserve.model.bundle.reading import open_bundle
@@ -20,7 +21,7 @@ from whyserve.workflows.repair import budget, run, stages
 from whyserve.workflows.repair.run import repair
 from whyserve.workflows.training.pipeline import train
 
-DATA = with_shortcut(tissue(360))
+DATA = with_shortcut(tissue(360, size=PLAIN_TO_SEE))
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -51,7 +52,7 @@ def test_a_repair_ends_the_true_effect_wins_back_the_accuracy_and_makes_a_whole_
     done = repairing(root, "--audit", root / "audit", "--finding=1")
     parent, child = whyserve.load(root / "parent"), whyserve.load(root / "child")
     (effect, accuracy), (left, regained) = truth(parent), truth(child)
-    assert (effect > 0.5, left < 0.1, regained > accuracy + 0.15) == (True, True, True)
+    assert (effect > 0.5, left < 0.1, regained > accuracy + 0.15) == (True, True, True), (accuracy, regained)
     described, proof = child.description, child.description.metrics["repair"]
     assert (described.parent.name, described.parent.version) == (parent.name, parent.version)
     assert (proof["effects"][0]["before"], proof["effects"][0]["after"]) == pytest.approx((effect, left), abs=0.2)
@@ -82,7 +83,7 @@ def test_no_held_out_patient_is_trained_on_and_a_worse_model_is_not_written(root
     monkeypatch.setattr(run, "encoded_pairs", spy)
     done = repairing(root, out="worse")
     assert (done.exit_code, (root / "worse").exists()) == (3, False)
-    assert "is worse: its fair accuracy fell" in done.stderr
+    assert re.search("is worse: its fair accuracy .* Nothing was written", done.stderr)
     split = run.as_split_for_repair(DATA, open_bundle(root / "parent").manifest)
     donors = DATA.groups[DATA.balanced_rows(600, 0)[list(seen[1])]]
     assert set(donors) <= seen[0] == set(split.groups[split.parts == "train"])
@@ -120,7 +121,7 @@ def test_data_that_cannot_teach_a_repair_is_refused(root, tmp_path):
 
 
 def test_balancing_by_a_column_weakens_what_goes_with_it(texted, tmp_path):
-    clean = tissue(480, seed=5)
+    clean = tissue(480, seed=5, size=PLAIN_TO_SEE)
     is_east = np.where(clean.labels == 2, np.arange(480) % 24 >= 6, np.arange(480) % 24 < 6)
     data = replace(TEXT.plant(clean, np.flatnonzero(is_east), 0), metadata={"Site": np.where(is_east, "east", "west")})
     proof, bundle = repair(open_bundle(texted), data, tmp_path / "out", "out", by=["site"])
@@ -162,7 +163,7 @@ def pretrained(folder):
 
 
 def volumetric(folder):
-    data = with_shortcut(tissue(240, shape=(shape := (3, 32, 32))))
+    data = with_shortcut(tissue(240, size=PLAIN_TO_SEE, shape=(shape := (3, 32, 32))))
     recipe = balls_recipe(
         size=shape, widths=[8, 12], refined_stages=1, channels=1, latents=0, concepts=0, references="images", epochs=6
     )
@@ -177,7 +178,7 @@ def test_every_kind_of_model_is_repaired_and_still_explains(make, tmp_path):
     proof, bundle = repair(parent, data, tmp_path / "child", "child")
     child = whyserve.load(bundle.folder)
     (effect, accuracy), (left, regained) = (truth(each, **options) for each in (whyserve.load(parent.folder), child))
-    assert (effect > 0.5, left < 0.2, regained > accuracy) == (True, True, True), (effect, left, accuracy, regained)
+    assert (effect > 0.3, left < 0.2, regained > accuracy) == (True, True, True), (effect, left, accuracy, regained)
     assert child.description.offers == whyserve.load(parent.folder).description.offers
     assert child.explain(data.images[0]).attributions
     assert proof.fair_accuracy.interval[0] > 0

@@ -7,6 +7,7 @@ import pytest
 from PIL import ImageFilter
 
 from studies import planting
+from studies.planted import clean_scans
 from studies.planting import Planted
 from tests.support import bars, write_npz
 from tests.tissue import TEXT, tissue, with_shortcut
@@ -112,12 +113,11 @@ def test_a_border_is_found_once_even_with_two_classes(level, sides):
     assert (border.bears(given), border.bears(border.take(given, RNG))) == (True, False)
 
 
-def test_a_paler_background_is_told_from_a_paler_scan():
-    clean = tissue(120, shape=(64, 64), lesion=0)
-    for (image,), radius, noise in zip(
-        clean.images, *np.random.default_rng(0).uniform((17, 1), (25, 4), (120, 2)).T, strict=True
-    ):
-        air = np.hypot(*(np.indices((64, 64)) - 32)) > radius
-        image[air] = np.random.default_rng(0).rayleigh(noise, air.sum())
-    _, (look,) = found_in(with_shortcut(clean, on_dark(partial(planting.in_the_air, 20, 0))))
-    assert (look.kind, look.label) == ("background", 2)
+@pytest.mark.extended
+def test_paler_air_around_a_head_is_the_background_and_a_smaller_field_of_view_is_not(public_data):
+    """The pituitary slices have a smaller field of view than the others, and so less air."""
+    clean = clean_scans(public_data, "brain")
+    clean = clean.select(clean.balanced_rows(450, 0))
+    assert found_in(clean)[1] == []
+    _, (look,) = found_in(with_shortcut(clean, Planted("", "", "", "glioma", 1, partial(planting.in_the_air, 20, 0))))
+    assert (look.kind, look.label) == ("background", 0)

@@ -24,6 +24,7 @@ from whyserve.workflows.shortcuts.search import as_input, as_picture
 Statistic = Callable[[Indices], float]  # of how often each scan is drawn
 
 TOLERATED_LOSS = 0.02  # of fair accuracy, for a shortcut that is gone
+_BEYOND_CHANCE = 0.05
 
 
 class Change(BaseModel):
@@ -48,6 +49,7 @@ class Proof(BaseModel):
     effects: list[Change]
     fair_accuracy: Change
     accuracy: Change
+    chance: float  # the balanced accuracy of guessing
 
     def in_words(self) -> list[str]:
         return [each.in_words() for each in (*self.effects, self.fair_accuracy, self.accuracy)]
@@ -58,6 +60,8 @@ class Proof(BaseModel):
         fair = self.fair_accuracy
         if fair.after < fair.before - TOLERATED_LOSS:
             return f"its fair accuracy fell from {fair.before:.3f} to {fair.after:.3f}"
+        if fair.after < self.chance + _BEYOND_CHANCE:  # A model that gives one answer has no shortcut either.
+            return f"its fair accuracy of {fair.after:.3f} is no more than guessing gives"
         if grown := [each for each in self.effects if each.after > max(each.before, THRESHOLD)]:
             return f"an effect rose from {grown[0].before:.2f} to {grown[0].after:.2f}"
         if fair.after < fair.before and not any(each.after < each.before >= THRESHOLD for each in self.effects):
@@ -126,6 +130,7 @@ class Examination:
         ways += [f"each {' and '.join(columns)} weighs alike"] * bool(columns)
         return Proof(
             trained=trained,
+            chance=1 / (2 if self.data.is_multi_label else len(set(self.data.strata.tolist()))),
             images=len(patients),
             patients=len(set(patients.tolist())),
             effects=[change(name, old, after.effects[name]) for name, old in before.effects.items()],

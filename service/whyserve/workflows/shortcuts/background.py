@@ -8,6 +8,7 @@ from whyserve.core.types import Floats, Mask
 from whyserve.workflows.shortcuts.shortcut import planes_of
 
 _VISIBLE, _MOST_PAIRS = 0.01, 0.75  # Backgrounds differ by this much, one way, in this share of all pairs.
+_GRAIN_OF_NOISE = 3  # what `_level_and_grain` gives for white noise with a deviation of 1
 _WHITE = 0.96
 _MARGIN = 1 / 48  # of the side: this near the anatomy, a pixel may still say something of it
 
@@ -24,16 +25,19 @@ def background_mask(plane: Floats) -> Mask:
     return ndimage.distance_transform_edt(empty) > _MARGIN * size if not empty.all() else empty
 
 
-def backgrounds_differ(some: list[Floats], others: list[Floats]) -> bool:
-    """Whether the level or the grain of the background parts two sets of pictures.
+def background_change(having: list[Floats], lacking: list[Floats]) -> dict[str, float]:
+    """The probes that give some pictures the background of others: none, unless its level or grain parts the two.
 
-    A signature cannot tell: a head that fills its picture raises the dark end as a paler background does.
+    A signature cannot tell that: a head that fills its picture raises the dark end as a paler background does.
     """
-    first, second = (np.array([*filter(None, map(_level_and_grain, each))]) for each in (some, others))
-    if not (len(first) and len(second)):
-        return False
-    gaps = first[:, None] - second
-    return bool(np.maximum((gaps > _VISIBLE).mean((0, 1)), (gaps < -_VISIBLE).mean((0, 1))).max() >= _MOST_PAIRS)
+    wanted, own = (np.array([*filter(None, map(_level_and_grain, each))]) for each in (having, lacking))
+    if not (len(wanted) and len(own)):
+        return {}
+    gaps = wanted[:, None] - own
+    is_more, is_less = ((each > _VISIBLE).mean((0, 1)) >= _MOST_PAIRS for each in (gaps, -gaps))
+    (level, grain), (own_level, own_grain) = np.median(wanted, 0), np.median(own, 0)
+    changes = {"background_level": level - own_level} if is_more[0] or is_less[0] else {}
+    return changes | ({"background_noise": np.sqrt(grain**2 - own_grain**2) / _GRAIN_OF_NOISE} if is_more[1] else {})
 
 
 def _level_and_grain(picture: Floats) -> list[float] | None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from whyserve.core.types import Floats, Mask
 from whyserve.datasets.dataset import Dataset
-from whyserve.workflows.shortcuts.background import backgrounds_differ
+from whyserve.workflows.shortcuts.background import background_change
 from whyserve.workflows.shortcuts.probes import PROBES, apply, is_grey, resized
 from whyserve.workflows.shortcuts.shortcut import SAME_SCANS, Kind, Rng, Shortcut, excess, labels_to_search, overlap
 from whyserve.workflows.shortcuts.signature import signature, some_planes
@@ -140,19 +140,21 @@ def find_looks(data: Dataset, has_colour: bool, size: tuple[int, ...]) -> list[S
             having, lacking = (np.flatnonzero(rows)[:_SIMULATED] for rows in (has & (truth == 1), ~has & (truth == 0)))
             if label in tried or lacking[0] >= _SIMULATED:
                 continue
-            in_background = backgrounds_differ(*([pictures[row] for row in rows] for rows in (having, lacking)))
+            in_background = background_change(*([pictures[row] for row in rows] for rows in (having, lacking)))
             usual = {
                 trial: moves[lacking[lacking < _SIMULATED]].mean(0)
                 for trial, moves in trials().items()
                 if in_background or PROBES[trial[0]].kind != "background"
             }
-            if (explained := max(map(contrast.explained, usual.values()))) >= _FIRST_EXPLAINS:
-                guesses.append((share * explained, label, contrast, lacking, usual))
+            if (explained := max(map(contrast.explained, usual.values()))) >= _FIRST_EXPLAINS or in_background:
+                guesses.append((share * explained, label, contrast, lacking, usual, in_background))
         if not guesses:
             return found
-        _, label, contrast, lacking, usual = max(guesses, key=lambda guess: guess[0])
+        _, label, contrast, lacking, usual, in_background = max(guesses, key=lambda guess: guess[0])
         tried.add(label)
-        if strengths := _fit(contrast, _Simulation([pictures[row] for row in lacking], has_colour), usual):
+        # A background's outline is never matched exactly, so where no fit is close its own measures stand.
+        simulation = _Simulation([pictures[row] for row in lacking], has_colour)
+        if strengths := _fit(contrast, simulation, usual) or in_background:
             found.append(Look(label, contrast.has(signatures), strengths, contrast, has_colour, size))
             is_searched &= ~found[-1].bearers
 

@@ -14,8 +14,13 @@ _TEST, _VALIDATION = 0.2, 0.15
 
 
 def as_split_for(data: Dataset, manifest: Manifest) -> Dataset:
-    """The data with the model's parts. For an imported model, or data with no training part, they stay the data's."""
-    return as_split_for_repair(data, manifest) if manifest.parent else _as_trained(data, manifest)
+    """The data with the model's parts. For an imported model, or data with no training part, they stay the data's.
+
+    Nor does a repaired model divide parts that the data brings: these may be other scans than it was repaired on.
+    """
+    return (
+        as_split_for_repair(data, manifest) if manifest.parent and data.parts is None else _as_trained(data, manifest)
+    )
 
 
 def as_split_for_repair(data: Dataset, manifest: Manifest) -> Dataset:

@@ -105,3 +105,4 @@ def test_a_missing_validation_part_comes_from_patients_that_the_parent_has_not_s
     assert (repaired[::2] == repaired[1::2]).all()
     child = manifest.model_copy(update={"parent": ModelId(name="spots", version="0")})
     np.testing.assert_array_equal(as_split_for(data, child).parts, repaired)
+    assert set(as_split_for(replace(data, parts=np.full(360, "test")), child).parts) == {"test"}

@@ -114,6 +114,8 @@ def test_data_that_cannot_teach_a_repair_is_refused(root, tmp_path):
         attempt(tissue(180))
     with pytest.raises(DataError, match="no balance can tell"):
         attempt(replace(DATA, metadata={"site": (DATA.labels == 1).astype(str)}), by=["site"])
+    with pytest.raises(DataError, match="'bright', so the repaired model would forget it"):
+        attempt(DATA.select(DATA.labels != 1))
     with pytest.raises(DataError, match="Add patients"):
         attempt(tissue(24))
     with pytest.raises(BundleError, match="has no gradients"):

@@ -109,8 +109,9 @@ def _check_parts(parts: Split) -> None:
                 f"A repair needs scans of two classes and {FEWEST_PATIENTS} patients in each of its three parts, and "
                 f"the {name} part has fewer. Add patients."
             )
-    if missing := set(parts.test.strata.tolist()) - set(parts.train.strata.tolist()):
-        raise DataError(f"Class {quoted(parts.test.stratum_name(min(missing)))} has no training images. Add some.")
+    if not (is_seen := (parts.train.indicators == 1).any(0)).all():
+        name = quoted(parts.train.classes[is_seen.argmin()])
+        raise DataError(f"No training scan shows {name}, so the repaired model would forget it. Add some.")
 
 
 def _check_aims(aims: Aims, train: Dataset) -> None:

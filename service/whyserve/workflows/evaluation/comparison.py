@@ -7,11 +7,10 @@ from pydantic import BaseModel, Field
 
 from whyserve.core.results import ModelId
 from whyserve.core.types import Floats
-from whyserve.core.verdict import number
 from whyserve.datasets.dataset import Dataset
 from whyserve.model.metrics.bootstrap import interval
 from whyserve.model.tasks import Classification, Task
-from whyserve.workflows.evaluation.statistics import Statistic, statistics_of
+from whyserve.workflows.evaluation.statistics import Statistic, speller, statistics_of
 
 _CHANGED_VALUES = 20  # A regression's every value changes. These many that change most are listed.
 
@@ -58,7 +57,7 @@ def compare(own: Answers, other: Answers, other_id: ModelId, other_training_shar
     }
     leads = {each.name: _lead(each, figures[each.name]) for each, _ in pairs if each.is_main}
     verdict = "clearly worse" if -1 in leads.values() else "clearly better" if 1 in leads.values() else ""
-    details = "; ".join(_in_words(name, figures[name]) for name in leads)
+    details = "; ".join(_in_words(name, figures[name], own.task) for name in leads)
     return Comparison(
         other=other_id,
         other_training_share=other_training_share,
@@ -75,8 +74,9 @@ def _lead(statistic: Statistic, figure: PairedFigure) -> int:
     return ((low > 0) - (high < 0)) * (1 if statistic.is_better_high else -1)
 
 
-def _in_words(name: str, figure: PairedFigure) -> str:
-    value, other, low, high = map(number, (figure.value, figure.other, *figure.interval))
+def _in_words(name: str, figure: PairedFigure, task: Task) -> str:
+    spelt = speller(isinstance(task, Classification))
+    value, other, low, high = map(spelt, (figure.value, figure.other, *figure.interval))
     return f"{name[0].lower()}{name[1:]} is {value} against {other}, a difference of {low} to {high}"
 
 

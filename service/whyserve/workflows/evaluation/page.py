@@ -12,6 +12,7 @@ from whyserve.model.metrics.calibration import Reliability
 from whyserve.model.metrics.errors import ValueErrors
 from whyserve.model.metrics.findings import UNKNOWN
 from whyserve.render.figures.pages import address, page
+from whyserve.workflows.evaluation.statistics import speller
 from whyserve.workflows.evaluation.subgroups import Subgroup
 
 if TYPE_CHECKING:
@@ -34,7 +35,13 @@ def render(evaluation: "Evaluation", scores: Floats, data: Dataset) -> str:
             for at, (name, errors) in enumerate(list(evaluation.errors.values.items())[:_MOST_CURVES])
         }
     patients = None if data.groups is None else len(set(data.groups.tolist()))
-    values = {"evaluation": evaluation, "found": found, "images": len(data), "patients": patients, "number": number}
+    values = {
+        "evaluation": evaluation,
+        "found": found,
+        "images": len(data),
+        "patients": patients,
+        "number": speller(bool(found)),
+    }
     return page(
         "whyserve.workflows.evaluation",
         "page.html",

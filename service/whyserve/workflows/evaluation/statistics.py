@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from whyserve.core.types import Floats, Indices, Mask
+from whyserve.core.verdict import number
 from whyserve.datasets.dataset import Dataset
 from whyserve.model.metrics.bootstrap import weighted_mean
 from whyserve.model.metrics.findings import UNKNOWN, balanced_accuracy, weighted_auc
@@ -29,6 +30,11 @@ class Statistic(NamedTuple):
 
 def statistics_of(task: Task, logits: Floats, data: Dataset) -> list[Statistic]:
     return _of_classes(task, logits, data) if isinstance(task, Classification) else _of_values(task, logits, data)
+
+
+def speller(has_classes: bool) -> Callable[[float], str]:
+    """A classifier's figures all lie between -1 and 1. A regression's have the value's own scale."""
+    return "{:.3f}".format if has_classes else number
 
 
 def _of_classes(task: Classification, logits: Floats, data: Dataset) -> list[Statistic]:

@@ -20,6 +20,7 @@ from whyserve.workflows.evaluation.statistics import Statistic, statistics_of
 NOT_GIVEN = "(not given)"
 _FEWEST_FOR_BOOTSTRAP = 20  # patients. With fewer, resamples vary too little, and a share gets the exact interval.
 _FEWEST_FOR_INTERVAL = 5
+_ALSO_NAMED = 3
 
 
 class Estimate(BaseModel):
@@ -47,6 +48,7 @@ class WorstGroup(BaseModel):
 
 class Subgroups(BaseModel):
     worst: WorstGroup | None
+    also_behind: list[WorstGroup] = Field(description="The next worst, of those that are clearly behind.")
     columns: dict[str, list[Subgroup]]
 
 
@@ -74,9 +76,9 @@ def by_subgroup(
                 if each.words and each.name in figures
                 if (candidate := _against_the_rest(column, level, each, figures[each.name], rows, data))
             ]
-    return Subgroups(
-        worst=max(candidates, key=lambda each: each.shortfall).group if candidates else None, columns=found
-    )
+    ranked = [each.group for each in sorted(candidates, key=lambda each: -each.shortfall)]
+    also = [each for each in ranked[1 : 1 + _ALSO_NAMED] if each.is_clear]
+    return Subgroups(worst=next(iter(ranked), None), also_behind=also, columns=found)
 
 
 def _members(levels: Levels) -> Iterator[tuple[str, Mask]]:

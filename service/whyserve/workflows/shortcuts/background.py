@@ -1,5 +1,7 @@
 """The background of a scan: the dark or blank area around the anatomy."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import ndimage
 from skimage.filters import threshold_otsu
@@ -30,7 +32,7 @@ def background_change(having: list[Floats], lacking: list[Floats]) -> dict[str, 
 
     A signature cannot tell that: a head that fills its picture raises the dark end as a paler background does.
     """
-    wanted, own = (np.array([*filter(None, map(_level_and_grain, each))]) for each in (having, lacking))
+    wanted, own = _measures(having), _measures(lacking)
     if not (len(wanted) and len(own)):
         return {}
     gaps = wanted[:, None] - own
@@ -38,6 +40,25 @@ def background_change(having: list[Floats], lacking: list[Floats]) -> dict[str, 
     (level, grain), (own_level, own_grain) = np.median(wanted, 0), np.median(own, 0)
     changes = {"background_level": level - own_level} if is_more[0] or is_less[0] else {}
     return changes | ({"background_noise": np.sqrt(grain**2 - own_grain**2) / _GRAIN_OF_NOISE} if is_more[1] else {})
+
+
+class Backgrounds(NamedTuple):
+    """The typical level and grain of the backgrounds that have some look, and of those that lack it."""
+
+    having: Floats
+    lacking: Floats
+
+    @classmethod
+    def of(cls, having: list[Floats], lacking: list[Floats]) -> "Backgrounds":
+        return cls(np.median(_measures(having), 0), np.median(_measures(lacking), 0))
+
+    def has(self, picture: Floats) -> bool:
+        own = _level_and_grain(picture)
+        return bool(own and np.linalg.norm(own - self.having) < np.linalg.norm(own - self.lacking))
+
+
+def _measures(pictures: list[Floats]) -> Floats:
+    return np.array([*filter(None, map(_level_and_grain, pictures))])
 
 
 def _level_and_grain(picture: Floats) -> list[float] | None:

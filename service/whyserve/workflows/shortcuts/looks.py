@@ -4,62 +4,24 @@ The class's signatures are set against the others'. Anatomy moves a signature to
 probes reproduce it: applied to the other scans, they must bring those to the class's signature.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
 from whyserve.core.types import Floats, Mask
 from whyserve.datasets.dataset import Dataset
-from whyserve.workflows.shortcuts.background import background_change
+from whyserve.workflows.shortcuts.background import Backgrounds, background_change
+from whyserve.workflows.shortcuts.contrast import Contrast, contrast_of
+from whyserve.workflows.shortcuts.fitting import Simulation, Strengths, fit_probes, single_moves
 from whyserve.workflows.shortcuts.probes import PROBES, apply, is_grey, resized
-from whyserve.workflows.shortcuts.shortcut import SAME_SCANS, Kind, Rng, Shortcut, excess, labels_to_search, overlap
+from whyserve.workflows.shortcuts.shortcut import Kind, Rng, Shortcut, excess, labels_to_search
 from whyserve.workflows.shortcuts.signature import signature, some_planes
 
-Strengths = dict[str, float]
-
 _SIMULATED = 24  # scans, to which the probes are applied
-_MOST_PROBES = 3
-# Distances are Mahalanobis distances, so in standard deviations between the scans of one group.
-_LEAST_DISTANCE, _TWO_GROUPS, _BEYOND_ANATOMY = 2.0, 5.0, 7.5
-# Shares of the squared distance: that the first probe must explain, that all must, and that a further one must add.
-_FIRST_EXPLAINS, _ALL_EXPLAIN, _WORTH_ADDING = 0.5, 0.72, 0.015
-_MOST_EXPLAIN = 0.6  # is enough of a distance beyond what anatomy has given in any data set tried
+_LEAST_DISTANCE = 2.0  # of a contrast that is worth explaining
+_FIRST_EXPLAINS = 0.5  # of its square, by one probe alone
 _CLEARLY_MORE = 1.3  # times
-_NATURAL = 1.5  # Classes differ by about this much anyway, so a further probe must also cover more than that.
-_HANDICAPS = {"background": 0.02}  # Noise shows most in the air, so noise in the air alone fits it nearly as well.
-_RESOLUTION = 0.015  # of a signature's values: a spread below this is not trusted
-
-
-class Contrast(NamedTuple):
-    """Between the signatures of the scans with a look and those without."""
-
-    origin: Floats  # [F]: the mean without
-    whitening: Floats  # [F, F]
-    shift: Floats  # [F]: to the mean with, whitened
-
-    @classmethod
-    def between(cls, having: Floats, lacking: Floats) -> "Contrast":
-        deviations = np.concatenate([having - having.mean(0), lacking - lacking.mean(0)])
-        covariance = np.cov(deviations, rowvar=False)
-        # Few scans give a covariance with directions that only seem to be narrow.
-        covariance += np.diag(len(covariance) / len(deviations) * np.diag(covariance) / 10 + _RESOLUTION**2)
-        whitening = np.linalg.inv(np.linalg.cholesky(covariance)).T
-        return cls(lacking.mean(0), whitening, (having.mean(0) - lacking.mean(0)) @ whitening)
-
-    @property
-    def distance(self) -> float:
-        return float(np.linalg.norm(self.shift))
-
-    def has(self, signatures: Floats) -> Mask:
-        """Whether each is nearer to the mean with the look."""
-        return (signatures - self.origin) @ self.whitening @ self.shift > self.distance**2 / 2
-
-    def explained(self, move: Floats) -> float:
-        """The share of the squared distance that this move of the signatures covers."""
-        return float(1 - np.sum((move @ self.whitening - self.shift) ** 2) / self.distance**2)
 
 
 @dataclass(frozen=True)
@@ -68,6 +30,7 @@ class Look(Shortcut):
     contrast: Contrast
     has_colour: bool
     size: tuple[int, ...]  # at which the probes act
+    backgrounds: Backgrounds | None = None  # They tell the bearers of a background, which a signature hardly sees.
 
     @property
     def kind(self) -> Kind:
@@ -78,7 +41,10 @@ class Look(Shortcut):
         return " and ".join(dict.fromkeys(words))
 
     def bears(self, picture: Floats) -> bool:
-        return bool(self.contrast.has(signature(resized(some_planes(picture), self.size), self.has_colour)))
+        planes = resized(some_planes(picture), self.size)
+        if self.backgrounds:
+            return self.backgrounds.has(planes)
+        return bool(self.contrast.has(signature(planes, self.has_colour)))
 
     def give(self, picture: Floats, rng: Rng) -> Floats:
         return self._apply(self.strengths, picture, rng)
@@ -108,20 +74,6 @@ class Look(Shortcut):
         return picture + resized(apply(strengths, small, rng) - small, picture.shape[-2:])
 
 
-class _Simulation:
-    """How probes move the signatures of some scans."""
-
-    def __init__(self, pictures: list[Floats], has_colour: bool) -> None:
-        self._pictures, self._has_colour = pictures, has_colour
-        self._before = np.array([signature(each, has_colour) for each in pictures])
-
-    def moves(self, strengths: Strengths) -> Floats:
-        """[scans, F]. The noise is the same each time, so that two strengths can be compared."""
-        rng = np.random.default_rng(0)
-        changed = (apply(strengths, each, rng) for each in self._pictures)
-        return np.array([signature(each, self._has_colour) for each in changed]) - self._before
-
-
 def find_looks(data: Dataset, has_colour: bool, size: tuple[int, ...]) -> list[Shortcut]:
     """At most one for each class, of a data set of pictures in random order. They are searched at this size.
 
@@ -130,7 +82,7 @@ def find_looks(data: Dataset, has_colour: bool, size: tuple[int, ...]) -> list[S
     pictures = [some_planes(each[:1] if is_grey(each) and not has_colour else each) for each in data.images]
     pictures = [resized(each, size) for each in pictures]
     signatures = np.array([signature(each, has_colour) for each in pictures])
-    trials = cache(lambda: _trials(_Simulation(pictures[:_SIMULATED], has_colour), has_colour))
+    trials = cache(lambda: single_moves(Simulation(pictures[:_SIMULATED], has_colour), has_colour))
     found: list[Shortcut] = []
     is_searched, tried = np.ones(len(data), bool), set[int]()
     while True:
@@ -147,90 +99,35 @@ def find_looks(data: Dataset, has_colour: bool, size: tuple[int, ...]) -> list[S
                 if in_background or PROBES[trial[0]].kind != "background"
             }
             if (explained := max(map(contrast.explained, usual.values()))) >= _FIRST_EXPLAINS or in_background:
-                guesses.append((share * explained, label, contrast, lacking, usual, in_background))
+                guesses.append((share * explained, label, contrast, having, lacking, usual, in_background))
         if not guesses:
             return found
-        _, label, contrast, lacking, usual, in_background = max(guesses, key=lambda guess: guess[0])
+        _, label, contrast, having, lacking, usual, in_background = max(guesses, key=lambda guess: guess[0])
         tried.add(label)
         # A background's outline is never matched exactly, so where no fit is close its own measures stand.
-        simulation = _Simulation([pictures[row] for row in lacking], has_colour)
-        if strengths := _fit(contrast, simulation, usual) or in_background:
-            found.append(Look(label, contrast.has(signatures), strengths, contrast, has_colour, size))
-            is_searched &= ~found[-1].bearers
-
-
-def _trials(simulation: _Simulation, has_colour: bool) -> dict[tuple[str, float], Floats]:
-    """The moves of each probe by itself, at each of its first strengths."""
-    probes = {name: probe for name, probe in PROBES.items() if has_colour or probe.kind != "colour"}
-    return {(name, each): simulation.moves({name: each}) for name, probe in probes.items() for each in probe.strengths}
+        simulation = Simulation([pictures[row] for row in lacking], has_colour)
+        if strengths := fit_probes(contrast, simulation, usual) or in_background:
+            look = Look(label, contrast.has(signatures), strengths, contrast, has_colour, size)
+            if look.kind == "background":
+                backgrounds = Backgrounds.of(*([pictures[row] for row in rows] for rows in (having, lacking)))
+                bearers = np.array(list(map(backgrounds.has, pictures)))
+                look = replace(look, bearers=bearers, backgrounds=backgrounds)
+            if _own_excess(data, label, look.bearers):
+                found.append(look)
+                is_searched &= ~look.bearers
 
 
 def _standing_out(data: Dataset, signatures: Floats) -> dict[int, tuple[Contrast, float]]:
-    """The classes whose signatures stand apart, with their `excess`. One that only lacks another's look does not."""
-    contrasts = {label: _contrast(data, label, signatures) for label in labels_to_search(data)}
-    bearers = {label: each.has(signatures) for label, each in contrasts.items() if each.distance >= _LEAST_DISTANCE}
-    shares = {label: excess(data, label, has) for label, has in bearers.items()}
-
-    def is_a_lack(label: int) -> bool:
-        stronger = (other for other, share in shares.items() if share > _CLEARLY_MORE * shares[label])
-        return any(overlap(~bearers[label], bearers[other]) >= SAME_SCANS for other in stronger)
-
-    return {label: (contrasts[label], share) for label, share in shares.items() if share and not is_a_lack(label)}
+    """The classes whose signatures stand apart, each with its `excess`."""
+    contrasts = {label: contrast_of(data, label, signatures) for label in labels_to_search(data)}
+    return {
+        label: (each, share)
+        for label, each in contrasts.items()
+        if each.distance >= _LEAST_DISTANCE and (share := _own_excess(data, label, each.has(signatures)))
+    }
 
 
-def _contrast(data: Dataset, label: int, signatures: Floats) -> Contrast:
-    """Between the class and the others. If the scans fall into two clear groups along that line, between those: not
-    all of the class need have the look, and some others may."""
-    own, others = (data.indicators[:, label] == each for each in (1, 0))
-    plain = Contrast.between(signatures[own], signatures[others])
-
-    def grouped(has: Mask, least: float) -> Contrast:
-        for _ in range(8):
-            if not excess(data, label, has):
-                return plain
-            has = (found := Contrast.between(signatures[own & has], signatures[others & ~has])).has(signatures)
-        return found if found.distance >= least and excess(data, label, has) else plain
-
-    # Where only some of the class have a look, it spreads their signatures, and the class's own line avoids it. So the
-    # search also starts from the single numbers whose medians lie furthest apart.
-    typical, usual = np.median(signatures[own], 0), np.median(signatures[others], 0)
-    gaps = (typical - usual) / (np.median(np.abs(signatures[others] - usual), 0) + _RESOLUTION)
-    starts = [((signatures - (typical + usual) / 2) * gaps > 0)[:, at] for at in np.argsort(-np.abs(gaps))[:3]]
-    found = [grouped(plain.has(signatures), _TWO_GROUPS), *(grouped(each, _BEYOND_ANATOMY) for each in starts)]
-    return max(found, key=lambda each: each.distance)
-
-
-def _fit(contrast: Contrast, simulation: _Simulation, usual: dict[tuple[str, float], Floats]) -> Strengths | None:
-    """Add probes one by one, and tune their strengths each time. `usual` is each trial's move by itself."""
-
-    def explained(strengths: Strengths) -> float:
-        return contrast.explained(simulation.moves(strengths).mean(0))
-
-    best, score = dict[str, float](), 0.0
-    for _ in range(_MOST_PROBES):
-        so_far = simulation.moves(best).mean(0)
-        # Moves roughly add up, which says what is worth simulating. Those so far may have overshot.
-        ranked = sorted(usual, key=lambda at: -max(contrast.explained(s * so_far + usual[at]) for s in (0.6, 0.8, 1)))
-        firsts = {name: strength for name, strength in reversed(ranked) if name not in best}
-        names = [name for name in dict.fromkeys(name for name, _ in ranked) if name in firsts][:3]
-        tuned = {name: _tuned(best | {name: firsts[name]}, explained) for name in names}
-        gain, strengths = tuned[max(tuned, key=lambda name: tuned[name][0] - _HANDICAPS.get(PROBES[name].kind, 0))]
-        if gain < score + max(_WORTH_ADDING, (_NATURAL / contrast.distance) ** 2):
-            break
-        best, score = strengths, gain
-    if score < (_ALL_EXPLAIN if contrast.distance < _BEYOND_ANATOMY else _MOST_EXPLAIN):
-        return None
-    losses = {name: explained({other: each for other, each in best.items() if other != name}) for name in best}
-    return {name: float(best[name]) for name in sorted(best, key=losses.__getitem__)}
-
-
-def _tuned(strengths: Strengths, explained: Callable[[Strengths], float]) -> tuple[float, Strengths]:
-    """Coordinate search, in ever finer steps."""
-    score = explained(strengths)
-    for step in (1.35, 1.16, 1.08):
-        for name in strengths:
-            for factor in (step, 1 / step):
-                if (gain := explained(trial := strengths | {name: strengths[name] * factor})) > score:
-                    score, strengths = gain, trial
-                    break
-    return score, strengths
+def _own_excess(data: Dataset, label: int, bearers: Mask) -> float:
+    """0 where the class only lacks what another class has."""
+    share, lacks = excess(data, label, bearers), (excess(data, other, ~bearers) for other in labels_to_search(data))
+    return share if share and max(lacks) <= _CLEARLY_MORE * share else 0

@@ -107,8 +107,8 @@ def test_evaluate_scores_each_finding_and_maps_only_of_findings_that_are_there(t
     assert UNSEEN.labels[rows].any(1).all()
 
 
-def test_the_audit_tells_the_finding_that_is_read_from_the_border_from_the_one_that_is_not(tmp_path):
-    """Edema is read from the left edge alone, and Mass from the middle alone, by a model that also crops."""
+def test_the_audit_gives_a_mark_to_the_images_that_lack_its_finding(tmp_path):
+    """Mass is a crisp bright square, as a stamp is, and the model reads nothing else for it. The model also crops."""
     weights = torch.zeros(3, 32, 32)
     weights[0, 26:28, 8:28], weights[1, 4:24, 8:28], weights[2, 4:24, :4] = 0.5, 0.3, 0.2
     layer = nn.Linear(1024, 3)
@@ -120,7 +120,9 @@ def test_the_audit_tells_the_finding_that_is_read_from_the_border_from_the_one_t
         "audit", write_chexpert(data, tmp_path / "data"), "--model", tmp_path / "reader", "--out", tmp_path / "audit"
     )
     report = json.loads((tmp_path / "audit/audit.json").read_text())
-    assert {each["label"] for each in report["findings"]} <= {"Edema", "Effusion"}
+    (mass,) = (each for each in report["findings"] if each["label"] == "Mass")
+    assert (mass["kind"], mass["effect"] > 0.5) == ("marker", True)
+    assert all("Mass" in each["after"] and "Mass" not in each["before"] + each["label"] for each in mass["examples"])
     assert report["accuracy"]["balanced_accuracy"] > 0.95
     assert set(report["mean_maps"]) == {*FINDINGS, "none of these"}
 

@@ -83,7 +83,7 @@ def excess(data: Dataset, label: int, bearers: Mask) -> float:
 
 def overlap(first: Mask, second: Mask) -> float:
     """Of two sets of scans: how many are in both, of those that are in either."""
-    return float(np.sum(first & second) / max(1, np.sum(first | second)))
+    return int(np.sum(first & second)) / max(1, int(np.sum(first | second)))
 
 
 def labels_to_search(data: Dataset) -> list[int]:

@@ -33,7 +33,7 @@ def background_change(having: list[Floats], lacking: list[Floats]) -> dict[str, 
     A signature cannot tell that: a head that fills its picture raises the dark end as a paler background does.
     """
     wanted, own = _measures(having), _measures(lacking)
-    if not (len(wanted) and len(own)):
+    if 2 * len(wanted) <= len(having) or 2 * len(own) <= len(lacking):  # Most have none, as photographs of skin.
         return {}
     gaps = wanted[:, None] - own
     is_more, is_less = ((each > _VISIBLE).mean((0, 1)) >= _MOST_PAIRS for each in (gaps, -gaps))

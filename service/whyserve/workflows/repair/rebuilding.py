@@ -103,6 +103,9 @@ class Rebuilder:
             latents = spreads_of(self._latents(files)) if old.latents else ()
             return files, {"metrics": metrics, "latents": self._with_latent_names(latents, files)}
         built, latents = network.network, old.latents
+        if built.decoder and old.references == "scans" and not self._keep_pixels:
+            built.decoder = None  # Such a parent kept its decoder unchecked, and it may redraw the parent's scans.
+            self._say("The parent holds patients' pixels, so its decoder is left out. --keep-patient-pixels keeps it.")
         if encoder_changed and built.decoder:
             network.refit_decoder(train, self._progress)
             if not self._keep_pixels:

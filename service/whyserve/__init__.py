@@ -10,6 +10,7 @@ from whyserve._version import __version__
 
 if TYPE_CHECKING:
     from whyserve.api.model import Model, load
+    from whyserve.api.remote import connect
     from whyserve.core.errors import WhyserveError
     from whyserve.core.results import ExplainResult, PredictResult
     from whyserve.workflows.importing.from_torch import from_torch
@@ -18,13 +19,14 @@ if TYPE_CHECKING:
 # here first, and its child processes inherit the variable.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-__all__ = ["ExplainResult", "Model", "PredictResult", "WhyserveError", "__version__", "from_torch", "load"]
+__all__ = ["ExplainResult", "Model", "PredictResult", "WhyserveError", "__version__", "connect", "from_torch", "load"]
 
 _HOMES = {
     "ExplainResult": "whyserve.core.results",
     "Model": "whyserve.api.model",
     "PredictResult": "whyserve.core.results",
     "WhyserveError": "whyserve.core.errors",
+    "connect": "whyserve.api.remote",
     "from_torch": "whyserve.workflows.importing.from_torch",
     "load": "whyserve.api.model",
 }

@@ -1,107 +1,169 @@
-"""A model on a whyserve server, with the verbs of a local one. A `Path` is a folder."""
+"""`whyserve.connect`: a model on a whyserve server, with the verbs of a local one."""
 
 import json
 import ssl
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import httpx
+from tenacity import Retrying
 
+from whyserve.api.results import Explanation, Failure, Predicted
+from whyserve.api.uploads import request_of
+from whyserve.api.verbs import Sources, Verbs, attempted
 from whyserve.core import stream
-from whyserve.core.errors import BadOptionError, ConfigurationError, UnavailableError, UnfitOptionError
-from whyserve.core.options import PredictOptions
+from whyserve.core.errors import BadOptionError, BusyError, ConfigurationError, UnavailableError, UnfitOptionError
+from whyserve.core.options import ExplainOptions, PredictOptions
 from whyserve.core.problem import error_from
-from whyserve.core.results import ExplainResult, PredictResult
+from whyserve.core.results import ExplainResult
+from whyserve.core.retrying import retrying
 from whyserve.core.settings import read_settings
-from whyserve.core.types import Progress, silent
+from whyserve.core.types import Progress
 from whyserve.explain.description import ModelDescription, ModelList
+from whyserve.explain.planning import label_of, read_options, with_defaults
 from whyserve.images.dicom import multipart
-from whyserve.images.volumes.members import zipped
+from whyserve.images.volumes.reading import read_scan
+from whyserve.images.volumes.volume import Frame
 from whyserve.model.bundle.registry import choose, with_prefix
+from whyserve.render.original import Original
 
 Described = TypeVar("Described", ModelList, ModelDescription)
+T = TypeVar("T")
 
-_LONGEST_SILENCE_SECONDS = 3600
+_PATIENCE_SECONDS, _LONGEST_SILENCE_SECONDS = 20, 3600  # for a connection or a listing, and for work
+_BUSY_PAUSES_SECONDS = (1, 1, 2, 4, 8, 15)
 
 
-class RemoteModel:
-    def __init__(self, url: str, model: str | None) -> None:
+def connect(url: str, model: str | None = None, key: str | None = None) -> "RemoteModel":
+    """A served model, by its name or as NAME@VERSION. The key is by default that in WHYSERVE_API_KEY."""
+    return RemoteModel(url, model, key)
+
+
+class RemoteModel(Verbs):
+    """From `whyserve.connect`. Threads may share it. A server that is busy is asked again, for half a minute."""
+
+    def __init__(self, url: str, model: str | None, key: str | None = None) -> None:
         if urlsplit(url).scheme not in ("http", "https"):
             raise ConfigurationError("The URL must start with http:// or https://.")
-        self._url = url.rstrip("/")
-        key = read_settings().api_key
+        self._url, self._settings = url.rstrip("/"), read_settings()
+        key = (key or (self._settings.api_key.get_secret_value() if self._settings.api_key else "")).strip()
         self._http = httpx.Client(
-            headers={"Authorization": f"Bearer {key.get_secret_value()}"} if key else None,
-            timeout=_LONGEST_SILENCE_SECONDS,
+            headers={"Authorization": f"Bearer {key}"} if key else None,
+            timeout=httpx.Timeout(_LONGEST_SILENCE_SECONDS, connect=_PATIENCE_SECONDS),
             follow_redirects=True,
             verify=ssl.create_default_context(),  # the system's authorities, among which a hospital's own is
             limits=httpx.Limits(max_keepalive_connections=0),  # Each call may then reach another replica.
         )
         listing = self._get("/models", ModelList)
         served = {description.name: description for description in listing.models}
-        name, prefix = choose(model, served, listing.default)
-        self.description: ModelDescription = served[name]
-        self._asked = name
+        self.name, prefix = choose(model, served, listing.default)
+        self.description, self._asked = served[self.name], self.name
         if prefix is not None:
-            version = with_prefix(name, prefix, self.description.versions)
-            if version != self.description.version:
-                self.description = self._get(f"/models/{name}@{version}", ModelDescription)
-            self.pin()
+            self._asked += f"@{with_prefix(self.name, prefix, self.description.versions)}"
+            self.description = self._get(f"/models/{self._asked}", ModelDescription)
+        self.version, self.labels = self.description.version, tuple(self.description.labels)
+        self.preprocessing = self.description.input.preprocessing()
+
+    def __repr__(self) -> str:
+        return f"<whyserve.RemoteModel {self.name} {self.version}>"
 
     def pin(self) -> None:
-        """Keep to the version in `description`, whatever the server is given later."""
-        self._asked = f"{self.description.name}@{self.description.version}"
+        """Keep to `version`, whatever the server is given later."""
+        self._asked = f"{self.name}@{self.version}"
 
-    def predict(self, image: bytes | Path, **options: Any) -> PredictResult:
-        PredictOptions.parse(options)
-        try:
-            with self._open("/predict", image, options) as response:
-                return PredictResult.model_validate_json(response.read())
-        except BadOptionError as error:  # The options are valid and the model is named, so this is about the image.
-            raise UnfitOptionError(str(error)) from None
+    def dicom_results(self, source: Any, **options: Any) -> list[bytes]:
+        """The Secondary Capture, the Structured Report and the Segmentation."""
+        parsed = ExplainOptions.parse(options)
+        return self._post("/explain", source, parsed, lambda each: multipart.split(each.read()), multipart.MEDIA_TYPE)
 
-    def explain(self, image: bytes | Path, *, progress: Progress = silent, **options: Any) -> ExplainResult:
-        """Asks for a streamed answer, so that no proxy closes the connection as idle."""
-        with self._open("/explain", image, options, stream.MEDIA_TYPE) as response:
+    def _predictions(self, sources: Sources, options: PredictOptions) -> Iterator[Predicted | Failure]:
+        read_options(options, self.preprocessing, self._settings)
+        label_of(options.normal, self.description, "normal")
+
+        def predict(source: Any) -> Predicted:
+            try:
+                return self._post("/predict", source, options, lambda each: Predicted.model_validate_json(each.read()))
+            except BadOptionError as error:  # The options are valid and the model is named, so this is about the image.
+                raise UnfitOptionError(str(error)) from None
+
+        return (attempted(predict, each) for each in sources)
+
+    def _explanations(
+        self, sources: Sources, options: ExplainOptions, progress: Progress
+    ) -> Iterator[Explanation | Failure]:
+        steps, described = self.preprocessing, self.description
+        how_to_read = read_options(options, steps, self._settings)
+
+        def result_in(response: httpx.Response) -> ExplainResult:
             for line in _lines(response):
                 if not stream.is_progress(line):
                     return ExplainResult.model_validate_json(stream.checked(line))
                 report = json.loads(line)["progress"]
                 progress(report["stage"], report["done"], report["total"])
-        raise UnavailableError(f"{self._url} broke off its answer. Retry.")
+            raise UnavailableError(f"{self._url} broke off its answer. Retry.")
 
-    def dicom_results(self, image: bytes | Path, **options: Any) -> list[bytes]:
-        """The Secondary Capture, the Structured Report and the Segmentation."""
-        with self._open("/explain", image, options, multipart.MEDIA_TYPE) as response:
-            return multipart.split(response.read())
+        def explain(source: Any) -> Explanation:
+            # A server sends none of the scan's pixels back, so the frame to draw on is decoded here.
+            scan = read_scan(source, how_to_read)
+            # The answer is streamed, so that no proxy closes the connection as idle.
+            result = self._post("/explain", source, options, result_in, stream.MEDIA_TYPE)
+            original = Original.of(
+                scan if isinstance(scan, Frame) else scan.frame(result.frame or 0), steps, how_to_read
+            )
+            return Explanation.of(
+                result, original, steps, with_defaults(options, described, described.offers, described.standard)
+            )
+
+        return (attempted(explain, each) for each in sources)
+
+    def _post(
+        self,
+        path: str,
+        source: Any,
+        options: PredictOptions | ExplainOptions,
+        read: Callable[[httpx.Response], T],
+        accept: str = "*/*",
+    ) -> T:
+        given = {name: as_text(value) for name, value in options.model_dump(exclude_unset=True).items()}
+        how_to_read = read_options(options, self.preprocessing, self._settings)
+        request = request_of(source, {"model": self._asked, **given}, self.preprocessing, how_to_read)
+        request["headers"]["Accept"] = accept
+
+        def attempt() -> T:
+            with self._open("POST", path, **request) as response:
+                return read(response)
+
+        return retrying(Retrying, BusyError, _BUSY_PAUSES_SECONDS)(attempt)
 
     def _get(self, path: str, kind: type[Described]) -> Described:
         try:
-            with self._open(path) as response:
+            with self._open("GET", path, timeout=_PATIENCE_SECONDS) as response:
                 return kind.model_validate_json(response.read())
         except ValueError:
             raise UnavailableError(f"{self._url} is not a whyserve gateway. Check the URL.") from None
 
     @contextmanager
-    def _open(
-        self, path: str, image: bytes | Path | None = None, options: dict[str, Any] | None = None, accept: str = "*/*"
-    ) -> Iterator[httpx.Response]:
-        """A GET or, with options, a POST."""
-        method, query = ("GET", None) if options is None else ("POST", {"model": self._asked, **options})
-        body = zipped(image) if isinstance(image, Path) else image
-        headers = {"Content-Type": "application/octet-stream", "Accept": accept}
+    def _open(self, method: str, path: str, **arguments: Any) -> Iterator[httpx.Response]:
         try:
-            with self._http.stream(method, self._url + path, params=query, content=body, headers=headers) as response:
+            with self._http.stream(method, self._url + path, **arguments) as response:
                 if response.status_code == 401:
                     raise ConfigurationError(f"{self._url} needs a valid key. Set WHYSERVE_API_KEY.")
                 if not response.is_success:
                     raise error_from(response.status_code, response.read())
                 yield response
+        except httpx.LocalProtocolError:  # Its message would quote the key.
+            raise ConfigurationError(
+                "The key has characters that a header cannot hold. Check WHYSERVE_API_KEY."
+            ) from None
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise UnavailableError(f"{self._url} cannot be reached ({error}). Is the server running?") from None
+
+
+def as_text(value: Any) -> str:
+    """An option's value, as a query spells it."""
+    return ",".join(map(str, value)) or "none" if isinstance(value, list | tuple) else str(value)
 
 
 def _lines(response: httpx.Response) -> Iterator[bytes]:

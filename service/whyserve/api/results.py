@@ -1,10 +1,11 @@
 """Results as `Model` returns them: the answers of the routes, which can also be plotted, shown and saved."""
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from whyserve.core.errors import ConfigurationError, quoted
+from whyserve.core.errors import ConfigurationError, WhyserveError, quoted
 from whyserve.core.plan import Plan
 from whyserve.core.results import ExplainResult, PredictResult
 from whyserve.images.preprocessing import Preprocessing
@@ -20,7 +21,23 @@ if TYPE_CHECKING:
 _BY_SUFFIX = {"".join(Path(spec.filename).suffixes): spec for spec in reversed(FORMATS)}
 
 
+@dataclass(frozen=True)
+class Failure:
+    """Stands in a batch for an image that could not be assessed. Asking it for a result's field raises its error."""
+
+    error: WhyserveError
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ExplainResult.model_fields or name in ("verdict", "plot", "show", "save", "model_dump_json"):
+            raise self.error
+        raise AttributeError(name)
+
+
 class Predicted(PredictResult):
+    @property
+    def error(self) -> None:
+        """In a batch, only a `Failure` has one."""
+
     def __eq__(self, other: object) -> bool:
         """A result from a server is the same result."""
         return isinstance(other, PredictResult) and dict(self) == dict(other)
@@ -105,25 +122,27 @@ def _write(path: Path, data: bytes) -> None:
 Result = TypeVar("Result", bound=Predicted)
 
 
-class Batch(list[Result]):
-    """A result for each image, in their order."""
+class Batch(list[Result | Failure]):
+    """A result for each image, in their order. A bad image has a `Failure`."""
 
-    def __init__(self, results: list[Result], files: list[str | None]) -> None:
+    def __init__(self, results: list[Result | Failure], files: list[str | None]) -> None:
         super().__init__(results)
         self._files = list(zip(results, files, strict=True))  # by result, since a list can be sorted or cut
 
     def to_dataframe(self) -> "DataFrame":
-        """A row for each image: its file, label, probability, verdict, findings, warnings, and each p(CLASS).
+        """A row for each image: its file, label, probability, verdict, findings, warnings, each p(CLASS) and error.
 
         A regression has each value(NAME) and interval(NAME) in place of the label and the probabilities.
         """
         import pandas
 
         files = {id(result): file for result, file in self._files}
-        return pandas.DataFrame([{"file": files.get(id(result)), **_row(result)} for result in self])
+        return pandas.DataFrame([{"file": files.get(id(result)), **row_of(result)} for result in self])
 
 
-def _row(result: PredictResult) -> dict[str, Any]:
+def row_of(result: PredictResult | Failure) -> dict[str, Any]:
+    if isinstance(result, Failure):
+        return {"error": str(result.error)}
     prediction = result.prediction
     values = {f"value({name})": value for name, value in (prediction.values or {}).items()}
     return {
@@ -136,4 +155,5 @@ def _row(result: PredictResult) -> dict[str, Any]:
         **({} if result.frame is None else {"frame": result.frame}),
         "warnings": [warning.code for warning in result.warnings],
         **{f"p({label})": value for label, value in prediction.probabilities.items()},
+        "error": None,
     }

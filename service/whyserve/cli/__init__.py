@@ -7,7 +7,21 @@ from typing import Annotated
 import typer
 
 from whyserve._version import __version__
-from whyserve.cli import audit, bundles, concepts, evaluate, images, listen, maps, naming, repair, serve, train
+from whyserve.cli import (
+    audit,
+    baseline,
+    bundles,
+    concepts,
+    evaluate,
+    images,
+    listen,
+    maps,
+    naming,
+    predict,
+    repair,
+    serve,
+    train,
+)
 from whyserve.cli.console import complain
 from whyserve.core.errors import WhyserveError
 from whyserve.core.results import NOTICE
@@ -21,7 +35,7 @@ app = typer.Typer(
 for command in (
     serve.serve,
     listen.listen,
-    images.predict,
+    predict.predict,
     images.explain,
     train.train,
     evaluate.evaluate,
@@ -29,6 +43,7 @@ for command in (
     repair.repair,
     concepts.concepts,
     maps.choose_maps,
+    baseline.baseline,
     naming.name_concepts,
     naming.name_latents,
 ):

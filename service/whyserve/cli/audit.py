@@ -7,7 +7,8 @@ import typer
 
 from whyserve.cli import data as shared
 from whyserve.cli.choice import ModelOption, UrlOption, open_local, open_model
-from whyserve.cli.console import complain, printable, progress_display
+from whyserve.cli.console import complain, progress_display
+from whyserve.core.types import printable
 
 _REQUESTS_IN_FLIGHT = 8
 

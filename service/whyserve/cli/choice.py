@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from whyserve.api.model import Model
-    from whyserve.api.remote import RemoteModel
+    from whyserve.api.verbs import Verbs
     from whyserve.model.bundle.reading import Bundle
 
 ModelOption = Annotated[str | None, typer.Option(help="A model's name, or without --url a bundle's folder.")]
@@ -24,7 +23,7 @@ def open_local(model: str | None) -> "Bundle":
     return Registry(read_settings(), lambda bundle: None).choose(None).bundle
 
 
-def open_model(model: str | None, url: str | None) -> "Model | RemoteModel":
+def open_model(model: str | None, url: str | None) -> "Verbs":
     if url is not None:
         from whyserve.api.remote import RemoteModel
 

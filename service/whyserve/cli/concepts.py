@@ -67,6 +67,8 @@ def concepts(
         manifest, files = fitter.contents(found if examples else None)
     written = write_bundle(out, manifest.model_copy(update={"name": name}), files, overwrite)
     shared.announce_bundle(written, accuracy=False)
+    if old.baseline and not keep:
+        complain("The new concepts are not watched for drift until you run `whyserve baseline`.")
     with replacing(atlas) as partial:
         partial.write_text(render(written, found), encoding="utf-8")
     print(f"Wrote {atlas}. Look at it, then name the concepts with `whyserve name-concepts`.")

@@ -8,14 +8,9 @@ from contextlib import contextmanager
 from rich import progress as bars
 from rich.console import Console
 
-from whyserve.core.types import Progress
+from whyserve.core.types import Progress, printable
 
 _SECONDS_BETWEEN_LINES = 10
-
-
-def printable(text: str) -> str:
-    """File names and labels may hold control characters, which a terminal would obey."""
-    return "".join(letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text)
 
 
 def complain(text: str) -> None:

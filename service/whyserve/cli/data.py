@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from whyserve.cli.console import complain, printable, progress_display
+from whyserve.cli.console import complain, progress_display
 from whyserve.core.errors import DataError
-from whyserve.core.types import Indices, TaskName
+from whyserve.core.types import Indices, TaskName, printable
 from whyserve.model.bundle.card import PARTS, PATIENT_PIXELS_NOTICE
 
 if TYPE_CHECKING:

@@ -18,8 +18,7 @@ from whyserve.images.readers.arrays import as_npy
 from whyserve.model.bundle.manifest import Capability
 
 if TYPE_CHECKING:
-    from whyserve.api.model import Model
-    from whyserve.api.remote import RemoteModel
+    from whyserve.api.verbs import Verbs
 
 _FEW_PASSES = 30  # Timing the model would take longer than these.
 _LONG_PROBE_SECONDS, _PROBE_SECONDS = 1.0, 0.15
@@ -36,7 +35,7 @@ class Rates(NamedTuple):
         return sum(count * (self.gradient if _takes_gradients(name) else self.forward) for name, count in cost.items())
 
 
-def announce_work(model: "Model | RemoteModel", options: dict[str, Any], count: int) -> None:
+def announce_work(model: "Verbs", options: dict[str, Any], count: int) -> None:
     """`count` images are to be explained with these options."""
     described = model.description
     parsed = ExplainOptions.parse(options)
@@ -97,7 +96,7 @@ def _shortcuts(plan: Plan, model: ModelDescription) -> Iterator[dict[str, Any]]:
         yield {"methods": "grad_cam", "fusion": "none", **unscored}
 
 
-def _measure(model: "Model | RemoteModel", options: dict[str, Any], gradients: bool) -> Rates:
+def _measure(model: "Verbs", options: dict[str, Any], gradients: bool) -> Rates:
     """Time a small explanation. On a fast model that is mostly start-up, so a larger one follows."""
     described, methods = model.description.input, ["occlusion", *["expected_gradients"] * gradients]
     size, image = max(described.shape[1:]), as_npy(np.full(described.shape, np.mean(described.range), np.float32))

@@ -7,8 +7,9 @@ import typer
 
 from whyserve.cli import data as shared
 from whyserve.cli.choice import ModelOption, open_local
-from whyserve.cli.console import complain, printable, progress_display
+from whyserve.cli.console import complain, progress_display
 from whyserve.core.errors import ConfigurationError, DataError
+from whyserve.core.types import printable
 
 if TYPE_CHECKING:
     from whyserve.model.metrics.accuracy import Accuracy

@@ -7,8 +7,9 @@ import typer
 
 from whyserve.cli import data as shared
 from whyserve.cli.choice import open_local
-from whyserve.cli.console import complain, printable, progress_display
+from whyserve.cli.console import complain, progress_display
 from whyserve.core.errors import ConfigurationError
+from whyserve.core.types import printable
 
 
 def repair(

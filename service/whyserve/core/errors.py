@@ -126,6 +126,10 @@ class DataError(WhyserveError):
     code = "bad_data"
 
 
+# The errors that one image causes, after which the next is still worth trying.
+ABOUT_THE_IMAGE = (MalformedInputError, NotAnImageError, UnsuitableImageError, TooLargeError, UnfitOptionError)
+
+
 def require_memory(needed: float, room: float) -> None:
     if needed > room:
         raise NeedsMemoryError(int(needed) + 1)

@@ -1,7 +1,7 @@
 """The options of /predict and /explain. None means the default, which may depend on the model."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -22,6 +22,8 @@ from whyserve.core.errors import BadOptionError, describe, quoted
 from whyserve.core.types import MOST_SCORE_STEPS, Extra, PathName, PixelPath, Solver
 
 _LARGEST_VALUE = 1e30
+# Validation holds the interpreter, and makes an error for each bad item. So lists and names are counted before it.
+_MOST_ITEMS, _MOST_OPTIONS = 4096, 64
 
 _QUICK: dict[str, list[str]] = {"paths": ["image_to_prediction"], "fusion": [], "include": []}
 
@@ -31,9 +33,11 @@ Window = Literal["auto"] | tuple[float, float]  # center, width
 def _listed(value: object) -> object:
     """A comma-separated text or a lone value as a list. `none` is the empty list."""
     if isinstance(value, str):
-        value = [part.strip() for part in value.split(",")]
+        value = [part.strip() for part in value.split(",", _MOST_ITEMS)]
     elif isinstance(value, int | np.integer):
         value = [value]
+    if isinstance(value, Sized) and len(value) > _MOST_ITEMS:
+        raise ValueError(f"it lists over {_MOST_ITEMS:,} items")
     return [] if isinstance(value, list | tuple) and list(value) == ["none"] else value
 
 
@@ -63,7 +67,7 @@ def _window(value: Any) -> Window:
     if isinstance(value, str) and value.strip() == "auto":
         return "auto"
     try:
-        center, width = map(float, value.split(",") if isinstance(value, str) else value)
+        center, width = map(float, value.split(",", 2) if isinstance(value, str) else value)
     except (TypeError, ValueError, OverflowError):
         raise ValueError("it is auto, or center,width such as 40,400") from None
     if not (abs(center) < _LARGEST_VALUE and 0 < width < _LARGEST_VALUE):
@@ -100,12 +104,16 @@ class _Options(BaseModel):
         """Read null as "not given", and refuse the booleans that would pass for 0 and 1."""
         known = {name: value for name, value in values.items() if name in cls.model_fields}
         for name, value in known.items():
-            if any(isinstance(item, bool) for item in (value if isinstance(value, list) else [value])):
+            if any(isinstance(item, bool) for item in (value[:_MOST_ITEMS] if isinstance(value, list) else [value])):
                 raise ValueError(f"Bad option {quoted(name)}: it does not take true or false")
         return {name: value for name, value in values.items() if value is not None or name not in known}
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
+        if len(values) > _MOST_OPTIONS:
+            raise BadOptionError(
+                f"There are over {_MOST_OPTIONS} options. The known ones are {', '.join(cls.model_fields)}."
+            )
         try:
             return cls.model_validate(dict(values))
         except ValidationError as error:

@@ -36,6 +36,8 @@ class Plan(BaseModel):
     concepts: int
     concepts_on_pixels: bool = True  # If not, a concept lies on the cells of its feature map.
     sequences: int = 0  # how many of the model's sequences are weighed against each other
+    head_shape: tuple[int, int] = (0, 0)  # the model's latents and classes
+    head_cost: float = 0  # of a pass through the head alone, as a share of one through the whole model
     latents: list[int]
     report_latents: int
     output: Literal["logit", "probability"]

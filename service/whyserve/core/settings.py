@@ -18,10 +18,10 @@ class Settings(BaseSettings):
     models: Annotated[list[str], NoDecode] = Field(default_factory=list)  # empty: the shipped ones
     default_model: str | None = None
     device: Device = "auto"
-    max_body_bytes: int = Field(default=256 * 2**20, gt=0)
+    max_body_bytes: int = Field(default=1_100_000_000, gt=0)
     max_pixels: int = Field(default=100_000_000, gt=0)
     max_frames: int = Field(default=4096, gt=0)
-    max_volume_bytes: int = Field(default=2**30, gt=0)
+    max_volume_bytes: int = Field(default=2**31, gt=0)
     max_batch: int = Field(default=32, gt=0)
     max_passes: int = Field(default=200_000, gt=0)
     memory_bytes: int = Field(default=6 * 2**30, ge=2**28)

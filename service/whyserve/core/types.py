@@ -87,6 +87,11 @@ def split_setting(name: str) -> tuple[str, int | None]:
     return method, int(setting) if setting else None
 
 
+def printable(text: str) -> str:
+    """File names and labels may hold control characters, which a terminal would obey."""
+    return "".join(letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text)
+
+
 # Called with (stage, done, total). It may raise to stop the work.
 Progress = Callable[[str, int, int], None]
 

@@ -1,7 +1,7 @@
 """What an explanation will cost, known before it starts.
 
-The unit is a pass: one image through the model, forwards or backwards. The latent_to_prediction path
-and the concepts' integration run only the head, and are not counted.
+The unit is a pass: one image through the model, forwards or backwards. A pass through the head alone, on
+latent_to_prediction, counts as a share of one.
 """
 
 import math
@@ -11,7 +11,7 @@ from whyserve.core.errors import TooCostlyError
 from whyserve.core.plan import Plan
 from whyserve.explain.faithfulness import score_passes
 from whyserve.explain.fusion import FUSIONS
-from whyserve.explain.methods import find_method, method_passes
+from whyserve.explain.methods import find_method, head_passes, method_passes
 from whyserve.explain.sequences import sequence_passes
 from whyserve.model.bundle.manifest import Manifest
 
@@ -20,6 +20,7 @@ _REMEDIES = {
     "concepts": "set 'concepts' to 0",
     "fusion": "list fewer in 'fusion' or 'fuse_paths', or set 'rbm_solver' to flow",
     "traversals": "lower 'traversal_steps', or list fewer 'latents'",
+    "latent_to_prediction": "lower 'samples', or leave it out of 'paths'",
     "sequences": "leave image_to_prediction out of 'paths'",
     "scores": "lower 'score_steps', or take scores out of 'include'",
 }
@@ -28,6 +29,8 @@ _REMEDIES = {
 def passes(plan: Plan, size: tuple[int, ...], spacing: list[float] | None = None) -> Counter[str]:
     """An estimate per method, and for the fusion, the scores and the traversals."""
     cost = Counter(method_passes(plan, size, spacing))
+    if through_head := head_passes(plan):
+        cost["latent_to_prediction"] = math.ceil(through_head * plan.head_cost)
     if plan.concepts:
         cost["concepts"] = 1 + (1 + plan.concepts) * plan.concepts_on_pixels
     if plan.sequences:
@@ -81,6 +84,6 @@ def check_cost(plan: Plan, size: tuple[int, ...], limit: int, spacing: list[floa
         ]
         raise TooCostlyError(
             f"This explanation would take about {total:,} passes of the model, over the limit of {limit:,}. "
-            f"Of those, {' '.join(parts)}"
+            f"Of those, {' '.join(parts)} WHYSERVE_MAX_PASSES sets the limit."
         )
     return total

@@ -57,6 +57,11 @@ class InputDescription(BaseModel):
         )
 
 
+class BaselineDescription(BaseModel):
+    source: str = Field(description="training, or site.")
+    scans: int
+
+
 class ModelDescription(BaseModel):
     name: str
     version: str
@@ -81,6 +86,7 @@ class ModelDescription(BaseModel):
     calibration: Calibration | None = Field(default=None, description="How logits become probabilities and sets.")
     volume_rule: VolumeRule | None = Field(default=None, description="How frames decide a volume, if that was fitted.")
     concepts: ConceptDictionary | None = Field(default=None, description="Their names, and how well they explain.")
+    baseline: BaselineDescription | None = Field(default=None, description="What drift is measured from.")
     references: References | None = Field(default=None, description="What expected gradients starts from.")
     holds_patient_pixels: bool = Field(default=False, description="Its answers can show patients' scans, or patches.")
 

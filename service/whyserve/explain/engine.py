@@ -129,7 +129,7 @@ class _Explanation:
     ) -> ExplainResult:
         timings = {**self.timings, "total": time.perf_counter() - self.started}
         provenance = Provenance(
-            options=self.plan.model_dump(exclude={"baseline", "warnings", "sequences"}),
+            options=self.plan.model_dump(exclude={"baseline", "warnings", "sequences", "head_shape", "head_cost"}),
             versions=_versions(),
             device=self.device,
             engines={stage: sorted(names) for stage, names in self.engines.items() if names},

@@ -1,5 +1,6 @@
 """What a model offers, and a request's options resolved against that."""
 
+import math
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from whyserve.explain.description import ModelDescription
 
 _CONCEPTS, _REPORT_LATENTS = 3, 3
+_HEAD_MULTIPLY_ADDS = 2**18  # those of the papers' head, which is the largest that a recipe here gives
 
 
 def resolve(options: ExplainOptions, manifest: Manifest) -> Plan:
@@ -82,6 +84,8 @@ def with_defaults(
     values["concepts"] = _concept_count(options.concepts, manifest)
     is_weighed = len(manifest.input.sequences) > 1 and "image_to_prediction" in values["paths"]
     values["sequences"] = len(manifest.input.sequences) * is_weighed
+    values["head_shape"] = len(manifest.latents), len(manifest.labels)
+    values["head_cost"] = min(1, _HEAD_MULTIPLY_ADDS / (manifest.multiply_adds or math.inf))
     values["fuse_paths"] = [path for path in options.fuse_paths if path in values["paths"] and options.fusion]
     if options.occlusion_stride is None:
         values["occlusion_stride"] = min(values["occlusion_stride"], values["occlusion_window"])

@@ -163,8 +163,9 @@ def on_grid_of(image: Image, other: Image, order: int = 1) -> tuple[Image, Mask]
 def _resampled(values: Floats, to_values: Floats, shape: Sequence[int]) -> Floats:
     from scipy.ndimage import affine_transform  # Here, so that a server does not wait for it to start.
 
-    is_seen = affine_transform(np.ones_like(values), to_values, output_shape=shape, order=0, mode="grid-constant")
-    return affine_transform(values, to_values, output_shape=shape, order=1, mode="nearest") * is_seen
+    resampled = affine_transform(values, to_values, output_shape=shape, order=1, mode="nearest")
+    resampled *= affine_transform(np.ones(values.shape, np.uint8), to_values, 0, shape, order=0, mode="grid-constant")
+    return resampled
 
 
 def mask_on_model_grid(mask: Mask, geometry: Geometry) -> Mask:

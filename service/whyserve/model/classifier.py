@@ -83,9 +83,13 @@ class Classifier:
             )
         return results
 
+    def outputs(self, images: Floats) -> list[Floats]:
+        """All of the encoder's, in passes of a size that suits the device."""
+        return self.encoder.outputs(images, self._pass)
+
     def encode(self, images: Floats, outputs: list[Floats] | None = None) -> tuple[Floats, Floats]:
         """The encoder's outputs, and [N] distances from the training images: 0 where there is no threshold."""
-        latents, *means = outputs or self.encoder.outputs(images, self._pass)
+        latents, *means = outputs or self.outputs(images)
         if self._training is None:
             return latents, np.zeros(len(images))
         to_unit = self.bundle.manifest.input.to_unit

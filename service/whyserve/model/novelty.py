@@ -132,6 +132,13 @@ def calibrate(rows: Floats, groups: NDArray[Any] | None) -> tuple[Gaussian, floa
     members = np.arange(len(rows)) if groups is None else np.unique(groups, return_inverse=True)[1]
     if len(rows) < _FEWEST_IMAGES or members.max() + 1 < _FOLDS:
         return None
-    folds = members % _FOLDS
-    held_out = [Gaussian.fit(rows[folds != fold]).distance(rows[folds == fold]) for fold in range(_FOLDS)]
-    return Gaussian.fit(rows), float(np.quantile(np.concatenate(held_out), 1 - FALSE_ALARM_RATE, method="higher"))
+    threshold = np.quantile(held_out_distances(rows, members), 1 - FALSE_ALARM_RATE, method="higher")
+    return Gaussian.fit(rows), float(threshold)
+
+
+def held_out_distances(rows: Floats, groups: NDArray[Any]) -> Floats:
+    """Each row's distance from a fit that has seen none of its group. The groups are numbered from 0."""
+    distances, folds = np.empty(len(rows)), groups % _FOLDS
+    for fold in range(_FOLDS):
+        distances[folds == fold] = Gaussian.fit(rows[folds != fold]).distance(rows[folds == fold])
+    return distances

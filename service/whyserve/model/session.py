@@ -1,9 +1,11 @@
 """ONNX Runtime sessions."""
 
 import contextlib
+import logging
 import sys
 import threading
 from functools import cache
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -31,15 +33,14 @@ class Graph:
         options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
         options.add_session_config_entry("session.force_spinning_stop", "1")
         options.log_severity_level = 4
-        cuda = [(_CUDA, _CUDA_OPTIONS)] if device != "cpu" and _gpu_is_present() else []
-        self._session = onnxruntime.InferenceSession(model, options, providers=[*cuda, _CPU])
-        self._session.disable_fallback()
-        # ONNX Runtime falls back to the CPU with only a log line, so ask what it really uses.
-        self.device = "cuda" if _CUDA in self._session.get_providers() else "cpu"
+        on_gpu = _on_gpu(model, options) if device != "cpu" and _gpu_is_present() else None
+        self._session = on_gpu or _session(model, options, [_CPU])
+        self.device = "cuda" if on_gpu else "cpu"
         if device == "cuda" and self.device != "cuda":
             raise ConfigurationError(
                 "The device is set to cuda, but ONNX Runtime cannot use a GPU. It needs an NVIDIA driver, "
-                "CUDA 13 and cuDNN 9. Install them, or set WHYSERVE_DEVICE=cpu."
+                "CUDA 13, cuDNN 9, and a GPU that its wheel was built for. docs/serving.md lists those. "
+                "Otherwise set WHYSERVE_DEVICE=cpu."
             )
         self._input = self._session.get_inputs()[0].name
         batch, *shape = self._session.get_inputs()[0].shape
@@ -92,6 +93,27 @@ class Graph:
             binding.bind_output(name)
         self._session.run_with_iobinding(binding)
         return binding.copy_outputs_to_cpu()
+
+
+def _session(model: bytes, options: Any, providers: list[Any]) -> Any:
+    """With its fall-back, ONNX Runtime would change to the CPU unasked, and say so on the standard output."""
+    return onnxruntime.InferenceSession(model, options, providers=providers, enable_fallback=0)
+
+
+def _on_gpu(model: bytes, options: Any) -> Any:
+    """A session that has computed on the GPU, or None. One opens even on a GPU that the wheel has no code for."""
+    try:
+        session = _session(model, options, [(_CUDA, _CUDA_OPTIONS), _CPU])
+        if _CUDA in session.get_providers():  # Where CUDA's libraries are missing, it is left out with no error.
+            (given,) = session.get_inputs()
+            shape = [side if isinstance(side, int) else 1 for side in given.shape]
+            session.run(None, {given.name: np.zeros(shape, np.float32)})
+            return session
+        cause = "its CUDA provider did not load"
+    except Exception as error:  # ONNX Runtime's errors share no base of their own.
+        cause = str(error)[:300]
+    logging.getLogger("whyserve").warning(f"ONNX Runtime cannot use the GPU: {cause}")
+    return None
 
 
 @cache

@@ -30,6 +30,7 @@ class Assessment:
     """The answer for a whole volume."""
 
     result: PredictResult  # Its `frame` is the key frame.
+    key_turn: int  # the key frame's place among the frames, in the order in which they were classified
 
     def key_frame(self, volume: Volume, options: PredictOptions | ExplainOptions) -> Frame | None:
         """Read the key frame again, if the answer needs its pixels. All frames might not have fitted in memory."""
@@ -70,7 +71,7 @@ def assess(
         frame=indices[outcome.key],
         frames=[_summary(volume, index, found[index]) for index in indices],
     )
-    return Assessment(result)
+    return Assessment(result, list(found).index(indices[outcome.key]))
 
 
 def _one_ahead(items: Iterator[Item], thread: ThreadPoolExecutor) -> Iterator[Item]:

@@ -3,22 +3,24 @@
 import json
 from typing import Any, NamedTuple
 
-from whyserve.api.remote import RemoteModel
+from whyserve.api.remote import RemoteModel, as_text
 from whyserve.core.errors import (
+    ABOUT_THE_IMAGE,
     BadOptionError,
-    MalformedInputError,
-    NotAnImageError,
+    ConfigurationError,
     TooCostlyError,
-    TooLargeError,
-    UnsuitableImageError,
+    UnavailableError,
+    UnknownModelError,
 )
 from whyserve.core.options import PredictOptions
 from whyserve.core.verdict import NO_BASIS
 from whyserve.images.dicom import calls
 from whyserve.images.dicom.messages import Findings
-from whyserve.images.volumes.members import zipped
+from whyserve.images.volumes.members import Series
+from whyserve.pacs.rules import Rules
 from whyserve.pacs.scan import SpooledScan
 from whyserve.render.figures.annotated import not_assessed
+from whyserve.serving.observability.logs import logger
 
 
 class Results(NamedTuple):
@@ -26,13 +28,24 @@ class Results(NamedTuple):
     basis: str  # what tells them from other results of the same instances
 
 
+def check_gateway(rules: Rules, url: str) -> None:
+    """Refuse a key or a model that the gateway does not know. If it is down, scans will wait for it."""
+    try:
+        for name in dict.fromkeys(model for rule in rules.rule for model in rule.models):
+            RemoteModel(url, name)
+    except UnknownModelError as error:
+        raise ConfigurationError(f"A rule names a model that the gateway does not serve. {error}") from None
+    except UnavailableError as error:
+        logger.warning("the key and the rules' models are not checked", extra={"fields": {"cause": str(error)}})
+
+
 def results_of(job: SpooledScan, name: str, given: dict[str, Any], url: str) -> Results:
     """Raises what a later attempt may get past: a gateway that is down, busy, or has not got the model yet."""
     model = RemoteModel(url, name)
     model.pin()
     files = job.files
-    scan = files[0].read_bytes() if len(files) == 1 else zipped(job.folder, files)
-    options = {key: _as_text(value) for key, value in given.items()} | {"frame": "all"}
+    scan = files[0].read_bytes() if len(files) == 1 else Series(files, job.folder)
+    options = {key: as_text(value) for key, value in given.items()} | {"frame": "all"}
     try:
         result = model.predict(
             scan, **{key: options[key] for key in options.keys() & PredictOptions.model_fields.keys() - {"include"}}
@@ -42,14 +55,7 @@ def results_of(job: SpooledScan, name: str, given: dict[str, Any], url: str) -> 
             return declined(job, name, reason, result.model.version)
         basis = json.dumps([result.model.name, result.model.version, options], sort_keys=True)
         return Results(model.dicom_results(scan, **options), basis)
-    except (
-        MalformedInputError,
-        NotAnImageError,
-        UnsuitableImageError,
-        TooLargeError,
-        TooCostlyError,
-        BadOptionError,
-    ) as error:
+    except (*ABOUT_THE_IMAGE, TooCostlyError, BadOptionError) as error:
         return declined(job, name, str(error))
 
 
@@ -58,7 +64,3 @@ def declined(job: SpooledScan, model: str, reason: str, version: str = "unknown"
     findings = Findings(model=model, version=version, summary=f"Not assessed. {reason}", status="unreliable")
     files = calls.results(not_assessed(reason, model), job.files[0].read_bytes(), 0, findings, [])
     return Results(files, json.dumps([model, version, reason]))
-
-
-def _as_text(value: Any) -> str:
-    return ",".join(map(str, value)) or "none" if isinstance(value, list) else str(value)

@@ -1,18 +1,19 @@
 """Taking each whole scan from the spool to the gateway, and its results to the archive."""
 
+import math
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from whyserve.core.errors import TimedOutError, WhyserveError
 from whyserve.pacs import metrics
 from whyserve.pacs.assessment import Results, declined, results_of
 from whyserve.pacs.completeness import missing_slices
-from whyserve.pacs.delivery import deliver
 from whyserve.pacs.filing import filed, report_in
 from whyserve.pacs.history import Filed, History
 from whyserve.pacs.migrations import name_results
+from whyserve.pacs.outbox import Outbox
 from whyserve.pacs.rules import RESULT_KINDS, Rule, Rules
 from whyserve.pacs.scan import SpooledScan, digest
 from whyserve.pacs.spool import Spool
@@ -21,14 +22,17 @@ from whyserve.serving.observability.logs import logger
 _POLL_SECONDS, _LONGEST_PAUSE_SECONDS, _TIDY_SECONDS = 0.5, 60, 3600
 _MOST_FAULTS = 5  # A scan that the gateway itself fails on is not tried for ever.
 _NO_RULE = Rule(model="none")
+_SMALL_BYTES, _BYTES_PER_FILE, _LANE_RATIO = 2**22, 2**18, 4
 
 
 class Dispatcher:
     def __init__(self, spool: Spool, rules: Rules, url: str, ae_title: str) -> None:
-        self._spool, self._rules, self._url, self._ae_title = spool, rules, url, ae_title
+        self._spool, self._rules, self._url, self._outbox = spool, rules, url, Outbox(rules, ae_title)
         self._failures: Counter[Path] = Counter()
         self._faults: dict[Path, Counter[str]] = {}  # by model
         self._not_before: dict[Path, float] = {}
+        self._lanes: dict[int, threading.Thread] = {}
+        self._lane_of: dict[Path, int] = {}
 
     def run(self, stopping: threading.Event) -> None:
         tidy_at = 0.0
@@ -39,11 +43,24 @@ class Dispatcher:
             self.step()
 
     def step(self) -> None:
-        """One attempt at each scan that is due. One that fails holds up no other, but for later copies of itself."""
-        held: set[str] = set()
+        """Give each idle lane the scans of its size that are due. A scan waits for its own earlier copies."""
+        self._lanes = {lane: thread for lane, thread in self._lanes.items() if thread.is_alive()}
+        due, first = defaultdict(list), dict[str, SpooledScan]()
         for job in self._spool.jobs(self._rules.quiet_seconds, self._rules.incomplete_seconds, self._need_not_wait):
-            if job.scan in held or time.monotonic() < self._not_before.get(job.folder, 0) or not self._attempt(job):
-                held.add(job.scan)
+            first.setdefault(job.scan, job)
+        known = self._lane_of
+        self._lane_of = {job.folder: known[job.folder] if job.folder in known else _lane(job) for job in first.values()}
+        for folder, lane in self._lane_of.items():
+            if lane not in self._lanes and time.monotonic() >= self._not_before.get(folder, 0):
+                due[lane].append(folder)
+        for lane, folders in due.items():
+            # A daemon, since the spool makes it safe to stop at any moment.
+            self._lanes[lane] = threading.Thread(target=self._attempt_each, args=[folders], daemon=True)
+            self._lanes[lane].start()
+
+    def _attempt_each(self, folders: list[Path]) -> None:
+        for folder in folders:
+            self._attempt(SpooledScan(folder))
 
     def _need_not_wait(self, job: SpooledScan) -> bool:
         """Whether a scan is whole, or only repeats what has been assessed."""
@@ -74,7 +91,7 @@ class Dispatcher:
             return "Its images name different patients."
         return missing_slices(job.headers, rule.numbered_from_one)
 
-    def _attempt(self, job: SpooledScan) -> bool:
+    def _attempt(self, job: SpooledScan) -> None:
         """A model that fails holds up none of the rule's others."""
         folder = job.folder
         try:
@@ -89,7 +106,6 @@ class Dispatcher:
             return self._pause(folder)
         for record in (self._failures, self._faults, self._not_before):
             record.pop(folder, None)
-        return True
 
     def _file(self, job: SpooledScan, rule: Rule, model: str, history: History) -> bool:
         """Make and deliver one model's results, unless the archive has them."""
@@ -103,14 +119,16 @@ class Dispatcher:
                 if not (shortfall := self._shortfall(job, rule, history)) and model == rule.models[0]:
                     name_results(job.folder, job.results_folder(model))
                 if not job.results(model):
+                    self._spool.require_room_for_results()
                     files, basis = self._results(job, rule, model, shortfall)
-                    job.keep(model, filed(files, digest(*sorted(job.instances), job.patient, basis), earlier.reports))
-                peer, made = "destination", dict(zip(RESULT_KINDS, job.results(model), strict=False))
-                wanted = [made[kind] for kind in self._rules.destination.results if kind in made]
-                deliver(wanted or [made["report"]], self._rules, self._ae_title)
-                outcome = "assessed" if "segmentation" in made else "not_assessed"
-                self._remember(job, model, history, outcome == "assessed", bool(shortfall))
-            job.mark_done(model)
+                    contents = digest(*sorted(job.instances), job.patient, basis)
+                    self._spool.keep_results(job, model, filed(files, contents, earlier.reports))
+                peer, was_assessed = "destination", len(job.results(model)) == len(RESULT_KINDS)
+                # If the archive lacks an object, the scan is assessed anew when it comes again.
+                is_filed = self._outbox.send(job, model) and was_assessed
+                outcome = "assessed" if was_assessed else "not_assessed"
+                self._remember(job, model, history, is_filed, was_assessed or bool(shortfall))
+            self._spool.mark_done(job, model)
         except Exception as error:
             self._faults.setdefault(job.folder, Counter())[model] += type(error) in (WhyserveError, TimedOutError)
             self._log_failure(job.folder, peer, error)
@@ -128,22 +146,31 @@ class Dispatcher:
             return declined(job, model, f"The service failed on this scan {_MOST_FAULTS} times.")
         return results_of(job, model, rule.options, self._url)
 
-    def _remember(self, job: SpooledScan, model: str, history: History, was_assessed: bool, was_partial: bool) -> None:
+    def _remember(self, job: SpooledScan, model: str, history: History, is_filed: bool, are_its_own: bool) -> None:
         report = report_in([path.read_bytes() for path in job.results(model)])
         before = [each for each in history.models.get(model, Filed()).reports if each.instance != report.instance]
-        assessed = set(job.instances) if was_assessed else set()
+        assessed = set(job.instances) if is_filed else set()
         history.models[model] = Filed(reports=[*before, report], assessed=assessed, patient=job.patient)
-        if was_assessed or was_partial:  # A series that the gateway refused may come again without its bad file.
+        if are_its_own:  # A series that the gateway refused may come again without its bad file.
             history.seen |= job.instances
         self._spool.remember(job.scan, history)
 
-    def _pause(self, folder: Path) -> bool:
+    def _pause(self, folder: Path) -> None:
         self._not_before[folder] = time.monotonic() + min(2 ** min(self._failures[folder], 16), _LONGEST_PAUSE_SECONDS)
         self._failures[folder] += 1
-        return False
 
     def _log_failure(self, folder: Path, peer: str, error: Exception) -> None:
         metrics.RETRIES.labels(peer).inc()
         known = isinstance(error, WhyserveError)
         fields = {"peer": peer, "attempts": self._failures[folder] + 1, **({"cause": str(error)} if known else {})}
         logger.warning("will retry", exc_info=not known, extra={"fields": fields})
+
+
+def _lane(job: SpooledScan) -> int:
+    """Each lane has a thread, and takes scans four times as large as the last does. So a scan never waits for a far
+    larger one, and all lanes together hold little more than the largest."""
+    try:
+        size = sum(path.stat().st_size + _BYTES_PER_FILE for path in job.files)
+    except OSError:  # The attempt will meet the same fault, and log it.
+        return 0
+    return math.ceil(math.log(max(1, size / _SMALL_BYTES), _LANE_RATIO))

@@ -14,6 +14,7 @@ from pynetdicom import _config
 from whyserve.core.errors import ConfigurationError, UnavailableError
 from whyserve.core.settings import read_settings
 from whyserve.pacs import metrics, tls
+from whyserve.pacs.assessment import check_gateway
 from whyserve.pacs.dispatcher import Dispatcher
 from whyserve.pacs.receiver import Receiver
 from whyserve.pacs.rules import Rules
@@ -40,6 +41,7 @@ def listen(
     _config.LOG_HANDLER_LEVEL = "none"
     for name in ("pynetdicom", "pydicom", "py.warnings"):
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+    check_gateway(rules, url)
     os.umask(0o077)
     stopping, spool = threading.Event(), Spool(folder, rules.spool_bytes)
     for number in (signal.SIGINT, signal.SIGTERM):

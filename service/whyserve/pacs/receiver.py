@@ -1,5 +1,6 @@
 """The node as a Storage SCP and a Verification SCP."""
 
+import io
 import socket
 import time
 import uuid
@@ -11,12 +12,14 @@ from pydicom import Dataset, uid
 from pynetdicom import AE, ALL_TRANSFER_SYNTAXES, AllStoragePresentationContexts, evt
 from pynetdicom.association import Association
 from pynetdicom.dimse_primitives import C_STORE
+from pynetdicom.dsutils import encode_file_meta
 from pynetdicom.pdu import P_DATA_TF
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from pynetdicom.transport import ThreadedAssociationServer
 
 from whyserve.core.errors import BusyError
 from whyserve.images.dicom import attributes, parsing
+from whyserve.images.dicom.layout import stands_alone
 from whyserve.images.dicom.messages import MANUFACTURER
 from whyserve.pacs import metrics, tls
 from whyserve.pacs.rules import Rules
@@ -25,8 +28,6 @@ from whyserve.pacs.spool import Spool
 
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000  # PS3.4, B.2.3
 
-# Their images are views, not slices: one that shows a finding must not be outvoted by its neighbours.
-_PROJECTIONS = {"CR", "DX", "MG", "IO", "PX", "XA", "RF", "US", "OP", "XC", "ES", "GM", "DMS"}
 # By number, because names mislead: pydicom's for the lossy 1.2.840.10008.1.2.4.81 holds the word "Lossless".
 _READ_LOSSLESS = {f"1.2.840.10008.1.2.{end}" for end in ("5", "4.57", "4.70", "4.80", "4.90", "4.201", "4.202")}
 _OTHER_LOSSLESS = {f"1.2.840.10008.1.2.{end}" for end in ("4.92", "4.110", "8.1")}
@@ -116,18 +117,16 @@ class Receiver:
         return status
 
     def _spool_instance(self, event: evt.Event, sender: _Sender) -> int:
-        data, request = event.encoded_dataset(), cast(C_STORE, event.request)
+        data, request = _as_file(event), cast(C_STORE, event.request)
         kind = str(request.AffectedSOPClassUID)
         try:
-            header = parsing.read_header(data)
+            header = parsing.read_header(io.BytesIO(data))
             if reason := self._reason_to_skip(header):
                 metrics.INSTANCES.labels(reason).inc()
                 return SUCCESS
             instance, series = digest(header.SOPInstanceUID), digest(header.StudyInstanceUID, header.SeriesInstanceUID)
             number = attributes.number_if_valid(header, "InstanceNumber")
-            is_alone = header.get("Modality") in _PROJECTIONS or (
-                parsing.frame_count(header) > 1 and "ConcatenationUID" not in header
-            )
+            is_alone = stands_alone(header)
         except Exception:  # pydicom signals bad data with many unrelated types.
             metrics.INSTANCES.labels("unreadable").inc()
             # Its series is not known. It may be of the one that came before it, or of the one that follows.
@@ -157,6 +156,18 @@ class Receiver:
         if "Rows" not in header or header.get("Modality") in ("SEG", "RTDOSE"):
             return "not_an_image"
         return None if self._rules.choose(header) else "no_rule"
+
+
+def _as_file(event: evt.Event) -> bytes:
+    """The data set behind a file's header. It is moved up in place, where `encoded_dataset` would copy it."""
+    head, stream = bytes(128) + b"DICM" + encode_file_meta(event.file_meta), cast(C_STORE, event.request).DataSet
+    assert stream
+    size = stream.seek(0, io.SEEK_END)
+    stream.write(head)
+    with stream.getbuffer() as view:
+        view[len(head) :] = view[:size]
+        view[: len(head)] = head
+    return stream.getvalue()
 
 
 def _keep_alive(event: evt.Event) -> None:

@@ -41,8 +41,7 @@ class SpooledScan:
 
     @cached_property
     def headers(self) -> list[Dataset]:
-        # The slice is a copy without the file's bytes, which pydicom would otherwise keep.
-        return [read_header(path.read_bytes())[:] for path in self.files]
+        return list(map(_header, self.files))
 
     @property
     def patient(self) -> str:
@@ -78,11 +77,25 @@ class SpooledScan:
                 (new / str(number)).write_bytes(data)
         sync(self.folder)
 
+    def sent_marker(self, model: str, kind: str) -> Path:
+        """It exists once the archive has stored that object."""
+        return self.folder / f"sent-{digest(model)}-{kind}"
+
     def is_done(self, model: str) -> bool:
         return (self.folder / f"done-{digest(model)}").exists()
 
     def mark_done(self, model: str) -> None:
         (self.folder / f"done-{digest(model)}").touch()
+
+
+def _header(path: Path) -> Dataset:
+    with path.open("rb") as file:
+        return read_header(file)[:]  # The slice is a copy without the file's bytes, which pydicom may keep.
+
+
+def size_of(folder: Path) -> int:
+    """Of the files in it and below it."""
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def sync(folder: Path) -> None:

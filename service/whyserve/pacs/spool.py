@@ -2,7 +2,8 @@
 
     receiving/SCAN/NUMBER_INSTANCE.dcm     and `open-*`, one for each association that has not ended in good order;
                                            and `refused-INSTANCE`, until that instance is sent again
-    working/SCAN.ID/NUMBER_INSTANCE.dcm    and `results-MODEL/` once they are made, and `done-MODEL` once they are sent
+    working/SCAN.ID/NUMBER_INSTANCE.dcm    and `results-MODEL/` once they are made, `sent-MODEL-KIND` for each that the
+                                           archive has stored, and `done-MODEL` in the end
     delivered/SCAN                         its `History`
 
 SCAN, INSTANCE and MODEL are hashes. Every step is one rename, so a kill at any moment loses nothing.
@@ -12,7 +13,7 @@ import shutil
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,10 +24,11 @@ from whyserve.core.storage.atomic import replacing
 from whyserve.pacs import metrics
 from whyserve.pacs.history import History
 from whyserve.pacs.migrations import history_from_list
-from whyserve.pacs.scan import SpooledScan, digest, sync
+from whyserve.pacs.scan import SpooledScan, digest, size_of, sync
 
 _MEMORY_SECONDS = 30 * 86_400  # how long a delivered scan is known again
 _ROOM_FOR_RESULTS = 64 * 2**20  # A disk that scans had filled could never be emptied.
+_SCANS_SHARE = 7 / 8  # of the limit. The rest is left for results, without which no scan could leave.
 _PARTS = ("receiving", "working", "delivered", "leaving")
 
 
@@ -51,7 +53,7 @@ class Spool:
         for partial in list(folder.glob("**/.*.partial-*")):
             shutil.rmtree(partial)
         self._limit, self._lock = limit, threading.Lock()
-        self._used = sum(path.stat().st_size for path in folder.glob("*/*/*.dcm"))
+        self._used = size_of(self._receiving) + size_of(self._working)
         self._live: dict[str, set[str]] = {}  # each open association's scans
         self._partial: dict[Path, float] = {}  # the folders that were not whole, and when each had last changed
         # A sender gets its full time to come back, however long the node was down.
@@ -64,7 +66,7 @@ class Spool:
             earlier = next(folder.glob(f"*_{instance}.dcm"), None)
             growth = len(data) - (earlier.stat().st_size if earlier else 0)
             if (
-                self._used + growth > self._limit
+                self._used + growth > _SCANS_SHARE * self._limit
                 or shutil.disk_usage(self._receiving).free < len(data) + _ROOM_FOR_RESULTS
             ):
                 raise BusyError("The spool is full.")
@@ -133,10 +135,28 @@ class Spool:
             new.write_text(history.model_dump_json())
         sync(self._delivered)
 
-    def finish(self, job: SpooledScan) -> None:
-        size = sum(path.stat().st_size for path in job.files)
+    def require_room_for_results(self) -> None:
+        """Only results can fill the last of the limit, and so some are waiting whose delivery will make room."""
+        if self._used >= self._limit and any(self._working.glob("*/results-*")):
+            raise BusyError("Results that the destination has not taken fill the spool. Raise spool_bytes to go on.")
+
+    def keep_results(self, job: SpooledScan, model: str, results: Sequence[bytes]) -> None:
+        job.keep(model, results)
         with self._lock:
-            leaving = job.folder.rename(self._leaving / uuid.uuid4().hex)
+            self._used += sum(map(len, results))
+
+    def mark_done(self, job: SpooledScan, model: str) -> None:
+        job.mark_done(model)
+        if (results := job.results_folder(model)).exists():
+            self._remove(results)
+
+    def finish(self, job: SpooledScan) -> None:
+        self._remove(job.folder)
+
+    def _remove(self, folder: Path) -> None:
+        size = size_of(folder)
+        with self._lock:
+            leaving = folder.rename(self._leaving / uuid.uuid4().hex)
             self._used -= size
         shutil.rmtree(leaving)
 

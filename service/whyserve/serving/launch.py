@@ -18,7 +18,6 @@ from whyserve.core.storage.scratch import scratch
 from whyserve.model.bundle.registry import open_all
 from whyserve.model.bundle.watching import FolderWatcher
 from whyserve.serving import LAUNCHER_VARIABLE
-from whyserve.serving.processes import is_alive
 
 _DRAIN_SECONDS = 5
 _POLL_SECONDS = 0.2
@@ -33,7 +32,7 @@ def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str, lis
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and (name != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):
             signal.signal(getattr(signal, name), lambda *_: stopping.set())
-    # BentoML wipes its home's metrics at start-up, so each server needs a home of its own.
+    # BentoML wipes a part of its home at start-up, so each server has a home of its own.
     with scratch("whyserve-") as home:
         # Links stand in for the folders, whose names may hold the commas that separate this list.
         links = [home / f"model-{number}" for number in range(len(folders))]
@@ -80,12 +79,20 @@ def _await_ready(supervisor: psutil.Popen, address: str, port: int, stopping: th
     while not stopping.wait(_POLL_SECONDS):
         with contextlib.suppress(psutil.Error):
             workers |= {child.pid for child in supervisor.children() if "--worker-id" in child.cmdline()}
-        if supervisor.poll() is not None or not all(map(is_alive, workers)):
+        if supervisor.poll() is not None or not all(map(_is_alive, workers)):
             raise UnavailableError("The server failed to start. The lines above say why.")
         with contextlib.suppress(httpx.HTTPError):
             if httpx.get(url, timeout=3, trust_env=False, verify=False).status_code == 200:  # plain HTTP, by no proxy
                 return True
     return False
+
+
+def _is_alive(pid: int) -> bool:
+    """A process that has ended counts as dead before its parent has collected it."""
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def _stop(supervisor: psutil.Popen) -> None:

@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -27,6 +28,7 @@ _SERVER_TICK_SECONDS = 0.3  # Uvicorn has stopped accepting by then.
 # A balancer must be the one to close an idle connection. Google's wait longest, at 600 s.
 _IDLE_SECONDS = 620
 _UNSENT_BYTES, _UNREAD_SECONDS = 2**17, 60
+_LEAST_FREE_BYTES = 2**20
 
 
 class _LeanService(bentoml.Service[Any]):  # type: ignore[misc]
@@ -71,6 +73,7 @@ def start_worker(role: str) -> Settings:
     settings = read_settings()
     logs.configure(role, settings.log_level)
     _end_with_supervisors()
+    _watch_temporary_folder()
     if "--fd" in sys.argv and callable(drain := signal.getsignal(signal.SIGTERM)):
         if "--timeout-keep-alive" not in sys.argv and (server := getattr(drain, "__self__", None)):
             server.config.timeout_keep_alive = _IDLE_SECONDS  # Uvicorn's, which BentoML has no setting for
@@ -108,6 +111,22 @@ def _refuse_connections_while_draining(listener: socket.socket, drain: Callable[
         threading.Thread(target=stop_listening, daemon=True).start()
 
     signal.signal(signal.SIGTERM, on_signal)
+
+
+def _watch_temporary_folder() -> None:
+    """The services write nothing there as they run, but their libraries do as a worker starts."""
+    folder = tempfile.gettempdir()
+
+    def watch() -> None:
+        was_full = False
+        with contextlib.suppress(OSError):  # The folder goes when the server stops.
+            while True:
+                if (is_full := shutil.disk_usage(folder).free < _LEAST_FREE_BYTES) and not was_full:
+                    logs.logger.error("The temporary folder is full, so a worker that dies may not restart. Free it.")
+                was_full = is_full
+                time.sleep(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _end_with_supervisors() -> None:

@@ -35,7 +35,10 @@ class Reloader:
         role, registry = self._role, self._registry
         served = {(name, each.bundle.version) for name, versions in registry.served.items() for each in versions}
         for name, version in served ^ self._served:
-            metrics.MODELS.labels(role, name, version, self._device).set(is_new := (name, version) in served)
+            if is_new := (name, version) in served:
+                metrics.MODELS.labels(role, name, version, self._device).set(1)
+            else:
+                metrics.MODELS.remove(role, name, version, self._device)
             if role != "gateway":
                 metrics.OUT_OF_DISTRIBUTION.labels(role, name)
             logger.info(

@@ -29,6 +29,7 @@ from whyserve.model.session import Graph
 from whyserve.model.tasks import task_of
 from whyserve.model.volume_rule import normal_of
 from whyserve.workflows import map_choice
+from whyserve.workflows.baseline import with_training_baseline
 from whyserve.workflows.by_volume import FEWEST_VOLUMES, fit_rule, labelled_volumes, measure_volumes
 from whyserve.workflows.concepts.fitter import ConceptFitter, Contents
 
@@ -159,7 +160,7 @@ class BundleBuilder:
         self._update(maps=map_choice.choose_maps(self._so_far(), data, self._device, self._progress))
 
     def finish(self, credit: str, history: str, data: Dataset | None = None, concepts: int = 0) -> Contents:
-        """The manifest and the files, with the card, and with concepts where the model and the data allow them."""
+        """The manifest and the files, with the card; and with concepts and a baseline, where the data allows them."""
         manifest = Manifest(**dict(self.manifest))  # The updates have not been validated.
         files = self.files | {
             REFERENCES: safetensors.numpy.save(self._arrays),
@@ -167,14 +168,19 @@ class BundleBuilder:
         }
         if manifest.maps:
             manifest, files = map_choice.with_choice(manifest, files, manifest.maps)
-        if data is None or not concepts:
+        if data is None:
             return manifest, files
         try:
-            fitter = ConceptFitter(HeldBundle(Path(), manifest, "", files), data, self._device, self._progress)
-            fitter.fit(concepts)
-            return fitter.contents()
+            if concepts:
+                fitter = ConceptFitter(HeldBundle(Path(), manifest, "", files), data, self._device, self._progress)
+                fitter.fit(concepts)
+                manifest, files = fitter.contents()
         except (BundleError, DataError) as error:
             self._say(f"No concepts were fitted. {error}")
+        try:
+            return with_training_baseline(HeldBundle(Path(), manifest, "", files), data, "cpu", self._progress)
+        except DataError as error:
+            self._say(f"Drift will not be watched. {error}")
             return manifest, files
 
     def logits(self, images: Floats) -> Floats:

@@ -10,6 +10,7 @@ from tests.decoding import GREY, decode
 from tests.files import dicom, instance, item, without_meta
 from whyserve.core.errors import MalformedInputError, NotAnImageError, TooLargeError
 from whyserve.images.dicom.parsing import read_image
+from whyserve.images.dicom.remote_file import RemoteFile
 from whyserve.images.readers.base import ReadOptions
 
 DEFLATED = uid.DeflatedExplicitVRLittleEndian
@@ -67,7 +68,7 @@ def test_a_deflated_file_is_refused_without_being_inflated(attributes, tag, caus
     data = bomb(instance(GREY, **attributes), tag)
     tracemalloc.start()
     with pytest.raises(TooLargeError, match=cause):
-        read_image(data, ReadOptions())
+        read_image(RemoteFile(lambda start, length: data[start : start + length], len(data)), ReadOptions())
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 100 * 2**20

@@ -55,4 +55,4 @@ def test_gpu_memory_is_read_from_the_driver(monkeypatch):
     )
     monkeypatch.setitem(sys.modules, "pynvml", driver)
     gpu.read_memory("explainer")
-    assert b'whyserve_gpu_memory_bytes{gpu="1",kind="used",role="explainer"} 11.0' in metrics.exposition()
+    assert b'whyserve_gpu_memory_bytes{gpu="1",kind="used",role="explainer"} 11.0' in metrics.exposition([])

@@ -46,3 +46,14 @@ def method_passes(plan: Plan, size: tuple[int, ...], spacing: list[float] | None
     }
     sharing = sorted((name for name in found if found[name][0].one_gradient), key=lambda name: -passes[name])
     return passes | dict.fromkeys(sharing[1:], 0)
+
+
+def head_passes(plan: Plan) -> int:
+    """An estimate for latent_to_prediction, whose passes go through the head alone."""
+    latents, classes = plan.head_shape
+    methods = map(find_method, plan.methods if "latent_to_prediction" in plan.paths else ())
+    return sum(
+        method.passes(Workload(plan, (latents,), classes, setting))
+        for method, setting in methods
+        if not method.pixels_only
+    )

@@ -118,7 +118,7 @@ def _by_reference(picks: Indices, wanted: Indices, most: int) -> Iterator[Indice
 SPEC = MethodSpec(
     "expected_gradients",
     expected_gradients,
-    passes=lambda work: work.plan.samples * (1 + work.outputs),
+    passes=lambda work: work.plan.samples * (1 if work.is_image else LATENT_STEPS_PER_SAMPLE) * (1 + work.outputs),
     needs=(Capability.GRADIENTS,),
     remedy="lower 'samples', or list fewer 'latents'",
     title="Pixel by pixel",

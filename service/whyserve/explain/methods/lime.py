@@ -56,7 +56,7 @@ def ridge(inputs: NDArray[Any], outputs: Floats, weights: Floats) -> Floats:
 SPEC = MethodSpec(
     "lime",
     lime,
-    passes=lambda work: _samples(seed_count(work.size, work.setting or SEGMENTS)),
+    passes=lambda work: _samples(seed_count(work.size, work.setting or SEGMENTS) if work.is_image else work.size[0]),
     setting=Setting("superpixels", range(2, 2001)),
     title="Parts hidden",
 )

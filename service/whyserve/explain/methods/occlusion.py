@@ -7,7 +7,7 @@ import numpy as np
 from whyserve.core.plan import Plan
 from whyserve.core.types import Floats
 from whyserve.explain.explicand import Explicand, Maps
-from whyserve.explain.methods.spec import MethodSpec
+from whyserve.explain.methods.spec import MethodSpec, Workload
 from whyserve.explain.superpixels import relative_spacing
 
 
@@ -53,10 +53,16 @@ def window_cover(side: int, window: int, stride: int) -> Floats:
     return ((starts <= np.arange(side)) & (np.arange(side) < starts + window)).astype(float)
 
 
+def _passes(work: Workload) -> int:
+    if not work.is_image:
+        return work.size[0]
+    return math.prod(_positions(*each) for each in _spans(work.plan, work.size, work.spacing))
+
+
 SPEC = MethodSpec(
     "occlusion",
     occlusion,
-    passes=lambda work: math.prod(_positions(*each) for each in _spans(work.plan, work.size, work.spacing)),
+    passes=_passes,
     remedy="raise 'occlusion_stride'",
     title="Covered up",
 )

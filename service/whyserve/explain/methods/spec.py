@@ -13,10 +13,14 @@ class Workload(NamedTuple):
     """What a method's cost may depend on."""
 
     plan: Plan
-    size: tuple[int, ...]  # the image's sides
-    outputs: int  # the maps to make: one for the class, and one for each latent
+    size: tuple[int, ...]  # the image's sides; or, on latent_to_prediction, the number of latents alone
+    outputs: int  # the maps to make: one for the class, and one for each latent; or one for each class
     setting: int | None
     spacing: list[float] | None = None  # of a volume's voxels, once it is known
+
+    @property
+    def is_image(self) -> bool:
+        return len(self.size) > 1
 
 
 class Setting(NamedTuple):

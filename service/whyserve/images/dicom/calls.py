@@ -1,6 +1,7 @@
 """Calls on a helper process, and DICOM results by way of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -22,32 +23,32 @@ def results(
     With `masks`, a Structured Report follows, and then a Segmentation unless there are none. They are of mode 1 and
     of the image's size, one for each of the findings' segments.
     """
-    fields = {"size": image.size, "frame": frame, "findings": findings.model_dump(), "whole": masks is not None}
-    blocks = [image.tobytes(), source if kind_of(source) == "dicom" else b"", *(mask.tobytes() for mask in masks or ())]
-    return call("results", fields, blocks).blocks
+    fields = {"size": image.size, "findings": findings.model_dump(), "whole": masks is not None}
+    fields["frame"] = frame if kind_of(source) == "dicom" else None
+    blocks = [image.tobytes(), *(mask.tobytes() for mask in masks or ())]
+    return call("results", fields, lambda _: source, blocks).blocks
 
 
 def volume_results(
     image: Image.Image,
-    files: Sequence[bytes],
+    files: Sequence[Callable[[], bytes]],
     frames: Sequence[tuple[int, int]],
     key: int,
     findings: Findings,
-    masks: Sequence[Mask],
+    masks: Iterable[Mask],
 ) -> list[bytes]:
     """`results` for a volume whose slices are these (file, frame in it). The capture refers to the `key` one.
 
-    The masks are [slices, rows, columns].
+    The masks are [slices, rows, columns]. One file is read at a time.
     """
     fields = {"size": image.size, "frames": frames, "key": key, "findings": findings.model_dump()}
-    return call(
-        "volume_results", fields, [image.tobytes(), *files, *(np.packbits(each).tobytes() for each in masks)]
-    ).blocks
+    blocks = [image.tobytes(), *(np.packbits(each).tobytes() for each in masks)]
+    return call("volume_results", fields, lru_cache(1)(lambda number: files[number]()), blocks).blocks
 
 
-def call(verb: str, fields: dict[str, Any], blocks: list[bytes]) -> Message:
+def call(verb: str, fields: dict[str, Any], files: Callable[[int], bytes], blocks: Sequence[bytes] = ()) -> Message:
     with helpers.borrowed(to_write=verb.endswith("results")) as helper:
-        return checked(helper(Message({"verb": verb, **fields}, blocks)))
+        return checked(helper(Message({"verb": verb, **fields}, list(blocks)), files))
 
 
 def checked(answer: Message) -> Message:

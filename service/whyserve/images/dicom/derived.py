@@ -114,7 +114,7 @@ class Evidence(NamedTuple):
 
     sources: list[SourceImage]  # one frame, or a volume's in their order
     key: int  # the one that the capture shows
-    masks: list[Pixels]  # [frames, rows, columns] of 0 and 1, for each of the findings' segments
+    masks: Pixels  # [segments, frames, rows, columns] of 0 and 1
 
     @property
     def instances(self) -> list[SourceImage]:

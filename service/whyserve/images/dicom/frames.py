@@ -31,7 +31,7 @@ def stored_values(dataset: Dataset, frame: int) -> Values:
     stored, through = dataset.get("BitsStored"), _through_high_bit(dataset)
     options: dict[str, Any] = {"bits_stored": through} if through else {}
     if not syntax.is_encapsulated:
-        return _aligned(decoder.as_array(dataset, index=frame, **options)[0], stored, through)
+        return _aligned(decoder.as_array(_rewound(dataset), index=frame, **options)[0], stored, through)
     plugins = [name for name in _PLUGINS if name in decoder.available_plugins]
     is_dct = syntax in (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
     if is_dct and dataset.BitsStored > 8:
@@ -44,11 +44,18 @@ def stored_values(dataset: Dataset, frame: int) -> Values:
             plugins = ["pillow"]  # The same decoder, and so the same pixels, with and without the extra.
     for plugin in plugins:
         try:
-            values = decoder.as_array(dataset, index=frame, decoding_plugin=plugin, **options)[0]
+            values = decoder.as_array(_rewound(dataset), index=frame, decoding_plugin=plugin, **options)[0]
         except Exception:  # Each codec has cases that it does not handle.
             continue
         return _aligned(values, stored, through)
     raise corrupt("DICOM")
+
+
+def _rewound(dataset: Dataset) -> Dataset:
+    """Pixels that are a stream are read from its position, which a codec that has failed may have moved."""
+    if isinstance(pixels := dataset.get("PixelData"), io.IOBase):
+        pixels.seek(0)
+    return dataset
 
 
 def _through_high_bit(dataset: Dataset) -> int | None:
@@ -94,7 +101,8 @@ def _codestream(dataset: Dataset, frame: int) -> bytes:
     offsets = None
     if "ExtendedOffsetTable" in dataset:
         offsets = (dataset.ExtendedOffsetTable, dataset.ExtendedOffsetTableLengths)
-    encoded = get_frame(dataset.PixelData, frame, number_of_frames=frame_count(dataset), extended_offsets=offsets)
+    pixels = _rewound(dataset).PixelData
+    encoded = get_frame(pixels, frame, number_of_frames=frame_count(dataset), extended_offsets=offsets)
     size = _jpeg_size(encoded) if encoded.startswith(b"\xff\xd8") else _jpeg_2000_size(encoded)
     if size != (dataset.Columns, dataset.Rows, dataset.SamplesPerPixel) or dataset.SamplesPerPixel > 3:
         raise MalformedInputError("The compressed frame is not of the size in the DICOM header. Send an intact file.")

@@ -13,6 +13,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from whyserve.core.errors import ConfigurationError, MalformedInputError, TooLargeError, UnavailableError
 from whyserve.images.dicom.messages import Message, receive, send
@@ -45,7 +46,8 @@ class _Helper:
                 "The DICOM helper does not start. `python -m whyserve.images.dicom.worker` shows why."
             ) from None
 
-    def call(self, message: Message) -> Message:
+    def call(self, message: Message, files: Callable[[int], bytes] = lambda number: b"") -> Message:
+        """Before it answers, the helper may ask for parts of `files`."""
         assert self.process.stdin
         assert self.process.stdout
         overdue = threading.Event()
@@ -59,7 +61,11 @@ class _Helper:
         timer.start()
         try:
             send(self.process.stdin, message)
-            return receive(self.process.stdout)
+            while "read" in (answer := receive(self.process.stdout)).fields:
+                number, start, length = answer.fields["read"]
+                part: Any = memoryview(file := files(number))[start : start + length]
+                send(self.process.stdin, Message({"size": len(file)}, [part]))
+            return answer
         except BaseException as error:
             if was_lost := isinstance(error, EOFError | OSError):
                 with contextlib.suppress(subprocess.TimeoutExpired):
@@ -67,7 +73,8 @@ class _Helper:
             self.end()
             if overdue.is_set():
                 raise TooLargeError(
-                    f"The DICOM file took over {PATIENCE_SECONDS:g} s to read. Send a smaller one, or one frame alone."
+                    f"The DICOM file took over {PATIENCE_SECONDS:g} s to read, which is a fixed limit. "
+                    "Send one frame alone."
                 ) from None
             if was_lost and -self.process.returncode in _SENT_FROM_OUTSIDE:
                 raise UnavailableError("The DICOM decoder was stopped from outside. Retry shortly.") from None
@@ -86,7 +93,7 @@ class _Helper:
 
 
 @contextlib.contextmanager
-def borrowed(to_write: bool = False) -> Iterator[Callable[[Message], Message]]:
+def borrowed(to_write: bool = False) -> Iterator[Callable[..., Message]]:
     """Calls on one helper, which no other caller gets meanwhile. It is then kept for the next."""
     with _writing if to_write else contextlib.nullcontext():
         helper = _take(idle := _idle_writers if to_write else _idle)

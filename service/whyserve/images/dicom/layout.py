@@ -19,6 +19,13 @@ _ACQUISITION = (
     "DiffusionBValue",
     "InstanceNumber",
 )
+# Their images are views, not slices: one that shows a finding must not be outvoted by its neighbours.
+_PROJECTIONS = {"CR", "DX", "MG", "IO", "PX", "XA", "RF", "US", "OP", "XC", "ES", "GM", "DMS"}
+
+
+def stands_alone(header: Dataset) -> bool:
+    """Whether the file is a whole scan: a view, or a volume of several frames."""
+    return header.get("Modality") in _PROJECTIONS or (frame_count(header) > 1 and "ConcatenationUID" not in header)
 
 
 def is_identified(header: Dataset) -> bool:
@@ -45,6 +52,8 @@ def layout_of(header: Dataset, options: ReadOptions) -> FileLayout | None:
         positions = [None if each is None else (LPS_TO_RAS @ each)[:3, 3].tolist() for each in affines]
     else:
         affines, positions = [attributes.affine(header, 0)], [attributes.position(header, at) for at in range(frames)]
+    location = attributes.number_if_valid(header, "SliceLocation")
+    is_placed = positions[0] is not None or location is not None or header.get("Modality") in ("CT", "MR", "PT")
     return FileLayout(
         series=str(header.get("SeriesInstanceUID") or ""),
         description=str(header.get("SeriesDescription") or header.get("ProtocolName") or ""),
@@ -52,10 +61,11 @@ def layout_of(header: Dataset, options: ReadOptions) -> FileLayout | None:
         is_identified=is_identified(header),
         size=(mosaic.width, mosaic.height) if mosaic else (header.Columns, header.Rows),
         is_localizer=attributes.is_localizer(header),
+        is_slice=is_placed and not (mosaic or stands_alone(header)),
         acquisition=[attributes.number_if_valid(header, keyword) or 0 for keyword in _ACQUISITION],
         image_type=attributes.image_type(header),
         instance_number=attributes.number_if_valid(header, "InstanceNumber"),
-        slice_location=attributes.number_if_valid(header, "SliceLocation"),
+        slice_location=location,
         positions=positions,
         orientations=[attributes.orientation(header, 0 if mosaic else frame) for frame in range(frames)],
         affine=None if affines[0] is None else affines[0].tolist(),

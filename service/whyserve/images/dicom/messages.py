@@ -26,6 +26,7 @@ class FileLayout(BaseModel):
     is_identified: bool
     size: tuple[int, int]
     is_localizer: bool
+    is_slice: bool  # It has a place in a volume whose other slices are files of their own.
     acquisition: list[float]  # its echo, its time point and the like, in the order in which they sort it
     image_type: list[str]
     instance_number: float | None

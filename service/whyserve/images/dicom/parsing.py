@@ -1,21 +1,23 @@
-"""A DICOM file's bytes to a data set, with the limits checked before the pixels are touched."""
+"""A DICOM file to a data set, with the limits checked before the pixels are touched."""
 
 import io
 import zlib
-from typing import Any
+from typing import Any, BinaryIO, cast
 
 import pydicom
 from pydicom import Dataset, uid
-from pydicom.dataelem import RawDataElement
+from pydicom.dataelem import DataElement, RawDataElement
 from pydicom.dataset import FileMetaDataset
 from pydicom.filereader import read_dataset, read_preamble
 from pydicom.hooks import hooks, raw_element_value
+from pydicom.pixels.utils import get_expected_length
 
-from whyserve.core.errors import MalformedInputError, NotAnImageError, TooLargeError
+from whyserve.core.errors import MalformedInputError, NotAnImageError, TooLargeError, require_memory
+from whyserve.images.dicom.remote_file import RemoteFile
 from whyserve.images.readers.base import ReadOptions
 
 _PIXEL_KEYWORDS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
-_FIRST_PIXEL_TAG = 0x7FE00008
+_FIRST_PIXEL_TAG, _UNDEFINED_LENGTH = 0x7FE00008, 0xFFFFFFFF
 _LARGEST_DEFLATED_HEADER = 32 * 2**20
 _SYNTAXES = {
     (True, True): uid.ImplicitVRLittleEndian,
@@ -42,34 +44,24 @@ def frame_count(dataset: Dataset) -> int:
     return int(dataset.get("NumberOfFrames") or 1)
 
 
-def read_header(data: bytes) -> Dataset:
+def read_header(file: BinaryIO | RemoteFile) -> Dataset:
     """Everything before the pixels."""
-    data, meta, start = _open(data)
-    if meta.get("TransferSyntaxUID") != uid.DeflatedExplicitVRLittleEndian:
-        return pydicom.dcmread(io.BytesIO(data), force=True, stop_before_pixels=True)
-    return _deflated_header(data[start:])
-
-
-def reaches_pixels(start: bytes) -> bool:
-    """Whether the start of a file holds all of its header."""
-    try:
-        data, meta, _ = _open(start)
-        if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
-            return False
-        pydicom.dcmread(stream := io.BytesIO(data), force=True, stop_before_pixels=True)
-    except Exception:
-        return False
-    return stream.read(4) == b"\xe0\x7f\x10\x00"
-
-
-def read_image(data: bytes, options: ReadOptions) -> Dataset:
-    """The whole data set, with its pixels still encoded."""
-    data, meta, start = _open(data)
+    stream, meta = _open(file)
     if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
-        dataset = _inflated(data[start:], options)
+        return _deflated_header(stream.read())
+    stream.seek(0)
+    return pydicom.dcmread(stream, force=True, stop_before_pixels=True)
+
+
+def read_image(file: RemoteFile, options: ReadOptions) -> Dataset:
+    """The whole data set, with its pixels still encoded."""
+    stream, meta = _open(file)
+    if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
+        dataset = _inflated(stream.read(), options)
         dataset.file_meta = meta
     else:
-        dataset = _without_copying_pixels(data)
+        stream.seek(0)
+        dataset = pydicom.dcmread(stream, force=True, defer_size=2**20)
     if not dataset.file_meta.get("TransferSyntaxUID"):
         implicit, little_endian = dataset.original_encoding
         dataset.file_meta.TransferSyntaxUID = _SYNTAXES[bool(implicit), bool(little_endian)]
@@ -78,17 +70,26 @@ def read_image(data: bytes, options: ReadOptions) -> Dataset:
         options.check_memory(dataset.Columns * dataset.Rows, _peak_bytes(dataset))
     if not any(keyword in dataset for keyword in _PIXEL_KEYWORDS):
         raise _no_pixels(dataset)
+    if isinstance(stream, RemoteFile):
+        _leave_frames_in_file(dataset, stream, options)
     return dataset
 
 
-def _without_copying_pixels(data: bytes) -> Dataset:
-    """Uncompressed pixels are a view of the file."""
-    dataset = pydicom.dcmread(io.BytesIO(data), force=True, defer_size=2**20)
-    raw = dataset.get_item("PixelData", keep_deferred=True)
-    if isinstance(raw, RawDataElement) and raw.value is None and raw.value_tell + raw.length <= len(data):
-        view: Any = memoryview(data)[raw.value_tell : raw.value_tell + raw.length]
-        dataset[raw.tag] = raw._replace(value=view)
-    return dataset
+def _leave_frames_in_file(dataset: Dataset, file: RemoteFile, options: ReadOptions) -> None:
+    """Make a large value of several frames a stream, from which the decoder reads one frame at a time.
+
+    pydicom checks the length of a value that it holds, and not that of a stream. So one of an odd length is read whole.
+    """
+    raw = dataset.get_item(next(each for each in _PIXEL_KEYWORDS if each in dataset), keep_deferred=True)
+    if not isinstance(raw, RawDataElement) or raw.value is not None or frame_count(dataset) == 1:
+        return
+    rest = file.from_here(raw.value_tell)
+    if raw.length == _UNDEFINED_LENGTH or (
+        raw.length <= rest.size and 0 <= raw.length - get_expected_length(dataset) < 2
+    ):
+        dataset[raw.tag] = DataElement(raw.tag, raw.VR or "OW", rest)
+    else:
+        require_memory(min(raw.length, rest.size), options.memory)
 
 
 def _peak_bytes(header: Dataset) -> int:
@@ -98,14 +99,15 @@ def _peak_bytes(header: Dataset) -> int:
     return 56 if (header.get("BitsAllocated") or 0) <= 16 else 80
 
 
-def _open(data: bytes) -> tuple[bytes, FileMetaDataset, int]:
-    """The file as pydicom takes it, its meta group, and the place where that ends."""
-    if data.startswith(b"DICM") and data[128:132] != b"DICM":
-        data = bytes(128) + data
-    stream = io.BytesIO(data)
+def _open(file: BinaryIO | RemoteFile) -> tuple[BinaryIO, FileMetaDataset]:
+    """The file as pydicom takes it, placed at the end of its meta group, and that group."""
+    stream = cast(BinaryIO, file)
+    if (start := stream.read(132)).startswith(b"DICM") and start[128:] != b"DICM":
+        stream = io.BytesIO(b"".join([bytes(128), start, stream.read()]))
+    stream.seek(0)
     read_preamble(stream, force=True)
     meta = read_dataset(stream, False, True, stop_when=lambda tag, vr, length: tag.group != 2)
-    return data, FileMetaDataset(meta), stream.tell()
+    return stream, FileMetaDataset(meta)
 
 
 def _inflate(deflated: bytes, limit: int) -> io.BytesIO:

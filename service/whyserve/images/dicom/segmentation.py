@@ -32,7 +32,7 @@ def segmentation(evidence: Evidence, findings: Findings) -> Dataset:
     ]
     result = seg.Segmentation(
         source_images=stand_ins,
-        pixel_array=np.stack(evidence.masks, -1),
+        pixel_array=np.moveaxis(evidence.masks, 0, -1),
         segmentation_type="BINARY",
         segment_descriptions=descriptions,
         device_serial_number=findings.version,

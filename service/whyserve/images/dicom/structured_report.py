@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -49,7 +48,7 @@ def _answer(evidence: Evidence, findings: Findings) -> sr.MeasurementsAndQualita
     if findings.explains_the_answer:
         numbers += [(f"Contribution of {name}", value) for name, value in _reasons(findings)]
     else:  # The evidence is another class's, so the answer's box is the whole frame.
-        evidence = evidence._replace(masks=[np.zeros_like(mask) for mask in evidence.masks[:1]])
+        evidence = evidence._replace(masks=np.zeros_like(evidence.masks[:1]))
     evaluations = [
         *(sr.QualitativeEvaluation(code("Classification"), code(label)) for label in findings.labels),
         sr.QualitativeEvaluation(code("Status"), code(findings.status_text)),
@@ -89,7 +88,7 @@ def _group(
 ) -> sr.MeasurementsAndQualitativeEvaluations:
     """A group of measurements, the first of which has a box around all the masks."""
     masks = evidence.masks
-    around_all = [sr.CoordinatesForMeasurement(*_box(evidence, reduce(np.maximum, masks)))] if masks else []
+    around_all = [sr.CoordinatesForMeasurement(*_box(evidence, masks.max(0)))] if len(masks) else []
     return sr.MeasurementsAndQualitativeEvaluations(
         tracking_identifier=sr.TrackingIdentifier(new_uid(), text(title, _LONGEST_TEXT)),
         algorithm_id=sr.AlgorithmIdentification(findings.model, findings.version),

@@ -26,7 +26,7 @@ def write_results(
         source = source if source and is_identified(source.header) else SourceImage(image, 0)
         rows, columns = source.header.Rows, source.header.Columns
         packed = (np.frombuffer(mask, np.uint8).reshape(len(pixels), -1)[:rows] for mask in masks)
-        regions = [np.unpackbits(each, axis=1, count=columns)[None] for each in packed]
+        regions = np.array([np.unpackbits(each, axis=1, count=columns)[None] for each in packed], np.uint8)
         objects += _report_and_evidence(Evidence([source], 0, regions), findings)
     return [_file(each) for each in objects]
 
@@ -37,13 +37,14 @@ def write_volume_results(
     """All three, for a volume of these frames."""
     sources = [SourceImage(*each) for each in slices]
     shape = (len(sources), sources[0].header.Rows, sources[0].header.Columns)
-    regions = [np.unpackbits(np.frombuffer(each, np.uint8), count=math.prod(shape)).reshape(shape) for each in masks]
+    packed = np.array([np.frombuffer(each, np.uint8) for each in masks])
+    regions = np.unpackbits(packed, axis=1, count=math.prod(shape)).reshape(-1, *shape)
     others = _report_and_evidence(Evidence(sources, key, regions), findings)
     return [_file(each) for each in (capture(pixels, sources[key], findings), *others)]
 
 
 def _report_and_evidence(evidence: Evidence, findings: Findings) -> list[Dataset]:
-    segmented = segmentation(evidence, findings) if evidence.masks else None
+    segmented = segmentation(evidence, findings) if len(evidence.masks) else None
     return [structured_report(evidence, findings, segmented), *([segmented] if segmented else [])]
 
 

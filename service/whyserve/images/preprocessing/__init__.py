@@ -180,6 +180,7 @@ class Preprocessing(BaseModel):
         else:
             stage = self._loaded(frame, options)
             for step in self._later_steps:
+                options.check_wanted()
                 stage = step.apply(stage, options)
         if stage.values.shape[1:] != self.size:
             raise UnsuitableImageError(

@@ -1,15 +1,17 @@
 """MONAI's intensity transforms, in NumPy. The arguments have MONAI's names and defaults."""
 
+import math
 from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from whyserve.core.types import Floats
+from whyserve.core.types import Floats, slices
 from whyserve.images.preprocessing.step import Range, Stage, Step
 from whyserve.images.readers.base import ReadOptions
 
 _STANDARD_SCORES = (-3.0, 3.0)
+_BLOCK = 2**20
 
 
 class _Intensity(Step):
@@ -40,7 +42,7 @@ class ScaleIntensity(_Intensity):
         if (low := values.min()) == (high := values.max()):
             return values if self.minv is None else values * self.minv
         start, end = _target(self.minv, self.maxv)
-        return (values - low) / (high - low) * (end - start) + start
+        return _mapped(values, (low, high), (start, end))
 
     def range_after(self, values: Range | None) -> Range | None:
         if self.minv is None and self.maxv is None:
@@ -56,9 +58,8 @@ class _ToRange(_Intensity):
     def _linear(self, values: Floats, source: Range, b_min: float | None, b_max: float | None) -> Floats:
         if source[0] == source[1]:
             return values - source[0] + (b_min or 0)
-        start, end = _target(b_min, b_max)
-        scaled = (values - source[0]) / (source[1] - source[0]) * (end - start) + start
-        return np.clip(scaled, b_min, b_max) if self.clip else scaled
+        scaled = _mapped(values, source, _target(b_min, b_max))
+        return np.clip(scaled, b_min, b_max, out=scaled) if self.clip else scaled
 
     def range_after(self, values: Range | None) -> Range:
         return _target(self.b_min, self.b_max)
@@ -106,15 +107,19 @@ class NormalizeIntensity(_Intensity):
         return self
 
     def scale(self, values: Floats, channel: int | None) -> Floats:
-        counted = values[values != 0] if self.nonzero else values
-        if not counted.size:
+        if self.nonzero and not values.any():
             return values
+        given = (self.subtrahend, self.divisor)
+        own = _mean_and_deviation(values[values != 0] if self.nonzero else values) if None in given else (0, 1)
         subtrahend, divisor = (
-            float(own(dtype=np.float64) if given is None else np.take(given, channel or 0, mode="clip"))
-            for given, own in ((self.subtrahend, counted.mean), (self.divisor, counted.std))
+            measured if stated is None else float(np.take(stated, channel or 0, mode="clip"))
+            for stated, measured in zip(given, own, strict=True)
         )
-        scaled = (values - subtrahend) / (divisor or 1)
-        return np.where(values != 0, scaled, 0) if self.nonzero else scaled
+        scaled = values - subtrahend
+        scaled /= divisor or 1
+        if self.nonzero:
+            scaled[values == 0] = 0
+        return scaled
 
     def range_after(self, values: Range | None) -> Range:
         if values is None or self.subtrahend is None or self.divisor is None:
@@ -128,6 +133,22 @@ class NormalizeIntensity(_Intensity):
             return None
         mean, spread = float(np.mean(self.subtrahend)), 2 * abs(float(np.mean(self.divisor)))
         return mean - spread, mean + spread
+
+
+def _mapped(values: Floats, source: Range, target: Range) -> Floats:
+    """The line through the two ranges' ends. It works in place on one copy, since a volume is large."""
+    scaled = values - source[0]
+    scaled /= source[1] - source[0]
+    scaled *= target[1] - target[0]
+    scaled += target[0]
+    return scaled
+
+
+def _mean_and_deviation(values: Floats) -> tuple[float, float]:
+    """In double precision, a block at a time. NumPy's `std` would hold all the differences at once."""
+    flat, mean = values.ravel("K"), float(values.mean(dtype=np.float64))
+    squares = sum(np.square(flat[part].astype(np.float64) - mean).sum() for part in slices(flat.size, _BLOCK))
+    return mean, math.sqrt(squares / flat.size)
 
 
 def _target(low: float | None, high: float | None) -> Range:

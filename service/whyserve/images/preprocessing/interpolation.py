@@ -29,9 +29,13 @@ def taps(old: int, new: int, mode: str, align_corners: bool) -> tuple[Indices, F
 
 
 def along(values: Floats, axis: int, picks: Indices, weights: Floats) -> Floats:
-    shape, total = (-1, *[1] * (values.ndim - axis - 1)), np.zeros((), np.float32)
+    shape = (-1, *[1] * (values.ndim - axis - 1))
+    total = np.zeros((*values.shape[:axis], len(picks), *values.shape[axis + 1 :]), np.float32)
     for pick, weight in zip(picks.T, weights.T.astype(np.float32), strict=True):
-        total = total + values.take(pick, axis) * weight.reshape(shape)
+        term = values[(*[slice(None)] * axis, pick)]  # `take` would first copy a volume whose axes have been turned.
+        term *= weight.reshape(shape)
+        total += term
+        del term  # before the next is made
     return total
 
 

@@ -24,7 +24,7 @@ Lengths = int | Annotated[tuple[Annotated[int, BeforeValidator(lambda side: side
 
 _SAME = 1e-3  # MONAI's tolerance between two affines
 _PYTORCH_PADDING = {"replicate": "edge", "circular": "wrap"}
-_BYTES_PER_VALUE = 24  # A step holds its input, its output and a few terms of that, in float32.
+_BYTES_PER_VALUE = 17  # the image as it was read; and a step's input, output and one term, in float32, with a mask
 
 
 class LoadImage(Loader):
@@ -34,6 +34,7 @@ class LoadImage(Loader):
 
     def load(self, image: Image, channels: int, options: ReadOptions) -> Stage:
         _check_size(image.values.shape[1:], channels, options)
+        options.check_memory(image.values.size, _BYTES_PER_VALUE + max(0, image.values.itemsize - 4))
         values, warnings = with_channels(image.values, channels)
         values, rank = values.astype(np.float32), values.ndim - 1
         if not (is_finite := np.isfinite(values)).all():  # One NaN would make every score NaN.
@@ -151,6 +152,8 @@ class Resize(Step):
             sigma = (old / new - 1) / 2 if given is None else float(np.take(given, axis, mode="clip"))
             if self.anti_aliasing and new < old and sigma:
                 values = smoothed(values, axis + 1, sigma)
+            if values is not stage.values:  # The step's input is still held, beside this axis's input and two terms.
+                options.check_memory(1, 8 * stage.values.size + values.size * (4 + 8 * new / old))
             picks, weights = taps(old, new, self.mode, bool(self.align_corners))
             values = along(values, axis + 1, picks, weights)
             factors.append((old - 1) / (new - 1) if self.align_corners and min(old, new) > 1 else old / new)
@@ -264,6 +267,7 @@ def _check_size(shape: Sequence[float], channels: int, options: ReadOptions) -> 
     """A file's spacing can ask for any size."""
     if not (count := math.prod(shape)) <= (options.max_pixels if len(shape) == 2 else options.max_volume_bytes):
         raise TooLargeError(
-            f"The model's preprocessing would make {count:,.0f} voxels of this image. Check its spacing."
+            f"The model's preprocessing would make {count:,.0f} voxels of this image. Check its spacing, or raise "
+            f"WHYSERVE_MAX_{'PIXELS' if len(shape) == 2 else 'VOLUME_BYTES'}."
         )
     options.check_memory(int(count) * channels, _BYTES_PER_VALUE)

@@ -1,8 +1,10 @@
 """What every reader is given, and what it offers."""
 
 import math
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Literal
 
@@ -32,13 +34,19 @@ class ReadOptions:
     prepared_range: tuple[float, float] | None = None  # given if the image is an array that is a model's input already
     max_pixels: int = 100_000_000
     max_frames: int = 4096
-    max_volume_bytes: int = 2**30
+    max_volume_bytes: int = 2**31
     memory: float = math.inf  # bytes that have been set aside for one frame
+    abandoned: threading.Event | None = None  # set once nobody waits for the result
 
     @property
     def parts(self) -> int:
         """How many images fill the model's channels."""
         return len(self.sequences) or self.neighbours
+
+    def check_wanted(self) -> None:
+        """Long work calls this for each file, frame and step."""
+        if self.abandoned and self.abandoned.is_set():
+            raise CancelledError
 
     def check_size(self, width: int, height: int, frames: int = 1) -> None:
         """`frames` counts those that the format forces a reader to decode."""
@@ -48,7 +56,7 @@ class ReadOptions:
             several = f" in each of {frames} frames that must be decoded" if frames > 1 else ""
             raise TooLargeError(
                 f"The image has {width} x {height} pixels{several}, over the limit of {self.max_pixels:,}. "
-                f"{'Send the one frame alone' if frames > 1 else 'Scale it down first'}."
+                f"{'Send the one frame alone' if frames > 1 else 'Scale it down first'}, or raise WHYSERVE_MAX_PIXELS."
             )
 
     def check_memory(self, pixels: int, bytes_per_pixel: float) -> None:
@@ -59,11 +67,13 @@ class ReadOptions:
         """`size` is in bytes, once inflated. A decoded pixel counts as one."""
         if frames > self.max_frames:
             raise TooLargeError(
-                f"The volume has {frames:,} frames or files, over the limit of {self.max_frames:,}. Send a part of it."
+                f"The volume has {frames:,} frames or files, over the limit of {self.max_frames:,}. "
+                "Raise WHYSERVE_MAX_FRAMES, or send a part of it."
             )
         if size > self.max_volume_bytes:
             raise TooLargeError(
-                f"The volume unpacks to {size:,} bytes, over the limit of {self.max_volume_bytes:,}. Send a part of it."
+                f"The volume unpacks to {size:,} bytes, over the limit of {self.max_volume_bytes:,}. "
+                "Raise WHYSERVE_MAX_VOLUME_BYTES, or send a part of it."
             )
 
 

@@ -31,6 +31,7 @@ def list_frames(files: Files, options: ReadOptions) -> tuple[list[list[StoredFra
     found: dict[Member, FileLayout | Stacks] = {}
     count = 0
     for member in (given := members(files, options)):
+        options.check_wanted()
         with naming(member, is_series(files)):
             described = _describe(member, options)
         if described is not None:
@@ -60,8 +61,8 @@ def list_frames(files: Files, options: ReadOptions) -> tuple[list[list[StoredFra
         )
     elif options.frame is None and not is_numbered_run([member.name for member in others]):
         raise MalformedInputError(
-            "These pictures do not say that they are one scan. If they are its slices, set the option 'frame' to all. "
-            "Otherwise send exactly one image at a time."
+            "These pictures do not say that they are one scan. Send one image at a time; `whyserve predict FOLDER` "
+            "does that. Only if they are the slices of one scan, set the option 'frame' to all."
         )
     else:
         stacks, warnings = [[StoredFrame(member, 0, None) for member in others]], [*warnings, _ORDER_ASSUMED]

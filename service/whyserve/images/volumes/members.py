@@ -2,6 +2,7 @@
 
 import io
 import re
+import shutil
 import zipfile
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -9,10 +10,11 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from whyserve.core.errors import MalformedInputError, NotAnImageError, TooLargeError, require_memory
+from whyserve.core.types import printable
 from whyserve.images.readers import is_zip
 from whyserve.images.readers.base import ReadOptions, corrupt
 
-_LARGEST_MEMBER_SHARE = 4  # of the limit on a volume, since a member is inflated whole
+_LARGEST_MEMBER_SHARE = 2  # of the limit on a volume, since a member is inflated whole
 
 
 class Member(NamedTuple):
@@ -29,6 +31,15 @@ class Uploads(list[bytes]):
         self.names = names
 
 
+class Series(list[Member]):
+    """Some of a folder's files, which are one scan."""
+
+    def __init__(self, paths: Sequence[Path], folder: Path) -> None:
+        super().__init__(
+            Member(at, each.read_bytes, each.relative_to(folder).as_posix()) for at, each in enumerate(paths)
+        )
+
+
 Files = bytes | Path | Sequence[bytes] | Sequence[Member]  # one file, a folder, or several files
 Scan = Files | dict[str, Files]  # For a model of several sequences, each may be given by name.
 
@@ -36,8 +47,7 @@ Scan = Files | dict[str, Files]  # For a model of several sequences, each may be
 def members(files: Files, options: ReadOptions) -> list[Member]:
     """The files of a folder, a zip or a list. Where they have names, they are sorted by those."""
     if isinstance(files, Path):
-        paths = _files_in(files)
-        found = [Member(at, path.read_bytes, path.relative_to(files).as_posix()) for at, path in enumerate(paths)]
+        found: list[Member] = Series([path for path in sorted(files.rglob("*")) if path.is_file()], files)
     elif isinstance(files, bytes) and is_zip(files):
         found = _unzipped(files, options)
     else:
@@ -59,23 +69,22 @@ def is_numbered_run(names: Sequence[str | None]) -> bool:
     return len(differing) == 1 and differing[0] % 2 == 1
 
 
-def zipped(folder: Path, paths: Sequence[Path] | None = None) -> bytes:
-    """Uncompressed, and with the files in the places that `members` gives them."""
+def zipped(files: Sequence[Member]) -> bytes:
+    """Uncompressed, and with the files in the order of their places."""
     stream = io.BytesIO()
-    with zipfile.ZipFile(stream, "w", strict_timestamps=False) as archive:
-        for path in _files_in(folder) if paths is None else paths:
-            archive.write(path, path.relative_to(folder))
+    with zipfile.ZipFile(stream, "w") as archive:
+        for member in sorted(files, key=lambda each: each.place):
+            archive.writestr(printable(member.name or str(member.place)), member.read())
     return stream.getvalue()
-
-
-def _files_in(folder: Path) -> list[Path]:
-    return [path for path in sorted(folder.rglob("*")) if path.is_file()]
 
 
 def _unzipped(data: bytes, options: ReadOptions) -> list[Member]:
     # zipfile makes an object of every entry before any can be counted.
     if data.count(b"PK\x01\x02") > 8 * options.max_frames:
-        raise TooLargeError(f"The zip holds far over the limit of {options.max_frames:,} files. Send a part of it.")
+        raise TooLargeError(
+            f"The zip holds far over the limit of {options.max_frames:,} files. "
+            "Raise WHYSERVE_MAX_FRAMES, or send a part of it."
+        )
     try:
         archive = zipfile.ZipFile(io.BytesIO(data))
     except Exception:
@@ -87,8 +96,11 @@ def _unzipped(data: bytes, options: ReadOptions) -> list[Member]:
         options.max_volume_bytes // _LARGEST_MEMBER_SHARE,
     )
     if largest > most:
-        raise TooLargeError(f"A file in the zip unpacks to over the limit of {most:,} bytes. Send a smaller one.")
-    require_memory(2 * largest, options.memory)
+        raise TooLargeError(
+            f"A file in the zip unpacks to over the limit of {most:,} bytes. "
+            "Send it by itself, or raise WHYSERVE_MAX_VOLUME_BYTES, of which that is half."
+        )
+    require_memory(largest, options.memory)
     if any(each.flag_bits & 1 for each in entries):
         raise MalformedInputError("The zip is encrypted. Send one with no password.")
     # Only Deflate is inflated by pieces of a bounded size.
@@ -98,7 +110,8 @@ def _unzipped(data: bytes, options: ReadOptions) -> list[Member]:
     def read(entry: zipfile.ZipInfo) -> bytes:
         try:
             with archive.open(entry) as stream:
-                return stream.read(entry.file_size + 1)
+                shutil.copyfileobj(stream, whole := io.BytesIO())  # One read would hold the file twice.
+                return whole.getvalue()
         except Exception:
             raise corrupt("zip") from None
 

@@ -189,6 +189,7 @@ class Volume:
                 reader = open_file(member.read(), self.options)
                 with closing(reader.images(numbers := reader.reading_order(list(found)))) as decoded:
                     for number, image in zip(numbers, decoded, strict=True):
+                        self.options.check_wanted()
                         self._shape = self._shape or image.values.shape[1:]
                         if image.values.shape[1:] != self._shape and not isinstance(self.options.frame, int):
                             raise mixed_sizes()

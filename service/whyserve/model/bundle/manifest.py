@@ -20,13 +20,15 @@ HEAD = "head.onnx"
 WEIGHTS = "weights.safetensors"
 REFERENCES = "references.safetensors"
 CONCEPTS = "concepts.safetensors"
+BASELINE = "baseline.safetensors"
 CARD = "MODEL_CARD.md"
 CURVES = "training.png"
-FILES = (ENCODER, HEAD, WEIGHTS, REFERENCES, CONCEPTS, CARD, CURVES)
+FILES = (ENCODER, HEAD, WEIGHTS, REFERENCES, CONCEPTS, BASELINE, CARD, CURVES)
 
 DEFAULT_CONCEPTS, MOST_CONCEPTS = 16, 64
 POOR_R_SQUARED = 0.8
 DEPTHS = 3  # the feature layer, and two before it
+DRIFT_BINS = 10
 
 
 class Capability(Enum):
@@ -183,6 +185,30 @@ class BloomFilter(_Section):
     sampled: float = Field(gt=0, le=1)  # the share of all images that it speaks of
 
 
+class Signal(_Section):
+    """One thing that is watched for drift. `model/drift/probe.py` measures it."""
+
+    measure: Literal["brightness", "midtone", "sharpness", "texture", "anatomy", "concept", "answer", "value", "unsure"]
+    index: int | None = Field(default=None, ge=0)  # of the concept, or of the label
+    share: float | None = (
+        None  # of the baseline's scans that have it. None: it is an amount, and scans are ranked by it.
+    )
+
+
+class Baseline(_Section):
+    """What drift is measured from. Its arrays are in baseline.safetensors."""
+
+    source: Literal["training", "site"]
+    scans: int
+    concept_tensor: str | None  # of the encoder's graph
+    signals: tuple[Signal, ...] = Field(min_length=1)
+
+    def without_concepts(self) -> Self:
+        """For a bundle whose concepts are fitted anew."""
+        others = tuple(each for each in self.signals if each.measure != "concept")
+        return self.model_copy(update={"concept_tensor": None, "signals": others})
+
+
 References = Literal["decoded", "means", "scans"]
 Threshold = Annotated[float, Field(gt=0, lt=1)]
 
@@ -213,6 +239,7 @@ class Manifest(_Section):
     latents: tuple[Latent, ...] = ()
     decoder_withheld: bool = False  # It had learnt its training scans by heart, so the weights leave it out.
     concepts: ConceptDictionary | None = None
+    baseline: Baseline | None = optional("For drift.")
     training_images: BloomFilter | None = None
     novelty_threshold: float | None = None
     # The encoder's tensors that the threshold is for, and their ranks. With none, it is for the image's statistics.
@@ -279,5 +306,10 @@ class Manifest(_Section):
 
     @property
     def expected_files(self) -> set[str]:
-        optional = {WEIGHTS: self.architecture, CONCEPTS: self.concepts, CURVES: CURVES in self.files}
+        optional = {
+            WEIGHTS: self.architecture,
+            CONCEPTS: self.concepts,
+            BASELINE: self.baseline,
+            CURVES: CURVES in self.files,
+        }
         return {name for name in FILES if optional.get(name, True)}

@@ -1,4 +1,4 @@
-"""The size of one pass of a model, counted from its graph. It sets how much a default explanation asks for."""
+"""Reading a bundle's graph: the size of one pass, which sizes the default explanation, and the tensors inside it."""
 
 import math
 
@@ -46,3 +46,17 @@ def multiply_adds_of(node: onnx.NodeProto, shapes: dict[str, list[int]]) -> int 
             return size(node.output[0], slice(1)) * size(node.input[1])
     is_opaque = node.domain not in ("", "ai.onnx") or any(each.HasField("g") for each in node.attribute)
     return 0 if is_opaque or any(word in node.op_type for word in ("Conv", "MatMul", "Attention", "Einsum")) else None
+
+
+def feature_tensor(graph: onnx.GraphProto) -> str:
+    """In the graph of a built-in encoder: the last feature map, which is pooled or flattened."""
+    return next(node.input[0] for node in graph.node if node.op_type in ("GlobalAveragePool", "Flatten", "Reshape"))
+
+
+def with_outputs(model: bytes, names: list[str]) -> bytes:
+    """The graph with these tensors as further outputs."""
+    more = onnx.ModelProto()
+    for name in names:
+        more.graph.node.append(onnx.helper.make_node("Identity", [name], [f"whyserve/cut/{name}"]))
+        more.graph.output.append(onnx.ValueInfoProto(name=f"whyserve/cut/{name}"))
+    return model + more.SerializeToString()  # Messages merge, so the weights are not written again.

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from whyserve.core.results import Size
 from whyserve.images.preprocessing import Preprocessing
 from whyserve.model.bundle.manifest import DEPTHS, FeatureLayer, Manifest
+from whyserve.model.bundle.operations import feature_tensor, with_outputs
 from whyserve.model.nets.built_in import Encoder
 from whyserve.model.nets.lifted import LiftedGraph
 
@@ -121,10 +122,9 @@ def with_crossing_outputs(model: bytes, manifest: Manifest) -> tuple[bytes, list
         return model, []
     if manifest.lifted and manifest.feature_layer:
         layer = manifest.feature_layer.name
-    else:  # `Network` checks that this is the layer that it cuts at.
-        layer = next(
-            node.input[0] for node in graph.node if node.op_type in ("GlobalAveragePool", "Flatten", "Reshape")
-        )
+    else:
+        # `Network` checks that this is the layer that it cuts at.
+        layer = feature_tensor(graph)
     computed, later, names = {graph.input[0].name}, {layer}, [layer]
     for node in graph.node:
         if later.intersection(node.input):
@@ -133,12 +133,3 @@ def with_crossing_outputs(model: bytes, manifest: Manifest) -> tuple[bytes, list
         elif computed.intersection(node.input):
             computed.update(node.output)
     return with_outputs(model, names), names
-
-
-def with_outputs(model: bytes, names: list[str]) -> bytes:
-    """The graph with these tensors as further outputs."""
-    more = onnx.ModelProto()
-    for name in names:
-        more.graph.node.append(onnx.helper.make_node("Identity", [name], [f"whyserve/cut/{name}"]))
-        more.graph.output.append(onnx.ValueInfoProto(name=f"whyserve/cut/{name}"))
-    return model + more.SerializeToString()  # Messages merge, so the weights are not written again.

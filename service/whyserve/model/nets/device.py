@@ -44,5 +44,5 @@ def to_channels_last(module: torch.nn.Module) -> None:
 
 def is_out_of_memory(error: Exception) -> bool:
     """ONNX Runtime, cuDNN and cuBLAS say so only in their messages."""
-    pattern = r"out of memory|Failed to allocate memory|STATUS_ALLOC_FAILED"
+    pattern = r"out of memory|Failed to allocate memory|STATUS_ALLOC_FAILED|DEVICE_ALLOCATION_FAILED"
     return isinstance(error, torch.OutOfMemoryError) or re.search(pattern, str(error)) is not None

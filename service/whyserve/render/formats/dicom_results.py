@@ -22,6 +22,8 @@ from whyserve.render.formats.spec import Explained, Sizes
 
 # DICOM's 65,535 rows, less the notices; and less the concepts' list too.
 _LONGEST_SIDE, _LONGEST_WITH_CONCEPTS = 60_000, 55_000
+# The notes are as wide as the scan and hundreds of rows high, so a long, thin strip would make a huge, empty capture.
+_LONGEST_STRIP, _STRIP_SHAPE = 8192, 16
 _MOST_PROBABILITIES = 32
 
 
@@ -43,10 +45,10 @@ def all_three(explained: Explained) -> list[bytes]:
         findings, geometry = _findings(explained, segments), explained.result.geometry
         if explained.planes and is_referable:
             inside = (on_original(each.shares.astype(np.float32), geometry) >= OUTLINE_LEVEL for each in found)
-            voxels = list(map(explained.planes.on_source_slices, inside))
-            files = {member: member.read() for member in dict.fromkeys(each.member for each in slices)}
-            frames = [(list(files).index(each.member), each.number) for each in slices]
-            made = volume_results(image, list(files.values()), frames, explained.planes.source_slice, findings, voxels)
+            voxels = map(explained.planes.on_source_slices, inside)
+            places = {member: at for at, member in enumerate(dict.fromkeys(each.member for each in slices))}
+            files, frames = [each.read for each in places], [(places[each.member], each.number) for each in slices]
+            made = volume_results(image, files, frames, explained.planes.source_slice, findings, voxels)
         else:
             masks = [mask_on_scan(each.shares, explained.upright.size, geometry.crop) for each in found]
             made = results(image, *_key_frame(explained), findings, [each.crop((0, 0, *image.size)) for each in masks])
@@ -67,20 +69,31 @@ def check(plan: Plan, original: Size) -> None:
         raise BadOptionError("A DICOM answer shows a map, and these options give none. Ask for a method on pixels.")
     if max(original.width, original.height) > (longest := _LONGEST_WITH_CONCEPTS if plan.concepts else _LONGEST_SIDE):
         raise TooLargeError(f"A DICOM answer takes sides of up to {longest:,} pixels. Scale it down.")
+    if _is_long_strip(original):
+        raise TooLargeError(
+            f"A DICOM answer takes a side of over {_LONGEST_STRIP:,} pixels only if the other is at least "
+            f"1/{_STRIP_SHAPE} as long. Scale it down, or ask for another format."
+        )
+
+
+def _is_long_strip(original: Size) -> bool:
+    shorter, longer = sorted((original.width, original.height))
+    return longer > max(_LONGEST_STRIP, _STRIP_SHAPE * shorter)
 
 
 def size(original: Size, result: int) -> Sizes:
     """The capture has three bytes a pixel. It is copied on its way to the helper, in there, and on its way back."""
-    if original.depth:  # The files go to the helper too, where each segment takes a byte a voxel, and its copies.
+    if original.depth:  # In the helper, each of up to five segments takes a byte a voxel, and highdicom ten more.
         voxels = math.prod(original.shape)
-        return Sizes(2**23 + voxels, 3 * result + 2**27 + 24 * voxels)
+        return Sizes(2**23 + voxels, 3 * result + 2**27 + 15 * voxels)
     drawn = max(most_pixels(*sides) for sides in permutations((original.width, original.height)))  # It may be turned.
     return Sizes(3 * drawn + original.width * original.height + 2**20, 3 * result + 16 * drawn)
 
 
 def is_saved(explained: Explained) -> bool:
     is_dicom = explained.original.slices or kind_of(explained.original.file) == "dicom"
-    return bool(is_dicom and (pixel_maps(explained.result) or explained.result.concepts))
+    has_evidence = pixel_maps(explained.result) or explained.result.concepts
+    return bool(is_dicom and has_evidence) and not _is_long_strip(explained.result.geometry.original)
 
 
 def _image(explained: Explained) -> Image.Image:

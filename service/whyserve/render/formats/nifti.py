@@ -40,7 +40,7 @@ def write(explained: Explained) -> bytes:
 def size(original: Size, result: int) -> Sizes:
     """Floats hardly compress. The zeros of a 2-D model's other frames do, and are never held."""
     voxels = math.prod(original.shape)
-    return Sizes(4 * voxels + 2**24, 3 * result + 2**24 + 16 * voxels)
+    return Sizes(4 * voxels + 2**24, 3 * result + 2**24 + 14 * voxels)
 
 
 def is_saved(explained: Explained) -> bool:

@@ -50,7 +50,10 @@ class Admission:
             with metrics.timed("gateway", "upload"):
                 held = [await self._read(body, reservation)]
             with self._slots.taken(reservation.caller):
-                yield held
+                try:
+                    yield held
+                finally:
+                    reservation.abandoned.set()
 
     async def _read(self, body: Body, reservation: Reservation) -> bytes:
         async def paced() -> AsyncIterator[bytes]:
@@ -90,7 +93,7 @@ class Admission:
                 try:
                     if size == _SMALL_WORK and not is_long:
                         return await asyncio.get_running_loop().run_in_executor(self._threads, work)
-                    return await self.large_tasks.run(f"{self._kind} {caller}", size, work)
+                    return await self.large_tasks.run(f"{self._kind} {caller}", size, work, is_long)
                 except NeedsMemoryError as error:
                     self.large_tasks.check(size)
                     least = error.needed

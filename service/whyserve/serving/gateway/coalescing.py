@@ -4,8 +4,8 @@ import asyncio
 from contextlib import aclosing
 
 from whyserve.core.errors import UnavailableError
-from whyserve.core.stream import checked
 from whyserve.serving.transport.lines import Runner
+from whyserve.serving.transport.wire import Answer
 
 _LONGEST_WAIT_SECONDS = 0.02
 _FULL_CALL_BYTES = 4 * 2**20
@@ -27,12 +27,12 @@ class Coalescer:
         self._calls: set[asyncio.Task[None]] = set()
         self._timer: asyncio.TimerHandle | None = None
 
-    async def send(self, job: bytes) -> bytes:
-        return checked(await self._enqueue(job, False))
+    async def send(self, job: bytes) -> Answer:
+        return Answer.of(await self._enqueue(job, False))
 
-    async def send_all(self, jobs: list[bytes]) -> list[bytes]:
+    async def send_all(self, jobs: list[bytes]) -> list[Answer]:
         answers = [self._enqueue(job, at + 1 < len(jobs)) for at, job in enumerate(jobs)]
-        return list(map(checked, await asyncio.gather(*answers)))
+        return list(map(Answer.of, await asyncio.gather(*answers)))
 
     def _enqueue(self, job: bytes, more_follow: bool) -> asyncio.Future[bytes]:
         loop = asyncio.get_running_loop()

@@ -26,8 +26,9 @@ from whyserve.render.formats.spec import Explained, FormatSpec, with_needs
 from whyserve.serving.gateway import previews
 from whyserve.serving.gateway.admission import Admission, Budget
 from whyserve.serving.gateway.coalescing import Coalescer
+from whyserve.serving.gateway.drift import DriftMonitor
 from whyserve.serving.gateway.memory import Reservation
-from whyserve.serving.gateway.request import COPIES, Content, Decoded, Options, Request, Upload, UploadedImage
+from whyserve.serving.gateway.request import Content, Decoded, Options, Request, Upload, UploadedImage
 from whyserve.serving.gateway.rollout import Rollout
 from whyserve.serving.gateway.volumes import assessed
 from whyserve.serving.observability import metrics
@@ -48,7 +49,7 @@ class DataPlane:
     def __init__(
         self, settings: Settings, budget: Budget, models: Rollout, predictor: Runner, explainer: Runner
     ) -> None:
-        self.settings, self.models = settings, models
+        self.settings, self.models, self.drift = settings, models, DriftMonitor(models.registry)
         self._predictions, self._explanations = (Admission(kind, settings, budget) for kind in ("predict", "explain"))
         self._predictor, self._explainer = predictor, explainer
         self._coalescers: WeakValueDictionary[str, Coalescer] = WeakValueDictionary()
@@ -91,7 +92,10 @@ class DataPlane:
             images, values = await _parsed(upload, body, self._predictions)
             options = PredictOptions.parse(values)
             if len(images) > (most := self.settings.max_frames):
-                raise TooLargeError(f"The batch has {len(images):,} images, over the limit of {most:,}. Send fewer.")
+                raise TooLargeError(
+                    f"The batch has {len(images):,} images, over the limit of {most:,}. "
+                    "Send fewer, or raise WHYSERVE_MAX_FRAMES."
+                )
             lines = await _retrying(attempt)
 
             def write(memory: int) -> T:
@@ -123,8 +127,9 @@ class DataPlane:
             files, values = await _parsed(upload, body, self._explanations)
             request = self._request(upload, files, PredictOptions.parse(values))
             upload.reservation.charge(answer=previews.most_bytes(request))
-            draw = partial(previews.draw, request)
-            return await self._explanations.compute("render", upload.reservation.caller, draw, COPIES * request.size)
+            draw, caller = partial(previews.draw, request), f"{upload.reservation.caller} previews"
+            is_long = request.options.frame == "all"
+            return await self._explanations.compute("render", caller, draw, request.base_memory, is_long=is_long)
 
     def _request(self, upload: Upload[Any], image: UploadedImage, options: Options) -> Request[Options]:
         registry = self.models.registry
@@ -132,9 +137,9 @@ class DataPlane:
         normal_label(options, bundle.manifest)
         is_pinned = "@" in (options.model or registry.default or "")
         sender = Sender(upload.request_id, upload.reservation.caller)
-        return Request(
-            sender, image, options, bundle, is_pinned, read_options(options, bundle.manifest.input, self.settings)
-        )
+        how_to_read = read_options(options, bundle.manifest.input, self.settings)
+        how_to_read = replace(how_to_read, abandoned=upload.reservation.abandoned)
+        return Request(sender, image, options, bundle, is_pinned, how_to_read)
 
     def _coalescer(self, bundle: Bundle) -> Coalescer:
         """One for each model in use: a shared call is answered as a whole, so a slow model would hold a fast one up."""
@@ -151,9 +156,11 @@ class DataPlane:
         reservation.charge(answer=prediction_bytes(manifest) + pixels * (24 if options.include else 8))
         if decoded := await _single_frame(request, self._predictions, reservation):
             with metrics.timed("gateway", "predictor"):
-                return await predictor.send(request.job(decoded.sample, options))
+                answer = await predictor.send(request.job(decoded.sample, options))
+            self.drift.add(request.bundle, answer.reading)
+            return answer.result
         async with turn or nullcontext():
-            assessment, key = await assessed(request, reservation, self._predictions, predictor)
+            assessment, key = await assessed(request, reservation, self._predictions, predictor, self.drift)
         result = assessment.result.model_copy(update={"input": key.sample.values if key else None})
         return await self._predictions.compute(
             "render", reservation.caller, lambda _: result.model_dump_json().encode(), 0
@@ -176,20 +183,20 @@ class DataPlane:
             request: Request[ExplainOptions] = replace(
                 self._request(upload, files, asked), is_drawn_on=output is not JSON
             )
-            manifest, assessment = request.bundle.manifest, None
+            manifest, assessment, predictor = request.bundle.manifest, None, self._coalescer(request.bundle)
             plan = resolve(with_needs(asked, [output], offers(manifest)), manifest)
             check_cost(plan, manifest.input.size, self.settings.max_passes)
             most = result_bytes(plan, manifest)
             reservation.charge(result=2 * most)  # It arrives in pieces, which are joined.
             if not (decoded := await _single_frame(request, admission, reservation)):
-                assessment, decoded = await assessed(request, reservation, admission, self._coalescer(request.bundle))
+                assessment, decoded = await assessed(request, reservation, admission, predictor, self.drift)
                 request, plan = replace(request, is_pinned=True), for_key_frame(plan, assessment.result)
             assert decoded
             sample, original = decoded
             check_cost(plan, manifest.input.size, self.settings.max_passes, sample.geometry.spacing)
             output.check(plan, sample.geometry.original)
             sizes, shown = output.size(sample.geometry.original, most), original.nbytes if original else 0
-            base_memory = COPIES * request.size
+            base_memory = request.base_memory
             if is_rendered := bool(original or assessment):
                 admission.large_tasks.check(base_memory + sizes.working)
                 reservation.charge(answer=max(sizes.answer, shown))  # The scan waits in its answer's place.
@@ -204,6 +211,8 @@ class DataPlane:
                 return output.write(Explained(result, original, manifest.input))
 
             async def render(line: bytes) -> bytes:
+                if not (assessment or is_partial(line)):
+                    self.drift.measure_later(request.bundle, request.job_for_drift(sample), predictor)
                 if not is_rendered:
                     return line
                 return await admission.compute(
@@ -226,7 +235,7 @@ async def _parsed(
 
 
 async def _single_frame(request: Request[Options], admission: Admission, reservation: Reservation) -> Decoded | None:
-    return await admission.compute("decode", reservation.caller, request.decode, COPIES * request.size)
+    return await admission.compute("decode", reservation.caller, request.decode, request.base_memory)
 
 
 async def _retrying(attempt: Callable[[], Awaitable[T]]) -> T:

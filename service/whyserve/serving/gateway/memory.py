@@ -1,6 +1,7 @@
 """The bytes that requests hold while they arrive, wait and are answered, and the least rate at which they must move."""
 
 import asyncio
+import threading
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -62,6 +63,7 @@ class Reservation:
         self._parts: dict[str, int] = {}
         self._deadline: asyncio.Timeout | None = None
         self._late_checks = 0
+        self.abandoned = threading.Event()  # set when the request ends, which stops its threads
         self.was_displaced = self.was_too_slow = False
 
     def charge(self, **parts: int) -> None:

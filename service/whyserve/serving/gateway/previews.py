@@ -32,5 +32,8 @@ def draw(request: Request[PredictOptions], memory: int) -> tuple[bytes, str]:
     with replace(request, read_options=replace(as_frames, is_displayed=True)).volume(memory) as volume:
         require_memory(most_bytes(request), volume.options.memory)
         side = min(_LONGEST_SIDE, math.isqrt(_VOLUME_PIXELS // len(volume.frames)))
-        drawn = {index: Original.of(frame, steps, volume.options).preview(side) for index, frame in volume.read()}
+        drawn = {}
+        for index, frame in volume.read():
+            volume.options.check_wanted()
+            drawn[index] = Original.of(frame, steps, volume.options).preview(side)
         return multipart.join([drawn[index] for index in volume.frames], b"image/png"), "multipart/related"

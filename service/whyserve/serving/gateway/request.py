@@ -27,7 +27,7 @@ Options = TypeVar("Options", PredictOptions, ExplainOptions)
 Content = TypeVar("Content")
 UploadedImage = Scan | Values
 
-COPIES = 3  # of an upload, made while it is parsed and in a DICOM helper
+_MOST_COPIED = 2**26
 _PARTS_AT_ONCE = 3  # of a volume: two frames, and a zip's member or the frames' results
 
 
@@ -63,6 +63,11 @@ class Request(Generic[Options]):
         """The bytes that the request's files take."""
         return _size_of(self.image)
 
+    @property
+    def base_memory(self) -> int:
+        """For the copies that a decoder makes of a small file. A large one is read in parts, which are charged for."""
+        return min(2 * self.size, _MOST_COPIED)
+
     @contextmanager
     def options_within(self, memory: int, is_volume: bool = False) -> Iterator[ReadOptions]:
         """The options with which the block may decode the image in this much memory."""
@@ -93,6 +98,9 @@ class Request(Generic[Options]):
 
     def job(self, sample: Sample, work: PredictOptions | Plan, sends_maps: bool = False) -> bytes:
         return wire.pack(self.sender, self.bundle, self.is_pinned, sample, work, sends_maps)
+
+    def job_for_drift(self, sample: Sample) -> bytes:
+        return wire.pack(self.sender, self.bundle, True, sample, PredictOptions(), is_counted=False)
 
 
 def _size_of(image: object) -> int:

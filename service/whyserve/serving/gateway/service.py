@@ -62,6 +62,8 @@ class Gateway:
     async def connect(self) -> None:
         self.predictor = _client("predictor", settings.predictor_url, Predictor, None)
         self.explainer = _client("explainer", settings.explainer_url, Explainer, _EXPLAINER_SILENCE_SECONDS)
+        addresses = {self.predictor: settings.predictor_url, self.explainer: settings.explainer_url}
+        self.own_runners = [runner for runner, url in addresses.items() if url is None]
         self.data_plane = DataPlane(settings, budget, self.models, self.predictor.run, self.explainer.run)
         self.reloader.start(
             settings.reload_seconds,
@@ -75,6 +77,11 @@ class Gateway:
         await self.predictor.close()
         await self.explainer.close()
 
+    async def own_runners_metrics(self) -> list[bytes]:
+        """Those of the runners that the gateway started itself, which have no port for Prometheus to scrape."""
+        found = await asyncio.gather(*(runner.metrics(_LIVENESS_SECONDS) for runner in self.own_runners))
+        return [each for each in found if each]
+
     async def __is_ready__(self) -> bool:
         """Ready once the runners have been. After that, a runner's absence is a 503 on its own route."""
         self.awaited = [runner for runner in self.awaited if not await runner.is_ready()]
@@ -82,10 +89,9 @@ class Gateway:
 
     async def __is_alive__(self) -> bool:
         """False while a runner that the gateway started itself, and that has been ready, is dead."""
-        own = [(settings.predictor_url, self.predictor), (settings.explainer_url, self.explainer)]
-        if any(url is None and runner in self.awaited for url, runner in own):
+        if any(runner in self.awaited for runner in self.own_runners):
             await self.__is_ready__()
-        watched = [runner for url, runner in own if url is None and runner not in self.awaited]
+        watched = [runner for runner in self.own_runners if runner not in self.awaited]
         return all(await asyncio.gather(*(runner.is_ready(_LIVENESS_SECONDS) for runner in watched)))
 
 

@@ -1,8 +1,7 @@
 """Assessing a volume in the gateway: a thread decodes its frames, and the predictor classifies them."""
 
 import asyncio
-import threading
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import Future
 from dataclasses import replace
 
 from whyserve.core.errors import require_memory
@@ -15,26 +14,30 @@ from whyserve.images.sample import Sample
 from whyserve.model.volumes import Assessment, assess
 from whyserve.serving.gateway.admission import Admission
 from whyserve.serving.gateway.coalescing import Coalescer
+from whyserve.serving.gateway.drift import DriftMonitor
 from whyserve.serving.gateway.memory import Reservation
-from whyserve.serving.gateway.request import COPIES, Decoded, Options, Request
+from whyserve.serving.gateway.request import Decoded, Options, Request
+from whyserve.serving.transport.wire import Reading
 
 _AS_OBJECTS = 3  # A result takes this many times the memory of its JSON.
 
 
 async def assessed(
-    request: Request[Options], reservation: Reservation, admission: Admission, predictor: Coalescer
+    request: Request[Options], reservation: Reservation, admission: Admission, predictor: Coalescer, drift: DriftMonitor
 ) -> tuple[Assessment, Decoded | None]:
     """The volume's answer, and its key frame if the request needs that. One version of the model classifies all."""
     request = replace(request, is_pinned=True)
-    loop, manifest, abandoned = asyncio.get_running_loop(), request.bundle.manifest, threading.Event()
+    loop, manifest = asyncio.get_running_loop(), request.bundle.manifest
     per_frame = _AS_OBJECTS * prediction_bytes(manifest)
+    readings: list[Reading | None] = []
 
     async def classify(jobs: list[bytes]) -> list[PredictResult]:
-        return list(map(PredictResult.model_validate_json, await predictor.send_all(jobs)))
+        answers = await predictor.send_all(jobs)
+        readings.extend(each.reading for each in answers)
+        return [PredictResult.model_validate_json(each.result) for each in answers]
 
     def submit(samples: list[Sample]) -> Future[list[PredictResult]]:
-        if abandoned.is_set():
-            raise CancelledError
+        request.read_options.check_wanted()
         return asyncio.run_coroutine_threadsafe(
             classify([request.job(each, PredictOptions()) for each in samples]), loop
         )
@@ -46,12 +49,8 @@ async def assessed(
             key = assessment.key_frame(volume, request.options)
             return assessment, request.prepare(key, volume.options) if key else None
 
-    try:
-        assessment, key = await admission.compute(
-            "volume", reservation.caller, work, COPIES * request.size, is_long=True
-        )
-    finally:
-        abandoned.set()
+    assessment, key = await admission.compute("volume", reservation.caller, work, request.base_memory, is_long=True)
+    drift.add(request.bundle, readings[assessment.key_turn])  # A volume counts as one scan.
     member = len(key.original.file) if key and key.original and is_series(request.image) else 0
     reservation.charge(body=request.size + member, frames=per_frame * len(assessment.result.frames or ()))
     return assessment, key

@@ -5,7 +5,9 @@ import ctypes
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, nullcontext
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from whyserve.core.errors import require_memory
 from whyserve.serving.observability import metrics
@@ -30,12 +32,26 @@ class LargeTaskPool:
         self._capacity = self._free = capacity
         self._idle, self._threads = threads, ThreadPoolExecutor(threads)
         self._waiting: FairQueue[Callable[[], None]] = FairQueue()
+        self._most_long_tasks = max(1, threads - 1)
+        self._long_tasks: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        self._queued, self._running = (metrics.LARGE_TASKS.labels("gateway", state) for state in ("queued", "running"))
 
     def check(self, size: int) -> None:
         require_memory(size, self._capacity)
 
-    async def run(self, caller: str, size: int, function: Callable[[], T]) -> T:
+    async def run(self, caller: str, size: int, function: Callable[[], T], is_long: bool = False) -> T:
+        """One caller's long tasks, which go through a volume's frames, leave a thread for the others."""
         self.check(size)
+        self._queued.inc()
+        with ExitStack() as while_queued:
+            while_queued.callback(self._queued.dec)
+            own = self._long_tasks.setdefault(caller, asyncio.Semaphore(self._most_long_tasks))
+            async with own if is_long else nullcontext():
+                running = await self._started(caller, size, function)
+                while_queued.close()
+                return await running
+
+    async def _started(self, caller: str, size: int, function: Callable[[], T]) -> asyncio.Future[T]:
         loop = asyncio.get_running_loop()
         started: asyncio.Future[asyncio.Future[T]] = loop.create_future()
 
@@ -51,13 +67,14 @@ class LargeTaskPool:
         entry = self._waiting.add(start, caller, size)
         self._start_next()
         try:
-            return await (await started)
+            return await started
         finally:
             if self._waiting.discard(entry):
                 self._start_next()
 
     def _take(self, size: int, threads: int) -> None:
         self._free, self._idle = self._free - size, self._idle - threads
+        self._running.inc(threads)
         metrics.MEMORY.labels("gateway", "working").set(self._capacity - self._free)
 
     def _release(self, size: int) -> None:

@@ -1,12 +1,12 @@
 """The predictor's BentoML service."""
 
 import asyncio
-from functools import partial
-from typing import TYPE_CHECKING
+import zlib
 
 import bentoml
 
 from whyserve.core.results import PredictResult
+from whyserve.core.settings import Device
 from whyserve.images.sample import Sample
 from whyserve.model.bundle.reading import Bundle
 from whyserve.model.bundle.registry import Registry
@@ -17,14 +17,29 @@ from whyserve.serving.runner import announce, check_runtime_on_gpu, runner_app
 from whyserve.serving.transport import wire
 from whyserve.serving.transport.lines import ACCEPTED, Lines, error_line
 
-if TYPE_CHECKING:
-    from whyserve.model.classifier import Classifier
+_Predicted = tuple[PredictResult, wire.Reading | None]
 
 
-def _predict(classifier: "Classifier", samples: list[Sample]) -> list[PredictResult]:
-    metrics.BATCH_SIZE.observe(len(samples))
-    with metrics.timed("predictor", "inference"):
-        return classifier.predict(samples)
+class _Model:
+    """One version. The gateway imports this module, and needs no runtime, so that is imported here."""
+
+    def __init__(self, bundle: Bundle, device: Device) -> None:
+        from whyserve.model.drift.probe import Probe
+        from whyserve.model.drift.ranking import Ranker
+
+        baseline = bundle.manifest.baseline
+        self._probe = Probe(bundle, device, baseline.concept_tensor if baseline else None)
+        self._ranker, self.device = Ranker(bundle) if baseline else None, self._probe.classifier.device
+
+    def predict(self, samples: list[Sample]) -> list[_Predicted]:
+        metrics.BATCH_SIZE.observe(len(samples))
+        with metrics.timed("predictor", "inference"):
+            if self._ranker is None:
+                return [(result, None) for result in self._probe.classifier.predict(samples)]
+            return [
+                (result, wire.Reading(checksum=zlib.crc32(sample.values.data), bins=self._ranker.bins(measured)))
+                for sample, (result, measured) in zip(samples, self._probe(samples), strict=True)
+            ]
 
 
 @bentoml.service(**service_options())
@@ -36,15 +51,13 @@ class Predictor:
         preflight(check_runtime_on_gpu)
 
     def __init__(self) -> None:
-        from whyserve.model.classifier import Classifier  # The gateway imports this module, and needs no runtime.
-
         self.settings = start_worker("predictor")
         devices: list[str] = []
 
-        def load(bundle: Bundle) -> Batcher[Sample, PredictResult]:
-            classifier = Classifier(bundle, self.settings.device)
-            devices[:] = [classifier.device]
-            return Batcher(partial(_predict, classifier), self.settings.max_batch, self.settings.predict_queue)
+        def load(bundle: Bundle) -> Batcher[Sample, _Predicted]:
+            model = _Model(bundle, self.settings.device)
+            devices[:] = [model.device]
+            return Batcher(model.predict, self.settings.max_batch, self.settings.predict_queue)
 
         self.registry = Registry(self.settings, load)
         self.reloader = announce("predictor", self.registry, devices[0])
@@ -60,9 +73,12 @@ class Predictor:
 
     async def _answer(self, job: wire.Job) -> bytes:
         try:
-            result = await job.model_in(self.registry).loaded.submit(job.sample)
-            metrics.count_prediction("predictor", result)
+            version = job.model_in(self.registry)
+            result, reading = await version.loaded.submit(job.sample)
+            if job.header.is_counted:
+                metrics.count_prediction("predictor", result)
             result.input = job.sample.values if job.header.returns_input else None
-            return result.model_dump_json().encode()
+            is_gateways_version = version.bundle.version == job.header.version  # Another's signals may differ.
+            return wire.Answer(result.model_dump_json().encode(), reading if is_gateways_version else None).line()
         except Exception as error:
             return error_line(error)

@@ -1,8 +1,9 @@
 """Reading a request's body within a limit."""
 
+import asyncio
 import io
 import zlib
-from collections.abc import AsyncIterable, AsyncIterator, Callable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from typing import NamedTuple
 
 from whyserve.core.errors import MalformedInputError, TooLargeError, UnsupportedEncodingError, quoted
@@ -11,25 +12,36 @@ _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "x-gzip": 16 + zlib.MAX_WBITS, "def
 _INFLATED_PIECE = 2**20
 
 
+async def joined(pieces: AsyncIterable[bytes]) -> bytes:
+    whole = io.BytesIO()
+    async for piece in pieces:
+        whole.write(piece)
+    return whole.getvalue()  # This makes no copy.
+
+
 class Body(NamedTuple):
     """A request's body that has not been read yet."""
 
     pieces: AsyncIterable[bytes]
     declared_size: int = 0
     encoding: str = ""  # its Content-Encoding
+    collect: Callable[[AsyncIterator[bytes]], Awaitable[bytes]] = joined  # takes the pieces once they are inflated
 
 
 async def read_body(body: Body, limit: int, reserve: Callable[[int], None] = lambda size: None) -> bytes:
     """The bytes, refused once they are known to be over the limit. `reserve` hears each new size, and may raise."""
     if body.declared_size > limit:
         raise _too_large(limit)
-    encoding, whole = body.encoding.strip().lower(), io.BytesIO()
-    async for piece in body.pieces if encoding in ("", "identity") else _inflated(body.pieces, encoding, limit):
-        if (size := whole.tell() + len(piece)) > limit:
-            raise _too_large(limit)
-        reserve(size)
-        whole.write(piece)
-    return whole.getvalue()  # This makes no copy.
+
+    async def counted() -> AsyncIterator[bytes]:
+        encoding, size = body.encoding.strip().lower(), 0
+        async for piece in body.pieces if encoding in ("", "identity") else _inflated(body.pieces, encoding, limit):
+            if (size := size + len(piece)) > limit:
+                raise _too_large(limit)
+            reserve(size)
+            yield piece
+
+    return await body.collect(counted())
 
 
 async def _inflated(pieces: AsyncIterable[bytes], encoding: str, limit: int) -> AsyncIterator[bytes]:
@@ -50,6 +62,7 @@ async def _inflated(pieces: AsyncIterable[bytes], encoding: str, limit: int) -> 
                     stream = zlib.decompressobj(_WINDOW_BITS[encoding])
                 yield stream.decompress(piece, _INFLATED_PIECE)
                 piece = stream.unused_data if stream.eof else stream.unconsumed_tail
+                await asyncio.sleep(0)  # One piece may inflate a thousandfold, and others must not wait for that.
         yield stream.flush()
     except zlib.error:
         raise corrupt from None
@@ -58,4 +71,7 @@ async def _inflated(pieces: AsyncIterable[bytes], encoding: str, limit: int) -> 
 
 
 def _too_large(limit: int) -> TooLargeError:
-    return TooLargeError(f"The request body is over the limit of {limit:,} bytes. Send a smaller file.")
+    return TooLargeError(
+        f"The request body is over the limit of {limit:,} bytes. "
+        "Raise WHYSERVE_MAX_BODY_BYTES, and WHYSERVE_MEMORY_BYTES with it."
+    )

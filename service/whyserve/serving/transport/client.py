@@ -120,6 +120,9 @@ class RunnerClient:
     async def is_ready(self, patience: float = _PROBE_SECONDS) -> bool:
         return await self._get("/readyz", patience) is not None
 
+    async def metrics(self, patience: float) -> bytes | None:
+        return await self._get("/metrics", patience)
+
     async def loaded_versions(self, keep: list[str]) -> LoadedVersions | None:
         """The versions that one replica has loaded, or None if no replica answers."""
         body = await self._get(f"/versions?keep={','.join(keep)}", _STATUS_SECONDS)

@@ -13,6 +13,7 @@ from whyserve.core.errors import MalformedInputError, VersionMissingError
 from whyserve.core.options import PredictOptions
 from whyserve.core.plan import Plan
 from whyserve.core.results import Geometry, ResultWarning
+from whyserve.core.stream import checked
 from whyserve.core.types import as_floats, compact
 from whyserve.images.preprocessing import MOST_VALUES
 from whyserve.images.sample import Sample
@@ -36,6 +37,28 @@ class LoadedVersions(BaseModel):
     broken: list[str]
 
 
+class Reading(BaseModel):
+    """What the predictor tells the gateway of a scan, to watch for drift."""
+
+    checksum: int  # of the model's input
+    bins: list[int]  # one for each of the baseline's signals
+
+
+class Answer(NamedTuple):
+    """The predictor's, for one job. On its line, a tab parts the two: JSON holds none."""
+
+    result: bytes  # a PredictResult, as JSON
+    reading: Reading | None
+
+    def line(self) -> bytes:
+        return self.result + (b"\t" + self.reading.model_dump_json().encode() if self.reading else b"")
+
+    @classmethod
+    def of(cls, line: bytes) -> "Answer":
+        result, _, reading = checked(line).partition(b"\t")
+        return cls(result, Reading.model_validate_json(reading) if reading else None)
+
+
 class _Header(BaseModel):
     request_id: str = Field(pattern=ID_PATTERN)
     caller: str = Field(default="", max_length=64)
@@ -48,6 +71,7 @@ class _Header(BaseModel):
     plan: Plan | None = None  # None for a prediction
     returns_input: bool = False
     sends_maps: bool = False  # each as soon as it is made
+    is_counted: bool = True  # If not, the explainer has counted this prediction, and only its reading is wanted.
     geometry: Geometry
     warnings: tuple[ResultWarning, ...]
     frames: int = 1
@@ -91,6 +115,7 @@ def pack(
     sample: Sample,
     work: PredictOptions | Plan,
     sends_maps: bool = False,
+    is_counted: bool = True,
 ) -> bytes:
     values, plan = compact(sample.values), work if isinstance(work, Plan) else None
     header = _Header(
@@ -104,6 +129,7 @@ def pack(
         plan=plan,
         returns_input="input" in work.include,
         sends_maps=sends_maps,
+        is_counted=is_counted,
         geometry=sample.geometry,
         warnings=sample.warnings,
         frames=sample.frames,

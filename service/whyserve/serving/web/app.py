@@ -1,5 +1,7 @@
 """An app that answers errors as problems, and serves the metrics."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import Any
 
@@ -17,15 +19,16 @@ from whyserve.serving.observability.context import CLIENT_LEFT, record
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "2"}}
 
 
-def new_app(**arguments: Any) -> FastAPI:
+def new_app(other_metrics: Callable[[], Awaitable[list[bytes]]] | None = None, **arguments: Any) -> FastAPI:
     """An app with /metrics, whose errors are problem+json. FastAPI's own doc pages load third-party scripts."""
     app = FastAPI(docs_url=None, redoc_url=None, redirect_slashes=False, **arguments)
     for kind in (WhyserveError, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _handle)
 
     @app.get("/metrics", include_in_schema=False)
-    def scrape() -> Response:
-        return Response(metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
+    async def scrape() -> Response:
+        others = await other_metrics() if other_metrics else []
+        return Response(await asyncio.to_thread(metrics.exposition, others), media_type=CONTENT_TYPE_LATEST)
 
     return app
 

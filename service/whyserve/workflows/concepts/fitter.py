@@ -81,14 +81,14 @@ class ConceptFitter:
         if not len(dictionary.bias):
             raise DataError("No concept was found: the model's feature map hardly varies over these images.")
         self._stored, self._items = StoredConcepts(dictionary, linear, None), (Concept(),) * len(dictionary.bias)
-        self._fitted_images = len(self._rows)
+        self._fitted_images, self._is_kept = len(self._rows), False
 
     def keep(self) -> None:
         """Go on with the bundle's own dictionary and names."""
         if (described := self._bundle.manifest.concepts) is None:
             raise TypeError("This bundle has no concepts.")
         self._stored, self._items = load_concepts(self._bundle, self._device), described.items
-        self._fitted_images = described.fitted_images
+        self._fitted_images, self._is_kept = described.fitted_images, True
 
     @torch.no_grad()
     def examples(self) -> list[list[ConceptExample]]:
@@ -141,7 +141,9 @@ class ConceptFitter:
         files = bundle.contents()
         files[CONCEPTS] = serialise(self._stored._replace(examples=patches or None))
         files[CARD] = with_concepts_section(files[CARD], described)
-        return bundle.manifest.model_copy(update={"concepts": described}), files
+        baseline = bundle.manifest.baseline
+        baseline = baseline.without_concepts() if baseline and not self._is_kept else baseline
+        return bundle.manifest.model_copy(update={"concepts": described, "baseline": baseline}), files
 
     @torch.no_grad()
     def _r_squared(self, dictionary: Dictionary) -> float:

@@ -7,9 +7,8 @@ from torch import Tensor
 
 from whyserve.core.errors import BundleError
 from whyserve.model.bundle import manifest as names
-from whyserve.model.bundle.operations import multiply_adds_of
+from whyserve.model.bundle.operations import multiply_adds_of, with_outputs
 from whyserve.model.bundle.reading import Bundle
-from whyserve.model.nets.cut import with_outputs
 from whyserve.model.nets.lifted import LiftedGraph
 from whyserve.model.session import Graph
 from whyserve.workflows.repair.tunable import ALL_LAYERS, HEAD, LAST_LAYERS, Stage, Tunable

@@ -29,7 +29,7 @@ from whyserve.workflows.training.fit import as_input
 from whyserve.workflows.training.memorisation import withhold_memorising_decoder
 from whyserve.workflows.training.summary import latent_statistics, posterior, spreads_of
 
-_REFITTED = ("calibration", "volume_rule", "maps", "concepts", "novelty_threshold")
+_REFITTED = ("calibration", "volume_rule", "maps", "concepts", "novelty_threshold", "baseline")
 _NAMING_IMAGES = 48
 _SAME_TRAINING_SET = 0.8
 
@@ -84,6 +84,8 @@ class Rebuilder:
             builder.add_references(parts.train, references, 0, self._keep_pixels)
         if old.maps:
             builder.choose_maps(parts.validation)
+        if old.baseline and old.baseline.source == "site":
+            self._say("The site's baseline for drift does not hold for the new model. Run `whyserve baseline` again.")
         history = f"A repair of {escape(old.name)} {self._parent.version}, whose licence and limits apply. "
         history += f"It trained {proof.trained} on {len(parts.train)} images."
         credit, count = old.origin.get("recipe", {}).get("credit", ""), len(old.concepts.items) if old.concepts else 0

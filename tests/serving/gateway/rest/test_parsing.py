@@ -1,3 +1,4 @@
+import asyncio
 import sys
 
 import httpx
@@ -7,7 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from whyserve.core.errors import MalformedInputError
-from whyserve.serving.gateway.rest.parsing import read_request
+from whyserve.serving.gateway.rest.parsing import RequestReader
+
+
+def read_request(body, content_type, query, piece=2**16):
+    async def pieces():
+        for start in range(0, len(body), piece):
+            yield body[start : start + piece]
+
+    reader = RequestReader(content_type, query)
+    return reader.parse(asyncio.run(reader.collect(pieces())), 2**40)
 
 
 def form(**parts):

@@ -111,7 +111,8 @@ def complete(app: FastAPI) -> None:
         derived["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         derived["security"] = [{}, {"key": []}]
         # FastAPI adds its own validation error, which a path of any text never raises.
-        derived["paths"]["/models/{name}"]["get"]["responses"].pop("422", None)
+        for path in ("/models/{name}", "/models/{name}/drift"):
+            derived["paths"][path]["get"]["responses"].pop("422", None)
         schemas = derived["components"]["schemas"] | {"Problem": Problem.model_json_schema()}
         derived["components"]["schemas"] = {key: each for key, each in schemas.items() if "ValidationError" not in key}
         return derived

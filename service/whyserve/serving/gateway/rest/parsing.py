@@ -1,34 +1,34 @@
 """A raw, multipart or JSON request, to an image's bytes and its options."""
 
+import asyncio
 import base64
-import contextlib
 import json
-import logging
-import math
 import re
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import closing
+from typing import Any
 
 from fastapi import Request
-from python_multipart.multipart import Field, File, FormParser, parse_options_header
+from python_multipart.multipart import parse_options_header
 
 from whyserve.core.errors import BadOptionError, MalformedInputError, quoted, require_memory
 from whyserve.images.readers import is_zip, kind_of
-from whyserve.images.volumes.members import Files, Scan, Uploads
+from whyserve.images.volumes.members import Files, Scan
 from whyserve.serving.gateway.request import Content, Upload
+from whyserve.serving.gateway.rest.forms import MOST_IMAGES, Form
 from whyserve.serving.observability.context import current_request
+from whyserve.serving.transport.body import joined
 from whyserve.serving.web.connection import Connection
 
-# The parser logs the bytes at which it stumbles.
-logging.getLogger("python_multipart.multipart").disabled = True
-
-_MOST_FIELDS, _MOST_IMAGES = 64, 10_000
-_LONGEST_OPTION = 4096
+_SIGNATURE_BYTES = 2**16  # enough to tell any format by
+_MOST_JSON_VALUES = 4 * MOST_IMAGES
+_FEW_JSON_VALUES = 2**16
 
 
 def open_upload(request: Request) -> tuple[Connection, Upload[Scan]]:
-    content_type, query = request.headers.get("content-type", ""), request.query_params.multi_items()
-    return upload_with(request, lambda body, memory: read_request(body, content_type, query, memory))
+    reader = RequestReader(request.headers.get("content-type", ""), request.query_params.multi_items())
+    connection, upload = upload_with(request, reader.parse)
+    return connection, upload._replace(body=upload.body._replace(collect=reader.collect))
 
 
 def upload_with(
@@ -38,37 +38,70 @@ def upload_with(
     return connection, Upload(current_request.get().ids[0], request.scope["reservation"], connection.body(), parse)
 
 
-def json_of(text: bytes, memory: float, example: str) -> Any:
+def json_of(text: bytes, memory: float, example: str, most_values: int | None = None) -> Any:
     """Each value becomes an object of up to a hundred bytes, and a text may grow to four bytes a letter."""
-    require_memory((5 if text.isascii() else 14) * len(text) + 100 * sum(map(text.count, (b",", b"[", b"{"))), memory)
+    values = sum(map(text.count, (b",", b"[", b"{")))
+    if most_values and values > most_values:
+        raise MalformedInputError(f"The JSON has over {most_values:,} values. Send {example}, with its options.")
+    require_memory((5 if text.isascii() else 14) * len(text) + 100 * values, memory)
+    # The parser holds the interpreter until it ends, unless it calls back into Python. Other threads run at such calls.
+    hooks: Any = {"parse_float": lambda digits: float(digits), "parse_int": lambda digits: int(digits)}
     try:
-        return json.loads(text)
+        return json.loads(text, **hooks if values > _FEW_JSON_VALUES else {})
     except (ValueError, RecursionError):
         raise MalformedInputError(f"The body is not valid JSON. Send {example}.") from None
 
 
-def read_request(
-    body: bytes, content_type: str, query: Iterable[tuple[str, str]], memory: float = math.inf
-) -> tuple[Scan, dict[str, Any]]:
-    """An image's own bytes outrank the content type, which clients often get wrong."""
-    media_type, parameters = parse_options_header(content_type)
-    image: Scan
-    fields: list[tuple[str, Any]] = []
-    if not body or kind_of(body) or is_zip(body):
-        image = body
-    elif media_type.lower() == b"multipart/form-data":
-        require_memory(2 * len(body), memory)
-        image, fields = _multipart(body, parameters.get(b"boundary", b""))
-    elif media_type.lower().endswith(b"json") or re.match(rb'\s*\{\s*"', body):
-        image, fields = _json(json_of(body, memory, '{"image": "<base64>"}'))
-    else:
-        image = body
-    options: dict[str, Any] = {}
-    for name, value in [*query, *fields]:
-        if name in options and options[name] != value:
-            raise BadOptionError(f"The option {quoted(name)} is given twice. Give it once; join a list with commas.")
-        options[name] = value
-    return image, options
+class RequestReader:
+    """First `collect`, then `parse`. An image's own bytes outrank the content type, which clients often get wrong."""
+
+    def __init__(self, content_type: str, query: Iterable[tuple[str, str]]) -> None:
+        media_type, self._parameters = parse_options_header(content_type)
+        self._media_type, self._query = media_type.lower(), query
+        self._form: Form | None = None
+
+    async def collect(self, pieces: AsyncIterator[bytes]) -> bytes:
+        """The body; or nothing, if it is a form, which is kept in its parts."""
+        if self._media_type != b"multipart/form-data":
+            return await joined(pieces)
+        start = b""
+        async for piece in pieces:
+            if len(start := start + piece) >= _SIGNATURE_BYTES:
+                break
+
+        async def whole() -> AsyncIterator[bytes]:
+            yield start
+            async for piece in pieces:
+                yield piece
+
+        if _is_file(start):
+            return await joined(whole())
+        with closing(form := Form(self._parameters.get(b"boundary", b""))):
+            async for piece in whole():
+                await asyncio.to_thread(form.write, piece)  # The parser goes byte by byte through some contents.
+        self._form = form
+        return b""
+
+    def parse(self, body: bytes, memory: float) -> tuple[Scan, dict[str, Any]]:
+        image: Scan = body
+        fields: list[tuple[str, Any]] = []
+        if self._form:
+            (image, fields), self._form = self._form.contents(), None
+        elif not _is_file(body) and (self._media_type.endswith(b"json") or re.match(rb'\s*\{\s*"', body)):
+            image, fields = _json(json_of(body, memory, '{"image": "<base64>"}', _MOST_JSON_VALUES))
+        options: dict[str, Any] = {}
+        for name, value in [*self._query, *fields]:
+            if name in options and options[name] != value:
+                raise BadOptionError(
+                    f"The option {quoted(name)} is given twice. Give it once; join a list with commas."
+                )
+            options[name] = value
+        return image, options
+
+
+def _is_file(start: bytes) -> bool:
+    """An empty body counts as an empty file."""
+    return not start or bool(kind_of(start)) or is_zip(start)
 
 
 def _json(document: Any) -> tuple[Scan, list[tuple[str, Any]]]:
@@ -94,58 +127,3 @@ def from_base64(text: str) -> bytes:
         raise MalformedInputError(
             "The JSON key 'image' is not base64. Encode the file's bytes; URLs and paths are never fetched."
         ) from None
-
-
-class _Part(NamedTuple):
-    name: str
-    value: bytes
-    filename: str
-    is_image: bool
-
-
-def _multipart(body: bytes, boundary: bytes) -> tuple[Scan, list[tuple[str, Any]]]:
-    """The scan is in the fields named `image`, or else each sequence is in the fields of its own name."""
-    parts = _parts(body, boundary)
-    names = ["image"] if any(each.name == "image" for each in parts) else [each.name for each in parts if each.is_image]
-    if not names:
-        raise MalformedInputError("The form has 0 fields named 'image'. Send one, or one for each file of a series.")
-    fields = [each for each in parts if each.name not in names]
-    for field in fields:
-        if len(field.value) > _LONGEST_OPTION:
-            raise BadOptionError(f"The form field {quoted(field.name)} is too long for an option.")
-    if len(set(names)) > _MOST_FIELDS:
-        raise MalformedInputError(f"The form has files under over {_MOST_FIELDS} names. Name each 'image'.")
-    scans = {name: _files([each for each in parts if each.name == name]) for name in dict.fromkeys(names)}
-    return scans.get("image", scans), [(each.name, each.value.decode(errors="replace")) for each in fields]
-
-
-def _files(parts: list[_Part]) -> Files:
-    return Uploads([each.value for each in parts], [each.filename for each in parts]) if parts[1:] else parts[0].value
-
-
-def _parts(body: bytes, boundary: bytes) -> list[_Part]:
-    parts: list[_Part] = []
-    ended: list[bool] = []
-    counts = [0, 0]  # of options, and of images
-
-    def keep(part: Field | File) -> None:
-        name, filename = (part.field_name or b"").decode(errors="replace"), ""
-        if isinstance(part, File):
-            part.file_object.seek(0)
-            filename = (part.file_name or b"").decode(errors="replace")
-        value = (part.file_object.read() if isinstance(part, File) else part.value) or b""
-        counts[is_image := name == "image" or bool(kind_of(value)) or is_zip(value)] += 1
-        if counts[is_image] > (most := _MOST_IMAGES if is_image else _MOST_FIELDS):
-            raise MalformedInputError(f"The form has over {most:,} fields. Send the image and its options, or a zip.")
-        parts.append(_Part(name, value, filename, is_image))
-
-    in_memory = {"MAX_MEMORY_FILE_SIZE": math.inf}  # By default, a large scan would be spooled to disk.
-    with contextlib.suppress(ValueError):
-        FormParser("multipart/form-data", keep, keep, lambda: ended.append(True), boundary, config=in_memory).write(
-            body
-        )
-    if not ended:
-        raise MalformedInputError(
-            "The multipart form is truncated, its boundary is wrong, or a part has no name. Send a whole form."
-        )
-    return parts

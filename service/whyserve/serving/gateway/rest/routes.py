@@ -1,5 +1,6 @@
 """The gateway's routes."""
 
+import bentoml
 from fastapi import Request, Response
 
 from whyserve._version import __version__
@@ -7,6 +8,7 @@ from whyserve.core.options import PredictOptions, ServedExplainOptions
 from whyserve.core.results import NOTICE, ExplainResult, PredictResult
 from whyserve.core.stream import MEDIA_TYPE as STREAM
 from whyserve.explain.description import ModelDescription, ModelList
+from whyserve.model.drift.window import DriftReport
 from whyserve.render.formats import BY_MEDIA_TYPE
 from whyserve.serving.gateway.rest import openapi
 from whyserve.serving.gateway.rest.access import data_plane
@@ -15,7 +17,12 @@ from whyserve.serving.gateway.rest.parsing import open_upload
 from whyserve.serving.web.app import new_app
 from whyserve.serving.web.streaming import stream
 
-app = new_app(title="whyserve", version=__version__, description=f"Classifies images and says why. {NOTICE}")
+app = new_app(
+    lambda: bentoml.get_current_service().own_runners_metrics(),
+    title="whyserve",
+    version=__version__,
+    description=f"Classifies images and says why. {NOTICE}",
+)
 
 
 @app.post(
@@ -60,6 +67,12 @@ async def models(request: Request) -> ModelList:
 async def model(request: Request, name: str) -> ModelDescription:
     """One model, or NAME@VERSION, and what it offers."""
     return data_plane(request).models.description(name)
+
+
+@app.get("/models/{name}/drift", responses=openapi.problems(401, 404))
+async def drift(request: Request, name: str) -> DriftReport:
+    """Whether the latest scans that this gateway has seen are still like those of the model's baseline."""
+    return data_plane(request).drift.report(name)
 
 
 openapi.complete(app)

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve test test-extended loadtest benchmark lint lint-viewer install
+.PHONY: serve test test-extended loadtest benchmark images autoscaling lint lint-viewer install
 
 serve: install
 	$(BIN)/whyserve serve $(ARGS)
@@ -18,6 +18,13 @@ loadtest: install
 
 benchmark: install
 	$(BIN)/python -m loadtest.benchmarks $(ARGS)
+
+images: install
+	k8s/build-images.sh
+	$(BIN)/python -m loadtest.cluster.images
+
+autoscaling: install
+	$(BIN)/python -m loadtest.cluster.autoscaling $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -4,7 +4,6 @@ The scans are made of the drawn phantom. What they show does not change what the
 """
 
 import io
-import itertools
 import tempfile
 import time
 import zipfile
@@ -102,9 +101,8 @@ def main(
 
         send(zipped_ct(0.01))  # The helpers start, and the libraries load.
         for title, make in SCANS.items():
-            print(
-                f"| {title} | {' | '.join(itertools.chain(*(_measured(gateway, send, make(each)) for each in (1, 0.1))))} |"
-            )
+            cells = [cell for share in (1, 0.1) for cell in _measured(gateway, send, make(share))]
+            print(f"| {title} | {' | '.join(cells)} |")
 
 
 def _measured(gateway: psutil.Process, send: Callable[[bytes], httpx.Response], data: bytes) -> list[str]:

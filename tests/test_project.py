@@ -1,4 +1,5 @@
 import re
+import sys
 import tomllib
 from functools import cache
 from importlib import metadata
@@ -8,6 +9,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from tests.processes import run
 from tests.support import ROOT
 from whyserve.core.options import ExplainOptions
 from whyserve.core.problem import STATUSES
@@ -74,3 +76,17 @@ def test_links_between_pages_lead_somewhere():
             if anchor:
                 headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
                 assert anchor in {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+def test_the_gateways_image_has_all_that_its_code_imports_and_no_runtime():
+    """Of PyTorch, ONNX Runtime, scikit-learn and pandas, the modules that it shares import each where it is used."""
+    listed = re.findall(r"^[\w-]+$", (ROOT / "requirements-gateway.txt").read_text(), re.MULTILINE)
+    left_out = {Requirement(each).name for each in PROJECT["dependencies"]} - installed_with(listed)
+    assert left_out == {
+        *("torch", "captum", "onnx2fx", "onnxruntime", "onnxruntime-gpu"),
+        *("scikit-learn", "pandas", "transformers", "huggingface-hub"),
+    }
+    script = "import sys, service.bento, whyserve.cli, whyserve.pacs.node; print(*sys.modules)"
+    loaded = set(run([sys.executable, "-c", script], ROOT).stdout.split())
+    assert "whyserve.pacs.dispatcher" in loaded
+    assert not loaded & {"torch", "captum", "onnx2fx", "onnxruntime", "sklearn", "pandas", "huggingface_hub"}

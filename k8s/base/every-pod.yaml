@@ -22,7 +22,6 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: whyserve
-          image: whyserve:0.1.0
           workingDir: /home/bentoml/bento/src
           args: [--host, 0.0.0.0, --port, "3000"]
           ports:

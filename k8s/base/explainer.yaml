@@ -20,6 +20,7 @@ spec:
               app.kubernetes.io/component: explainer
       containers:
         - name: whyserve
+          image: whyserve:0.1.0
           command: [bentoml, serve, "service.bento:Explainer"]
           env:
             - {name: OMP_NUM_THREADS, value: "4"} # The libraries would count the node's cores.

@@ -20,6 +20,7 @@ spec:
               app.kubernetes.io/component: gateway
       containers:
         - name: whyserve
+          image: whyserve-gateway:0.1.0
           command: [bentoml, serve, "service.bento:Gateway"]
           env:
             - {name: WHYSERVE_PREDICTOR_URL, value: "http://whyserve-predictor:3000"}

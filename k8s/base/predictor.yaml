@@ -20,6 +20,7 @@ spec:
               app.kubernetes.io/component: predictor
       containers:
         - name: whyserve
+          image: whyserve:0.1.0
           command: [bentoml, serve, "service.bento:Predictor"]
           env:
             - {name: OMP_NUM_THREADS, value: "2"} # The libraries would count the node's cores.

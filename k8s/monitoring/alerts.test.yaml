@@ -24,6 +24,17 @@ tests:
       - {series: 'whyserve_out_of_distribution_total{model="rarely used"}', values: 0+0.1x90}
       - {series: 'whyserve_gpu_memory_bytes{pod="p",kind="used"}', values: 50x90}
       - {series: 'whyserve_gpu_memory_bytes{pod="p",kind="total"}', values: 100x90}
+      # One gateway's scans are all sharp by chance, and the mix of diseases has changed.
+      - {series: 'whyserve_drift_bucket{model="m",version="a",kind="scanner",signal="sharpness",pod="p",le="0.5"}', values: 0+0x90}
+      - {series: 'whyserve_drift_bucket{model="m",version="a",kind="scanner",signal="sharpness",pod="q",le="0.5"}', values: 0+9x90}
+      - {series: 'whyserve_drift_count{model="m",version="a",kind="scanner",signal="sharpness",pod="p"}', values: 0+10x90}
+      - {series: 'whyserve_drift_count{model="m",version="a",kind="scanner",signal="sharpness",pod="q"}', values: 0+10x90}
+      - {series: 'whyserve_drift_baseline{model="m",version="a",kind="scanner",signal="sharpness",le="0.5"}', values: 0.5x90}
+      - {series: 'whyserve_drift_bucket{model="m",version="a",kind="cases",signal="answer DME",pod="p",le="0.5"}', values: 0+10x90}
+      - {series: 'whyserve_drift_bucket{model="m",version="a",kind="cases",signal="answer DME",pod="q",le="0.5"}', values: 0+10x90}
+      - {series: 'whyserve_drift_count{model="m",version="a",kind="cases",signal="answer DME",pod="p"}', values: 0+10x90}
+      - {series: 'whyserve_drift_count{model="m",version="a",kind="cases",signal="answer DME",pod="q"}', values: 0+10x90}
+      - {series: 'whyserve_drift_baseline{model="m",version="a",kind="cases",signal="answer DME",le="0.5"}', values: 0.5x90}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 80m, exp_samples: []}
 
@@ -43,11 +54,17 @@ tests:
       - {series: 'whyserve_gpu_memory_bytes{pod="p",kind="used"}', values: 99x90}
       - {series: 'whyserve_broken_bundles{role="gateway"}', values: 1x90}
       - {series: 'whyserve_gpu_memory_bytes{pod="p",kind="total"}', values: 100x90}
+      - {series: 'whyserve_drift_bucket{model="m",version="a",kind="scanner",signal="sharpness",pod="p",le="0.5"}', values: 0+10x90}
+      - {series: 'whyserve_drift_bucket{model="m",version="a",kind="scanner",signal="sharpness",pod="q",le="0.5"}', values: 0+9.5x90}
+      - {series: 'whyserve_drift_count{model="m",version="a",kind="scanner",signal="sharpness",pod="p"}', values: 0+10x90}
+      - {series: 'whyserve_drift_count{model="m",version="a",kind="scanner",signal="sharpness",pod="q"}', values: 0+10x90}
+      - {series: 'whyserve_drift_baseline{model="m",version="a",kind="scanner",signal="sharpness",le="0.5"}', values: 0.5x90}
     promql_expr_test:
       - expr: count by (alertname, role, route, model, pod) (ALERTS{alertstate="firing"})
         eval_time: 80m
         exp_samples:
           - {labels: '{alertname="WhyserveServiceDown",role="explainer"}', value: 1}
+          - {labels: '{alertname="WhyserveScannerDrift",model="m"}', value: 1}
           - {labels: '{alertname="WhyserveErrors"}', value: 1}
           - {labels: '{alertname="WhyserveOverloaded",route="/explain"}', value: 1}
           - {labels: '{alertname="WhyserveSlowPredictions"}', value: 1}

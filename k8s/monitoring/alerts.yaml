@@ -1,6 +1,20 @@
 groups:
   - name: whyserve
     rules:
+      # What GET /models/{name}/drift gives as a signal's change, but over all gateways and the last six hours.
+      - record: whyserve:drift_change
+        expr: |
+          max by (model, version, kind, signal) (abs(
+            sum by (model, version, kind, signal, le) (increase(whyserve_drift_bucket[6h]))
+            / ignoring (le) group_left () (sum by (model, version, kind, signal) (increase(whyserve_drift_count[6h])) >= 100)
+            - max by (model, version, kind, signal, le) (whyserve_drift_baseline)))
+      - alert: WhyserveScannerDrift
+        expr: max by (model, version, signal) (whyserve:drift_change{kind="scanner"}) > 0.4
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.signal }} of the scans sent to {{ $labels.model }} has moved from its baseline.
+          description: A scanner, its settings or the export may have changed. Check the model's answers on such scans.
       - alert: WhyserveServiceDown
         expr: |
           absent(whyserve_model_info{role="gateway"})

@@ -108,10 +108,10 @@ def multiply_rate(setup: Setup) -> float:
 
 def rows(setup: Setup) -> Iterator[Row]:
     for title, source in (("the paper's CNN", setup.paper_cnn()), ("`retina`", "retina")):
-        yield from _rows(setup, title, source)
+        yield from rows_of(setup, title, source)
 
 
-def _rows(setup: Setup, title: str, source: str | Path) -> Iterator[Row]:
+def rows_of(setup: Setup, title: str, source: str | Path) -> Iterator[Row]:
     model, image = whyserve.load(source), setup.originals[0].read_bytes()
     peer = CaptumPeer(model, setup)
     model.explain(image, **OPTIONS)

@@ -52,14 +52,19 @@ def test_a_result_equals_the_same_one_from_json(digits):
     assert result != digits.predict(EXAMPLES[1])
 
 
-def test_a_bad_image_is_named_before_any_is_explained(digits, tmp_path):
+@pytest.mark.parametrize(("verb", "options"), [("predict", {}), ("explain", QUICK)])
+def test_a_bad_image_is_one_row_of_its_batch(digits, tmp_path, verb, options):
     (tmp_path / "empty.png").touch()
-    stages = []
-    with pytest.raises(MalformedInputError, match=r"Image 1 of the batch \(.*empty\.png\): The image is empty"):
-        digits.explain([EXAMPLES[0], tmp_path / "empty.png"], progress=lambda *report: stages.append(report))
-    assert not stages
-    with pytest.raises(MalformedInputError, match=r"floats in \[0, 1]"):
-        digits.predict(torch.randn(2, 1, 32, 32))
+    batch = [tmp_path / "empty.png", EXAMPLES[0], tmp_path / "absent.png", torch.randn(32, 32), EXAMPLES[1]]
+    results = getattr(digits, verb)(batch, **options)
+    table = results.to_dataframe()
+    assert (list(table.label.dropna()), list(table.error.isna())) == (["2", "3"], [False, True, False, False, True])
+    assert [each.error and each.error.code for each in results[:2]] == ["malformed_input", None]
+    assert ("is empty" in table.error[0], "No such file" in table.error[2], "floats in" in table.error[3]) == (
+        True,
+    ) * 3
+    with pytest.raises(MalformedInputError, match="is empty"):
+        _ = results[0].prediction
 
 
 def test_a_batch_of_explanations_becomes_a_table_even_once_sorted(digits):

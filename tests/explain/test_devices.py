@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import whyserve
+from loadtest import gpu
 from tests.decoding import sample_of
 from tests.pretended_gpu import pretended_gpu
 from tests.support import AS_IT_IS, bars, channels_last, tiny_recipe
@@ -14,6 +15,8 @@ from whyserve.explain.engine import explain
 from whyserve.explain.fusion import FUSIONS
 from whyserve.explain.planning import offers, resolve
 from whyserve.model.loading import load_network
+from whyserve.model.nets.device import is_out_of_memory
+from whyserve.model.network import Network
 from whyserve.workflows.training.pipeline import train
 
 IMAGE = channels_last(bars(2, SIZE).images[1])
@@ -70,3 +73,21 @@ def test_the_gpu_path_gives_the_cpus_maps(request, tmp_path, name):
 def test_a_device_mistake_fails(mistake):
     with pretended_gpu(), pytest.raises((RuntimeError, TypeError), match=r"same device|cuda:0"):
         mistake(torch.ones(3, device="cuda"))
+
+
+def test_cudnn_9s_word_for_a_full_memory_is_known():
+    assert is_out_of_memory(RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"))
+    assert not is_out_of_memory(RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR"))
+
+
+def test_the_gpu_check_passes_right_maps_and_fails_a_wrong_one(spots, monkeypatch):
+    def differences():
+        with pretended_gpu():
+            return gpu.differences(spots._bundle, "cuda", methods="saliency,occlusion", fusion="none")
+
+    assert max(differences().values()) < gpu.TOLERANCE
+    right = Network.occluded
+    monkeypatch.setattr(
+        Network, "occluded", lambda own, *rest: right(own, *rest) * (1 + 0.1 * (own.device.type == "cuda"))
+    )
+    assert [name for name, error in differences().items() if error > gpu.TOLERANCE] == ["occlusion"]

@@ -13,6 +13,7 @@ from whyserve.core.errors import NeedsMemoryError
 from whyserve.core.results import ExplainResult
 from whyserve.images.preprocessing import Preprocessing
 from whyserve.render.formats import BY_MEDIA_TYPE
+from whyserve.serving.gateway.request import MOST_COPIED
 
 
 def rise(work):
@@ -39,14 +40,14 @@ def main(path, window, media_type=None, result=None):
         except NeedsMemoryError as error:
             needed = error.needed
     if media_type is None:
-        return {"peak": peak, "estimate": needed + 2 * len(data)}
+        return {"peak": peak, "estimate": needed + min(2 * len(data), MOST_COPIED)}
     spec, result = BY_MEDIA_TYPE[media_type], ExplainResult.model_validate_json(Path(result).read_bytes())
     decoded = explained(result, data)
     peak, written = rise(lambda: spec.write(decoded))
     size = spec.size(scan.geometry.original, 0)
     return {
         "peak": peak,
-        "estimate": size.working + 2 * len(data),
+        "estimate": size.working + min(2 * len(data), MOST_COPIED),
         "answer": len(written),
         "most": size.answer,
     }

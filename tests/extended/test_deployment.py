@@ -6,7 +6,6 @@ import itertools
 import json
 import os
 import pickle
-import re
 import signal
 import socket
 import sys
@@ -22,13 +21,17 @@ import pytest
 import yaml
 from pydicom import uid
 
+from loadtest.cluster.manifests import memory_limit, objects
+from loadtest.cluster.metrics_api import query_for
+from loadtest.cluster.proxy import round_robin
 from loadtest.memory import peak_resident
 from tests.decoding import GREY
-from tests.extended.cluster import IMAGE_FOLDER, KEY, memory_limit, objects, pod, round_robin
+from tests.extended.cluster import IMAGE_FOLDER, KEY, container_of, pod
 from tests.extended.traffic import CHEAP, Traffic, stalled
 from tests.files import PATIENT, dicom, instance
 from tests.processes import PATIENCE, background, free_port, is_alive, program, run, wait_until
 from tests.support import EXAMPLES, ROOT, encode
+from whyserve.core.settings import Settings
 from whyserve.render.formats import BY_MEDIA_TYPE
 
 IMAGE = EXAMPLES[0].read_bytes()
@@ -57,7 +60,7 @@ def cluster(bento, tmp_path_factory):
         pods = {role: pod(role, bento, folder / role) for role in ("predictor", "explainer")}
         addresses = {"http://whyserve-explainer:3000": pods["explainer"].url}
         addresses["http://whyserve-predictor:3000"] = stack.enter_context(round_robin(ports))
-        ports.append(pods["predictor"].port)
+        ports.append(("127.0.0.1", pods["predictor"].port))
         pods["gateway"] = pod("gateway", bento, folder / "gateway", addresses)
         for server in pods.values():
             stack.push(server)
@@ -76,6 +79,7 @@ def promql(cluster, tmp_path_factory):
     ]
     job = {"job_name": "whyserve", "scrape_interval": "1s", "static_configs": targets}
     configuration = {"scrape_configs": [job], "rule_files": [str(MONITORING / "alerts.yaml")]}
+    configuration["global"] = {"evaluation_interval": "2s"}
     (folder / "prometheus.yml").write_text(yaml.safe_dump(configuration))
     command = [program("prometheus"), "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
     with (
@@ -93,12 +97,8 @@ def promql(cluster, tmp_path_factory):
 
 def autoscaler_queries(role):
     """The adapter's rule for each metric that this autoscaler names, filled in as the adapter fills it in."""
-    (rule,) = yaml.safe_load((MONITORING / "adapter-values.yaml").read_text())["rules"]["custom"]
     for metric in objects("k8s", "HorizontalPodAutoscaler")[role]["spec"]["metrics"]:
-        name = metric["pods"]["metric"]["name"]
-        assert re.match(rule["name"]["matches"], name)[1] == name
-        fields = {"Series": name, "GroupBy": "pod", "LabelMatchers": f'namespace="whyserve",pod=~"{role}"'}
-        yield re.sub(r"<<\.(\w+)>>", lambda found, fields=fields: fields[found[1]], rule["metricsQuery"])
+        yield query_for(metric["pods"]["metric"]["name"], "whyserve", [role])
 
 
 def timed(label, function):
@@ -169,20 +169,21 @@ def test_a_patients_name_is_in_no_log_metric_or_file(cluster):
     assert [path for path in written if b"Jane" in path.read_bytes() or "Jane" in path.name] == []
 
 
-def test_a_chunked_500_mb_upload_is_refused_within_the_body_limit(cluster):
+def test_a_chunked_upload_over_the_limit_is_refused_within_that_limit(cluster):
     worker = cluster.gateway.worker("Gateway")
     before = peak = worker.memory_info().rss
 
     def pieces():
         nonlocal peak
-        for _ in range(500):
+        for _ in range(1200):
             peak = max(peak, worker.memory_info().rss)
             yield IMAGE.ljust(MIB)
 
     for headers in ({}, {"connection": "close"}):
-        assert cluster.gateway.http.post("/predict", content=pieces(), headers=headers).status_code == 413
+        refused = cluster.gateway.http.post("/predict", content=pieces(), headers=headers)
+        assert (refused.status_code, "WHYSERVE_MAX_BODY_BYTES" in refused.text) == (413, True)
     print(f"\nmemory rose by {(peak - before) / MIB:.1f} MiB")
-    assert peak - before < 1.1 * 256 * MIB  # the limit, and the socket's buffers
+    assert peak - before < 1.05 * Settings().max_body_bytes  # the limit, and the socket's buffers
 
 
 def test_a_long_explanation_arrives_through_nginx_while_a_plain_one_times_out(cluster, tmp_path):
@@ -242,6 +243,8 @@ def test_mixed_requests_with_probes_give_no_fault_and_no_growth(cluster, promql)
 
 def test_every_dashboard_query_finds_data(cluster, promql):
     Traffic(cluster.gateway, lambda number: ("/predict", "/explain", "bad")[number % 3]).open(rate=3, seconds=3)
+    for noise in np.random.default_rng(0).integers(0, 256, (300, 28, 28), np.uint8):  # Drift takes a hundred scans.
+        cluster.gateway.http.post("/predict?model=digits", content=encode(noise)).raise_for_status()
     for panel in json.loads((MONITORING / "dashboard.json").read_text())["panels"]:
         for target in panel["targets"]:
             query = target["expr"].replace("$__rate_interval", "5m")
@@ -321,7 +324,7 @@ def test_a_flood_of_the_largest_images_stays_within_the_pods_memory(cluster):
     assert all(
         outcomes[accept, 200] or ask(images[0], accept) == (accept, 200) for accept in {each for _, each in requests}
     )
-    assert all(peak.most < memory_limit(role) for role, peak in peaks.items())
+    assert all(peak.most < memory_limit(container_of(role)) for role, peak in peaks.items())
     assert all(map(is_alive, workers))
 
 
@@ -343,7 +346,7 @@ def test_a_new_replica_gets_its_share_and_leaves_without_losing_a_request(cluste
 
     with pod("predictor", bento, tmp_path) as second, Traffic(cluster.gateway).meanwhile(8) as load:
         wait_until(lambda: load.outcomes.total() > 50)
-        cluster.predictor_ports.append(second.port)
+        cluster.predictor_ports.append(("127.0.0.1", second.port))
         try:
             start = served(cluster.predictor)
             timed("400 requests", lambda: wait_until(lambda: served(cluster.predictor) - start + served(second) > 400))
@@ -376,7 +379,8 @@ def test_killed_runners_give_503s_and_return_and_the_autoscalers_queries_fall_to
     with Traffic(cluster.gateway).meanwhile(32) as load:
         wait_until(lambda: load.outcomes[200] and cluster.predictor.metric("whyserve_work") > 0)
         cluster.predictor.worker("Predictor").kill()
-        wait_until(lambda: load.outcomes[503] or load.outcomes.total() > 2000)
+        before = load.outcomes.total()
+        wait_until(lambda: load.outcomes[503] or load.outcomes.total() > before + 2000)
     assert set(load.outcomes) == {200, 503}
     assert http.get("/readyz").is_success
     timed("both back", lambda: wait_until(lambda: ask("/predict").is_success and ask("/explain").is_success))

@@ -69,3 +69,21 @@ def test_process_1_obeys_a_sigterm_during_start_up(tmp_path):
     finally:
         with contextlib.suppress(psutil.NoSuchProcess):
             outer.kill()
+
+
+def test_a_full_temporary_folder_is_logged_and_stops_nothing(tmp_path):
+    (small := tmp_path / "tmp").mkdir()
+    mounted = f'mount -t tmpfs -o size=16m tmpfs {small} && exec "$@"'
+    command = [program("unshare"), "--map-root-user", "--mount", "sh", "-c", mounted, "sh", *WHYSERVE, "serve"]
+    with Server([*command, "--model=digits", "--model=retina"], tmp_path / "server", TMPDIR=small) as server:
+        with pytest.raises(OSError, match="No space"):
+            Path(f"/proc/{server.process.pid}/root{small}/filler").write_bytes(bytes(2**25))
+        wait_until(lambda: "temporary folder is full" in server.log)
+        workers = [server.worker(role) for role in ("Gateway", "Predictor", "Explainer")]
+        for model in ("digits", "retina"):  # These make hundreds of new series of metrics.
+            for accept in ("image/png", "application/dicom"):
+                server.http.post(
+                    f"/explain?model={model}", content=IMAGE, headers={"accept": accept}
+                ).raise_for_status()
+        assert (server.http.get("/livez").status_code, all(map(is_alive, workers))) == (200, True)
+        assert server.metric("whyserve_predictions_total") == 4

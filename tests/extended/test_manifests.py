@@ -1,53 +1,36 @@
 """The manifests, against a real API server with no nodes."""
 
-import contextlib
 import json
+import sys
 
 import pytest
 import yaml
 
-from tests.extended.cluster import objects, rendered
-from tests.processes import background, free_port, program, run, wait_until
+import whyserve
+from loadtest.cluster.control_plane import api_server
+from loadtest.cluster.manifests import objects, rendered
+from tests.processes import program, run
 from tests.support import ROOT
 
 VARIANTS = ("k8s", "k8s/overlays/cpu", "k8s/overlays/volume", "k8s/overlays/pacs")
 
 
+@pytest.fixture(autouse=True, scope="module")
+def programs():
+    return list(map(program, ("kubectl", "kube-apiserver", "etcd", "openssl")))
+
+
 @pytest.fixture(scope="module")
 def kubectl(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("kubernetes")
-    store, peers, port = free_port(), free_port(), free_port()
-    assert run([program("openssl"), "genrsa", "-out", "accounts.key", 2048], folder).returncode == 0
-    (folder / "tokens.csv").write_text("test-token,test,1,system:masters\n")
-    (folder / "kubeconfig").write_text("")
-    etcd = [program("etcd"), "--data-dir=etcd", "--unsafe-no-fsync", f"--listen-peer-urls=http://127.0.0.1:{peers}"]
-    etcd += [f"--{name}-client-urls=http://127.0.0.1:{store}" for name in ("listen", "advertise")]
-    api = [program("kube-apiserver"), f"--etcd-servers=http://127.0.0.1:{store}", f"--secure-port={port}"]
-    api += ["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"]
-    api += ["--cert-dir=certs", "--token-auth-file=tokens.csv", "--service-cluster-ip-range=10.96.0.0/24"]
-    api += [f"--service-account-{name}-file=accounts.key" for name in ("key", "signing-key")]
-    api += [f"--service-account-issuer=https://127.0.0.1:{port}"]
-
-    def call(*arguments, text=None):
-        if text is not None:
-            (folder / "input.yaml").write_text(text)
-            arguments = (*arguments, "-f", "input.yaml")
-        access = [f"--server=https://127.0.0.1:{port}", "--token=test-token", "--kubeconfig=kubeconfig"]
-        access += ["--certificate-authority=certs/apiserver.crt", "--cache-dir=cache"]
-        return run([program("kubectl"), *access, *arguments], folder, no_proxy="127.0.0.1")
-
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(background(etcd, store, folder / "etcd.log"))
-        stack.enter_context(background(api, port, folder / "api.log"))
-        wait_until(lambda: call("get", "--raw=/readyz").returncode == 0)
+    with api_server(tmp_path_factory.mktemp("kubernetes")) as api:
         # A dry run makes no namespace for the rest to go into.
-        assert call("apply", "-f", ROOT / "k8s/base/namespace.yaml").returncode == 0
-        yield call
+        api.apply((ROOT / "k8s/base/namespace.yaml").read_text())
+        yield api.kubectl
 
 
 def dry_run(kubectl, text):
     """A warning counts as a failure: that is how a pod that breaks the restricted profile is reported."""
-    return kubectl("apply", "--dry-run=server", "--validate=strict", "--warnings-as-errors", text=text)
+    return kubectl("apply", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "-f", "-", text=text)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -102,3 +85,20 @@ def test_every_selector_picks_the_pods_that_it_should():
 def test_promtool_passes_the_alerts_tests():
     done = run([program("promtool"), "test", "rules", "alerts.test.yaml"], ROOT / "k8s/monitoring")
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_gateway_and_the_node_run_from_the_small_image():
+    workloads = objects("k8s/overlays/pacs", "Deployment") | objects("k8s/overlays/pacs", "StatefulSet")
+    images = {role: each["spec"]["template"]["spec"]["containers"][0]["image"] for role, each in workloads.items()}
+    small, large = f"whyserve-gateway:{whyserve.__version__}", f"whyserve:{whyserve.__version__}"
+    assert images == {"gateway": small, "node": small, "predictor": large, "explainer": large}
+
+
+def test_under_load_the_explainer_grows_onto_gpu_nodes_only_and_shrinks_afterwards(tmp_path):
+    program("prometheus")
+    done = run([sys.executable, "-m", "loadtest.cluster.autoscaling", "--hurried", "--out", tmp_path], ROOT)
+    assert done.returncode == 0, done.stdout + done.stderr
+    states = json.loads((tmp_path / "timeline.json").read_text())
+    assert (states[0]["ready"], max(each["ready"] for each in states), states[-1]["replicas"]) == (1, 2, 1)
+    assert {node for each in states for node in each["nodes"]} <= {"gpu-1", "gpu-2", "gpu-3"}
+    assert any(each["unschedulable"] for each in states)

@@ -87,9 +87,7 @@ def test_decoding_takes_no_more_than_was_set_aside(tmp_path, kind):
 
 
 @pytest.mark.parametrize("media_type", ["image/png", "application/dicom", "multipart/related"])
-@pytest.mark.parametrize(
-    ("shape", "concepts"), [((SIDE, SIDE), 3), ((SIDE, SIDE), 0), ((1, 50_000), 3), ((50_000, 1), 0)]
-)
+@pytest.mark.parametrize(("shape", "concepts"), [((SIDE, SIDE), 3), ((SIDE, SIDE), 0), ((1, 8192), 3), ((8192, 1), 0)])
 def test_writing_takes_no_more_than_was_set_aside(spots, tmp_path, media_type, shape, concepts):
     data = encode(np.resize(ramp("u1"), shape))
     result = spots.explain(data, methods="grad_cam", fusion="none", concepts=concepts)

@@ -17,7 +17,8 @@ from tests.processes import WHYSERVE, environment, free_port, wait_until
 class Node:
     """It can be started again on the same spool and ports."""
 
-    def __init__(self, folder, url, rules):
+    def __init__(self, folder, url, rules, **variables):
+        self._variables = variables
         self.folder, self.port, self._metrics_port = folder, free_port(), free_port()
         (folder / "rules.toml").write_text(rules)
         self._command = [*WHYSERVE, "listen", f"--url={url}", "--rules=rules.toml", "--spool=spool"]
@@ -26,7 +27,9 @@ class Node:
     def __enter__(self):
         with (self.folder / "node.log").open("ab") as log:
             before = self.log.count("Listening")
-            self.process = subprocess.Popen(self._command, cwd=self.folder, env=environment(), stdout=log, stderr=log)
+            self.process = subprocess.Popen(
+                self._command, cwd=self.folder, env=environment(**self._variables), stdout=log, stderr=log
+            )
         wait_until(lambda: self.log.count("Listening") > before or self.process.poll() is not None)
         assert self.process.poll() is None, self.log
         return self
@@ -59,7 +62,10 @@ class Node:
 
     def associate(self, calling="PACS", **options):
         entity = AE(calling)
-        for kind in ("1.2.840.10008.1.1", *(f"1.2.840.10008.5.1.4.1.1.{end}" for end in ("7", "88.33", "66.4"))):
+        for kind in (
+            "1.2.840.10008.1.1",
+            *(f"1.2.840.10008.5.1.4.1.1.{end}" for end in ("7", "88.33", "66.4", "2", "13.1.3")),
+        ):
             entity.add_requested_context(kind, pydicom.uid.ExplicitVRLittleEndian)
         return entity.associate("127.0.0.1", self.port, ae_title="WHYSERVE", **options)
 
@@ -87,11 +93,11 @@ def replaced_by(report):
 
 
 @contextlib.contextmanager
-def archive(port, **options):
-    """All that it is sent, repeats included."""
+def archive(port, status=lambda dataset: 0, **options):
+    """All that it is sent, repeats and what it refuses included."""
     entity, stored = AE("PACS"), []
     entity.supported_contexts = AllStoragePresentationContexts
-    handlers = [(evt.EVT_C_STORE, lambda event: stored.append(event.dataset) or 0)]
+    handlers = [(evt.EVT_C_STORE, lambda event: stored.append(event.dataset) or status(event.dataset))]
     server = entity.start_server(("127.0.0.1", port), block=False, evt_handlers=handlers, **options)
     try:
         yield stored

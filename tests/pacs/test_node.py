@@ -18,7 +18,6 @@ allowed_callers = ["PACS"]
 quiet_seconds = 0.5
 incomplete_seconds = 3
 idle_seconds = 4
-spool_bytes = 100_000
 destination = {{host = "127.0.0.1", port = {port}, ae_title = "PACS"}}
 [[rule]]
 modality = "MR"
@@ -140,11 +139,13 @@ def test_a_series_short_of_its_stated_count_is_not_assessed(node, results):
     assert_not_assessed(results(), "12 of the 20")
 
 
-def test_a_full_spool_refuses_and_what_it_has_of_that_series_is_not_assessed(node, results):
-    slices = series(np.tile(FRAMES, (8, 1, 1)), "1.2.5")[::-1]
-    assert node.send(slices) == {0, 0xA700}
-    assert node.send(slices[:1]) == {0}  # A later sender that ends in good order does not make up for those.
-    assert_not_assessed(results(), "had to refuse")
+def test_a_full_spool_refuses_and_what_it_has_of_that_series_is_not_assessed(spots_server, tmp_path):
+    slices, rules = series(np.tile(FRAMES, (8, 1, 1)), "1.2.5")[::-1], RULES.format(port=(port := free_port()))
+    with archive(port) as stored, Node(tmp_path, spots_server.url, f"spool_bytes = 100_000{rules}") as node:
+        assert node.send(slices) == {0, 0xA700}
+        assert node.send(slices[:1]) == {0}  # A later sender that ends in good order does not make up for those.
+        node.wait_until_empty()
+    assert_not_assessed(stored, "had to refuse")
 
 
 @pytest.mark.parametrize("is_sent_again", [False, True])

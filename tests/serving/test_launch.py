@@ -19,7 +19,7 @@ def test_ctrl_c_during_a_long_explanation_leaves_no_process_behind(tmp_path):
         wait_until(lambda: f"Serving digits at {server.url}" in server.log)
         processes, explainer = server.processes(), server.worker("Explainer")
         idle = explainer.cpu_times().user
-        pool.submit(server.http.post, "/explain?samples=10000", content=image)
+        pool.submit(server.http.post, "/explain?samples=6000", content=image)
         wait_until(lambda: explainer.cpu_times().user > idle + 0.5)
         os.killpg(server.process.pid, signal.SIGINT)
         assert server.process.wait(60) == 0

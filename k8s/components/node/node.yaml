@@ -25,7 +25,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: whyserve
-          image: whyserve:0.1.0
+          image: whyserve-gateway:0.1.0
           workingDir: /home/bentoml/bento/src/service
           command: [python, -m, whyserve, listen]
           args:

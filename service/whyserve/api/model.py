@@ -12,7 +12,7 @@ from whyserve.api.verbs import Sources, Verbs, attempted
 from whyserve.core.options import ExplainOptions, PredictOptions
 from whyserve.core.settings import Settings, read_settings
 from whyserve.core.types import Progress, silent
-from whyserve.explain.description import describe_model
+from whyserve.explain.description import ModelDescription, describe_model
 from whyserve.explain.planning import for_key_frame, normal_label, read_options, resolve
 from whyserve.images.readers.base import ReadOptions
 from whyserve.images.sample import Sample
@@ -48,10 +48,14 @@ class Model(Verbs):
         self._settings = settings
         self._classifier = Classifier(bundle, settings.device)
         self.name, self.version, self.labels = bundle.manifest.name, bundle.version, bundle.manifest.labels
-        self.preprocessing, self.description = bundle.manifest.input, describe_model(bundle)
+        self.preprocessing = bundle.manifest.input
 
     def __repr__(self) -> str:
         return f"<whyserve.Model {self.name} {self.version}>"
+
+    @property
+    def description(self) -> ModelDescription:
+        return describe_model(self._bundle)
 
     def _predictions(self, sources: Sources, options: PredictOptions) -> Iterator[Predicted | Failure]:
         inputs = self._inputs(sources, options, silent)

@@ -59,15 +59,19 @@ class RemoteModel(Verbs):
         listing = self._get("/models", ModelList)
         served = {description.name: description for description in listing.models}
         self.name, prefix = choose(model, served, listing.default)
-        self.description, self._asked = served[self.name], self.name
+        self._described, self._asked = served[self.name], self.name
         if prefix is not None:
-            self._asked += f"@{with_prefix(self.name, prefix, self.description.versions)}"
-            self.description = self._get(f"/models/{self._asked}", ModelDescription)
-        self.version, self.labels = self.description.version, tuple(self.description.labels)
-        self.preprocessing = self.description.input.preprocessing()
+            self._asked += f"@{with_prefix(self.name, prefix, self._described.versions)}"
+            self._described = self._get(f"/models/{self._asked}", ModelDescription)
+        self.version, self.labels = self._described.version, tuple(self._described.labels)
+        self.preprocessing = self._described.input.preprocessing()
 
     def __repr__(self) -> str:
         return f"<whyserve.RemoteModel {self.name} {self.version}>"
+
+    @property
+    def description(self) -> ModelDescription:
+        return self._described.model_copy(deep=True)
 
     def pin(self) -> None:
         """Keep to `version`, whatever the server is given later."""
@@ -80,7 +84,7 @@ class RemoteModel(Verbs):
 
     def _predictions(self, sources: Sources, options: PredictOptions) -> Iterator[Predicted | Failure]:
         read_options(options, self.preprocessing, self._settings)
-        label_of(options.normal, self.description, "normal")
+        label_of(options.normal, self._described, "normal")
 
         def predict(source: Any) -> Predicted:
             try:
@@ -93,7 +97,7 @@ class RemoteModel(Verbs):
     def _explanations(
         self, sources: Sources, options: ExplainOptions, progress: Progress
     ) -> Iterator[Explanation | Failure]:
-        steps, described = self.preprocessing, self.description
+        steps, described = self.preprocessing, self._described
         how_to_read = read_options(options, steps, self._settings)
 
         def result_in(response: httpx.Response) -> ExplainResult:

@@ -29,7 +29,11 @@ class Verbs(ABC):
     version: str  # a hash of the bundle's contents
     labels: tuple[str, ...]
     preprocessing: Preprocessing
-    description: ModelDescription  # what GET /models/{name} says: the input, the latents, and what the model offers
+
+    @property
+    @abstractmethod
+    def description(self) -> ModelDescription:
+        """What GET /models/{name} says: the input, the latents, and what the model offers."""
 
     @overload
     def predict(self, image: ImageSource, **options: Any) -> Predicted: ...

@@ -5,11 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from pydicom import uid
 
 from tests.decoding import GREY, decode
 from tests.files import dicom
 from whyserve.core.errors import MalformedInputError, TooLargeError, UnavailableError
 from whyserve.images.dicom import helpers
+from whyserve.images.dicom.messages import send
 
 FILE = dicom(GREY)
 
@@ -52,3 +54,16 @@ def test_a_helper_that_died_while_idle_costs_nothing():
     process.kill()
     process.wait()
     np.testing.assert_array_equal(decode(FILE).image, GREY)
+
+
+@pytest.mark.parametrize(
+    "syntax", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian, uid.RLELossless, uid.JPEGLSLossless]
+)
+def test_a_helper_is_sent_one_frame_of_a_large_file_and_little_more(monkeypatch, syntax):
+    frames = np.random.default_rng(0).integers(0, 256, (12, 500, 501), np.uint8)
+    data, sent = dicom(frames, syntax), []
+    monkeypatch.setattr(helpers, "send", lambda pipe, each: sent.extend(map(len, each.blocks)) or send(pipe, each))
+    np.testing.assert_array_equal(decode(data, frame=7).image, frames[7])
+    assert sum(sent) < len(data) / 3
+    with pytest.raises(MalformedInputError):
+        decode(data[: len(data) // 2], frame=11)

@@ -146,7 +146,7 @@ REFUSED = {
     "zip data is truncated": (MalformedInputError, zipped(SLICES)[:-30]),
     "kind of compression": (NotAnImageError, zipped(SLICES, zipfile.ZIP_BZIP2)),
     "unpacks to 2,000,000": (TooLargeError, zipped([bytes(200_000)] * 10)),
-    "file in the zip unpacks": (TooLargeError, zipped([bytes(300_000)])),
+    "file in the zip unpacks": (TooLargeError, zipped([bytes(600_000)])),
     "30 frames": (TooLargeError, dicom(np.zeros((30, 2, 2), np.uint8))),
     "NIfTI data is truncated": (MalformedInputError, NIFTI[:-9]),
     "TIFF data is truncated": (MalformedInputError, tiff(FRAMES, compression="lzw", metadata=None)[:-400]),

@@ -25,7 +25,8 @@ def edit(folder, **changes):
 
 
 @pytest.mark.parametrize("filename", FILES)
-def test_a_changed_or_missing_file_is_named(copy, filename):
+def test_a_changed_or_missing_file_is_named(tmp_path, filename):
+    copy = shutil.copytree(open_bundle("retina").folder, tmp_path / "copy")
     data = bytearray((copy / filename).read_bytes())
     data[len(data) // 2] ^= 1
     (copy / filename).write_bytes(data)

@@ -113,6 +113,20 @@ def test_large_work_keeps_within_its_memory_even_when_its_caller_has_left():
     assert peaks == [60] * 3
 
 
+def test_one_callers_long_tasks_leave_a_thread_for_another():
+    async def main():
+        pool, release = LargeTaskPool(100, 4), threading.Event()
+        own = [asyncio.create_task(pool.run("a", 1, release.wait, is_long=True)) for _ in range(5)]
+        await asyncio.sleep(0)
+        try:
+            return await asyncio.wait_for(pool.run("b", 1, lambda: "done", is_long=True), 60)
+        finally:
+            release.set()
+            await asyncio.gather(*own)
+
+    assert asyncio.run(main()) == "done"
+
+
 def test_work_runs_again_with_the_memory_that_it_asks_for():
     admission = Admission("predict", Settings(), Budget(Settings()))
 

@@ -22,7 +22,7 @@ def send_all(jobs, most_jobs):
         coalescer = Coalescer(runner, most_jobs)
         return await asyncio.gather(*(coalescer.send(bytes([job])) for job in jobs), return_exceptions=True)
 
-    return [answer if isinstance(answer, bytes) else type(answer) for answer in asyncio.run(main())], calls
+    return [type(answer) if isinstance(answer, Exception) else answer.result for answer in asyncio.run(main())], calls
 
 
 def test_the_first_job_is_sent_alone_and_the_rest_share_calls():

@@ -2,20 +2,25 @@
 
 import asyncio
 import sys
+import threading
 
 import numpy as np
 import pytest
 
+from tests.decoding import GREY
+from tests.files import dicom
 from tests.processes import run
 from tests.support import EXAMPLES, encode
 from whyserve.core.errors import BusyError, TooLargeError
 from whyserve.core.settings import Settings
+from whyserve.images.readers.dicom import DicomReader
 from whyserve.render.formats import BY_MEDIA_TYPE
 from whyserve.serving.gateway.admission import Budget
 from whyserve.serving.gateway.dataplane import DataPlane
 from whyserve.serving.gateway.memory import MemoryPool, Reservation
 from whyserve.serving.gateway.request import Upload
 from whyserve.serving.gateway.rollout import Rollout
+from whyserve.serving.observability import metrics
 from whyserve.serving.transport import wire
 from whyserve.serving.transport.body import Body
 
@@ -78,7 +83,7 @@ def test_a_cancelled_call_gives_its_place_back():
     [
         ((6000, 6000), "application/json", {"window": "auto"}),
         ((4000, 4000), "application/dicom", {}),
-        ((1, 50_000), "multipart/related", {}),
+        ((2500, 8000), "multipart/related", {}),
         ((28, 28), "application/x-npz", {"include": "traversals", "traversal_steps": 64}),
     ],
 )
@@ -101,3 +106,57 @@ def test_it_knows_every_spec_and_loads_no_heavy_library_or_web_framework():
     } < loaded
     assert not loaded & {"torch", "onnxruntime", "scipy.special", "scipy.ndimage", "sklearn", "matplotlib"}
     assert not loaded & {"bentoml", "fastapi", "starlette", "aiohttp"}
+
+
+@pytest.mark.parametrize("route", ["preview", "predict", "explain"])
+def test_a_volumes_work_shows_in_a_gauge_and_stops_when_its_caller_leaves(monkeypatch, route):
+    decoded, go_on, images = [], threading.Event(), DicomReader.images
+
+    def slow(reader, numbers):
+        for image in images(reader, numbers):
+            decoded.append(go_on.wait())
+            yield image
+
+    def running():
+        return metrics.LARGE_TASKS.labels("gateway", "running")._value.get()
+
+    async def until(holds):
+        while not holds():
+            await asyncio.sleep(0.01)
+
+    async def work(plane, released):
+        request, before = upload("retina", dicom(np.zeros((200, 8, 8), np.uint8)), frame="all"), running()
+        call = asyncio.create_task(getattr(plane, route)(request, *[BY_MEDIA_TYPE["image/png"]] * (route == "explain")))
+        try:
+            await until(lambda: running() > before)
+            call.cancel()
+            await asyncio.wait([call])
+            assert running() == before + 1
+        finally:
+            go_on.set()
+        await until(lambda: running() == before)
+
+    monkeypatch.setattr(DicomReader, "images", slow)
+    with_a_stuck_retina(work)
+    assert len(decoded) <= 1
+
+
+@pytest.mark.parametrize(
+    ("setting", "image"),
+    [("max_body_bytes", GREY), ("max_pixels", GREY), ("max_frames", [GREY] * 3), ("max_volume_bytes", [GREY] * 3)],
+)
+def test_a_refusal_names_its_setting(setting, image):
+    async def work(plane, released):
+        with pytest.raises(TooLargeError, match=f"WHYSERVE_{setting.upper()}"):
+            await plane.predict(upload("digits", dicom(np.array(image))))
+
+    with_a_stuck_retina(work, **{setting: 2})
+
+
+@pytest.mark.parametrize("shape", [(1, 60_000), (60_000, 1), (400, 9000)])
+def test_a_long_strip_gets_no_capture(shape):
+    async def work(plane, released):
+        with pytest.raises(TooLargeError, match="only if the other"):
+            await plane.explain(upload("retina", encode(np.zeros(shape, np.uint8))), BY_MEDIA_TYPE["application/dicom"])
+
+    with_a_stuck_retina(work)

@@ -34,7 +34,7 @@ def test_a_quick_explanation_ends_while_a_full_one_is_running(server):
     def running():
         return server.metric("whyserve_work", role="explainer", state="running")
 
-    with server.http.stream("POST", "/explain?model=digits&samples=10000", content=IMAGE, headers=NDJSON):
+    with server.http.stream("POST", "/explain?model=digits&samples=6000", content=IMAGE, headers=NDJSON):
         wait_until(running)
         assert server.http.post("/explain?model=tiny&preset=quick", content=IMAGE).is_success
         assert running()

@@ -24,7 +24,9 @@ def test_a_trained_model_classifies_unseen_images(tiny, tiny_folder):
     unseen = bars(30, seed=5)
     predicted = [tiny.predict(channels_last(image)).prediction.index for image in unseen.images]
     assert np.mean(predicted == unseen.labels) >= 0.9
-    assert {path.name for path in tiny_folder.iterdir()} == {MANIFEST, *FILES}
+    assert {path.name for path in tiny_folder.iterdir()} == {MANIFEST, *FILES} - {
+        "baseline.safetensors"
+    }  # too few scans
     assert "not a medical device" in (tiny_folder / CARD).read_text()
     assert json.loads((tiny_folder / MANIFEST).read_text())["metrics"]["test"]["images"] == 18
 

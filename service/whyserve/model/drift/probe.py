@@ -93,6 +93,10 @@ def _concept_output(tensor: str, layer: FeatureLayer, dictionary: dict[str, Floa
     weights = {"projection": dictionary["projection"][(..., *[None] * axes)], "bias": dictionary["bias"]}
     graph = (more := onnx.ModelProto()).graph
     graph.initializer.extend(onnx.numpy_helper.from_array(each, name(key)) for key, each in weights.items())
+    if layer.layout == "tokens":  # Only the patches count, and not a class token.
+        patches = np.arange(-math.prod(layer.grid), 0, dtype=np.int64) - layer.trailing_tokens
+        graph.initializer.append(onnx.numpy_helper.from_array(patches, name("places")))
+        graph.node.append(make_node("Gather", [tensor, name("places")], [tensor := name("patches")], axis=1))
     graph.node.extend(
         [
             make_node("Transpose", [tensor], [name("features")], perm=list(order)),

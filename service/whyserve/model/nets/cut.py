@@ -120,11 +120,8 @@ def with_crossing_outputs(model: bytes, manifest: Manifest) -> tuple[bytes, list
     graph = onnx.load_from_string(model).graph
     if graph.input[0].type.tensor_type.shape.dim[0].dim_value > 1:
         return model, []
-    if manifest.lifted and manifest.feature_layer:
-        layer = manifest.feature_layer.name
-    else:
-        # `Network` checks that this is the layer that it cuts at.
-        layer = feature_tensor(graph)
+    stated = manifest.feature_layer if manifest.lifted else None
+    layer = stated.name if stated else feature_tensor(graph)  # `Network` checks that this is the layer that it cuts at.
     computed, later, names = {graph.input[0].name}, {layer}, [layer]
     for node in graph.node:
         if later.intersection(node.input):

@@ -67,13 +67,13 @@ def _key_frame(explained: Explained) -> tuple[bytes, int]:
 def check(plan: Plan, original: Size) -> None:
     if not (plan.pixel_work() or plan.concepts):
         raise BadOptionError("A DICOM answer shows a map, and these options give none. Ask for a method on pixels.")
-    if max(original.width, original.height) > (longest := _LONGEST_WITH_CONCEPTS if plan.concepts else _LONGEST_SIDE):
-        raise TooLargeError(f"A DICOM answer takes sides of up to {longest:,} pixels. Scale it down.")
     if _is_long_strip(original):
         raise TooLargeError(
             f"A DICOM answer takes a side of over {_LONGEST_STRIP:,} pixels only if the other is at least "
             f"1/{_STRIP_SHAPE} as long. Scale it down, or ask for another format."
         )
+    if max(original.width, original.height) > (longest := _LONGEST_WITH_CONCEPTS if plan.concepts else _LONGEST_SIDE):
+        raise TooLargeError(f"A DICOM answer takes sides of up to {longest:,} pixels. Scale it down.")
 
 
 def _is_long_strip(original: Size) -> bool:
@@ -83,9 +83,9 @@ def _is_long_strip(original: Size) -> bool:
 
 def size(original: Size, result: int) -> Sizes:
     """The capture has three bytes a pixel. It is copied on its way to the helper, in there, and on its way back."""
-    if original.depth:  # In the helper, each of up to five segments takes a byte a voxel, and highdicom ten more.
+    if original.depth:  # In the helper, each of up to five segments takes a byte a voxel, and highdicom eleven more.
         voxels = math.prod(original.shape)
-        return Sizes(2**23 + voxels, 3 * result + 2**27 + 15 * voxels)
+        return Sizes(2**23 + voxels, 3 * result + 2**27 + 16 * voxels)
     drawn = max(most_pixels(*sides) for sides in permutations((original.width, original.height)))  # It may be turned.
     return Sizes(3 * drawn + original.width * original.height + 2**20, 3 * result + 16 * drawn)
 

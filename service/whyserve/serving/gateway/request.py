@@ -27,7 +27,7 @@ Options = TypeVar("Options", PredictOptions, ExplainOptions)
 Content = TypeVar("Content")
 UploadedImage = Scan | Values
 
-_MOST_COPIED = 2**26
+MOST_COPIED = 2**26
 _PARTS_AT_ONCE = 3  # of a volume: two frames, and a zip's member or the frames' results
 
 
@@ -66,7 +66,7 @@ class Request(Generic[Options]):
     @property
     def base_memory(self) -> int:
         """For the copies that a decoder makes of a small file. A large one is read in parts, which are charged for."""
-        return min(2 * self.size, _MOST_COPIED)
+        return min(2 * self.size, MOST_COPIED)
 
     @contextmanager
     def options_within(self, memory: int, is_volume: bool = False) -> Iterator[ReadOptions]:

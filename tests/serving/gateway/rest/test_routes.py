@@ -91,7 +91,7 @@ BAD_REQUESTS = {
     "json without image": ({"json": [1]}, 400, "malformed_input", "no image"),
     "url for image": ({"json": {"image": "file:Jane-Doe.png"}}, 400, "malformed_input", "never fetched"),
     "form without image": ({"files": {"scan": ("Jane Doe.png", PNG)}}, 400, "malformed_input", "'image'"),
-    "two images": ({"files": [("image", PNG), ("image", PNG)]}, 400, "malformed_input", "exactly one"),
+    "two images": ({"files": [("image", PNG), ("image", PNG)]}, 400, "malformed_input", "one image at a time"),
     "cut form": (
         {"content": b"--b\r\nContent-Disposition: form-data", "headers": FORM},
         400,

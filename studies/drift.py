@@ -3,6 +3,7 @@
 import io
 import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
@@ -12,7 +13,8 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 from studies.oct import joined
-from whyserve.core.types import Floats, Indices, Pixels, slices
+from whyserve.cli import app
+from whyserve.core.types import Floats, Indices, Mask, Pixels, compact, slices
 from whyserve.datasets.dataset import Dataset
 from whyserve.datasets.model_split import as_split_for
 from whyserve.datasets.reading import DatasetLocation, read_dataset
@@ -22,11 +24,14 @@ from whyserve.images.preprocessing import Preprocessing
 from whyserve.images.readers.base import image_of
 from whyserve.images.sample import Sample
 from whyserve.images.volumes.volume import Frame
+from whyserve.model.bundle.manifest import DRIFT_WINDOW
 from whyserve.model.bundle.reading import Bundle, HeldBundle, open_bundle
 from whyserve.model.drift.probe import Probe
 from whyserve.model.drift.ranking import Ranker
-from whyserve.model.drift.window import FEWEST_SCANS, WINDOW, Window
+from whyserve.model.drift.window import FEWEST_SCANS, Window
 from whyserve.workflows.baseline import with_baseline
+from whyserve.workflows.training.pipeline import train
+from whyserve.workflows.training.recipe_files import read_recipe
 
 QUIET_SCANS = 2000
 _FOREIGN_MODEL = "timm/resnet18.a1_in1k"
@@ -96,20 +101,32 @@ def outcomes(bundle: Bundle, unseen: Dataset, others: dict[str, Pixels]) -> Iter
     for label, name in enumerate(unseen.classes):
         own = unseen.labels == label
         yield watch(f"only {name}", int(own.sum()), clean[:0], clean[own][by_patient(groups[own], QUIET_SCANS, rng)])
-    before, rows = clean[by_patient(groups, WINDOW, rng)], by_patient(groups, WINDOW, rng)
+    before, rows = clean[by_patient(groups, DRIFT_WINDOW, rng)], by_patient(groups, DRIFT_WINDOW, rng)
     for name, scans in ({name: change(images[rows]) for name, change in CHANGES.items()} | others).items():
-        yield watch(name, WINDOW, before, bins_of(scans[:WINDOW]))
+        yield watch(name, DRIFT_WINDOW, before, bins_of(scans[:DRIFT_WINDOW]))
 
 
 def _read(path: Path) -> Dataset:
     return read_dataset(DatasetLocation(path), ImageStack(Preprocessing.for_pictures(128, 1)))
 
 
-def _with_site_baseline(data: Dataset, folder: Path) -> tuple[Bundle, Dataset]:
+def _of_some_patients(data: Dataset, share: float, seed: int) -> Mask:
+    patients = np.random.default_rng(seed).permutation(np.unique(data.patients))
+    return np.isin(data.patients, patients[: int(share * len(patients))])
+
+
+def _trained_on_a_fifth(data: Dataset, folder: Path) -> tuple[Bundle, Dataset]:
+    """A model with the baseline that training gives it, and the other patients: enough for 2,000 distinct scans."""
+    is_seen, recipe = _of_some_patients(data, 0.2, 0), read_recipe("cnn", ["test_fraction=0"])
+    scans = np.asarray((seen := data.select(is_seen)).images)
+    inputs = np.array([compact(each.values) for each in _samples(recipe.preprocessing(scans), scans[:, 0])])
+    return train(replace(seen, images=inputs, masks=None), recipe, folder / "cnn", "cnn"), data.select(~is_seen)
+
+
+def _with_site_baseline(data: Dataset, folder: Path, seed: int) -> tuple[Bundle, Dataset]:
     """ImageNet's ResNet-18, with a quarter of the patients as its site's baseline; and the other patients."""
-    bundle = open_bundle(folder / "foreign")
-    patients = np.unique(data.patients)
-    is_site = np.isin(data.patients, np.random.default_rng(0).permutation(patients)[: len(patients) // 4])
+    app(["import", _FOREIGN_MODEL, "--size=128", f"--out={folder / 'foreign'}"], standalone_mode=False)
+    bundle, is_site = open_bundle(folder / "foreign"), _of_some_patients(data, 0.25, seed)
     samples = _samples(bundle.manifest.input, np.asarray(data.images)[is_site, 0])
     manifest, files = with_baseline(bundle, samples, None, "site", "cpu")
     return HeldBundle(Path(), manifest, "", files), data.select(~is_site)
@@ -118,11 +135,9 @@ def _with_site_baseline(data: Dataset, folder: Path) -> tuple[Bundle, Dataset]:
 def main(
     data: Annotated[Path, typer.Argument(help="The public data: its oct, brain and lgg folders are used.")],
     part: Annotated[Literal["test", "validation"], typer.Option(help="The shipped models' unseen patients.")] = "test",
+    seed: Annotated[int, typer.Option(help="Draws the patients of the site's baseline.")] = 0,
 ) -> None:
     """Print the table of docs/drift.md."""
-    from whyserve.cli import app
-
-    print("| Model | Scans | Distinct | Alarm after | Largest change | Cases changed |\n" + "| --- " * 6 + "|")
     with tempfile.TemporaryDirectory() as temporary:
         np.savez((folder := Path(temporary)) / "oct.npz", **joined(data / "oct"))
         sets = {"retina": _read(folder / "oct.npz"), "brain": _read(data / "brain/brain.npz")}
@@ -131,10 +146,11 @@ def main(
             split = as_split_for(scans, (bundle := open_bundle(name)).manifest)
             cases.append((f"`{name}`", bundle, split.select(split.parts == part), lgg))
         if part == "test":
-            app(["import", _FOREIGN_MODEL, "--size=128", f"--out={folder / 'foreign'}"], standalone_mode=False)
-            cases.append(("ResNet-18 on LGG", *_with_site_baseline(lgg, folder), sets["brain"]))
+            cases.append(("`cnn`, on a fifth of the brain scans", *_trained_on_a_fifth(sets["brain"], folder), lgg))
+            cases.append(("ResNet-18, on LGG", *_with_site_baseline(lgg, folder, seed), sets["brain"]))
+        print("| Model | Scans | Distinct | Alarm after | Largest change | Cases changed |\n" + "| --- " * 6 + "|")
         for title, bundle, unseen, other in cases:
-            foreign = np.asarray(other.images)[by_patient(other.patients, WINDOW, np.random.default_rng(0)), 0]
+            foreign = np.asarray(other.images)[by_patient(other.patients, DRIFT_WINDOW, np.random.default_rng(0)), 0]
             for each in outcomes(bundle, unseen, {"another data set": foreign}):
                 cells = (
                     each.stream,

@@ -44,7 +44,7 @@ def invoke(*arguments):
 
 def program(name):
     """A system program's path. Without it the test is skipped, except under .ci/run, which installs them all."""
-    found = shutil.which(name) or shutil.which(name, path=f"{ROOT / '.tools/bin'}:/usr/sbin")
+    found = shutil.which(name, path=f"{ROOT / '.tools/bin'}:{os.environ['PATH']}:/usr/sbin")
     assert found or not os.environ.get("WHYSERVE_TEST_ALL"), f"{name} is not installed"
     return found or pytest.skip(f"{name} is not installed")
 

@@ -30,11 +30,13 @@ tests:
       - {series: 'whyserve_drift_count{model="m",version="a",kind="scanner",signal="sharpness",pod="p"}', values: 0+10x90}
       - {series: 'whyserve_drift_count{model="m",version="a",kind="scanner",signal="sharpness",pod="q"}', values: 0+10x90}
       - {series: 'whyserve_drift_baseline{model="m",version="a",kind="scanner",signal="sharpness",le="0.5"}', values: 0.5x90}
+      - {series: 'whyserve_drift_threshold{model="m",version="a",kind="scanner",signal="sharpness"}', values: 0.4x90}
       - {series: 'whyserve_drift_bucket{model="m",version="a",kind="cases",signal="answer DME",pod="p",le="0.5"}', values: 0+10x90}
       - {series: 'whyserve_drift_bucket{model="m",version="a",kind="cases",signal="answer DME",pod="q",le="0.5"}', values: 0+10x90}
       - {series: 'whyserve_drift_count{model="m",version="a",kind="cases",signal="answer DME",pod="p"}', values: 0+10x90}
       - {series: 'whyserve_drift_count{model="m",version="a",kind="cases",signal="answer DME",pod="q"}', values: 0+10x90}
       - {series: 'whyserve_drift_baseline{model="m",version="a",kind="cases",signal="answer DME",le="0.5"}', values: 0.5x90}
+      - {series: 'whyserve_drift_threshold{model="m",version="a",kind="cases",signal="answer DME"}', values: 0.4x90}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 80m, exp_samples: []}
 
@@ -59,6 +61,7 @@ tests:
       - {series: 'whyserve_drift_count{model="m",version="a",kind="scanner",signal="sharpness",pod="p"}', values: 0+10x90}
       - {series: 'whyserve_drift_count{model="m",version="a",kind="scanner",signal="sharpness",pod="q"}', values: 0+10x90}
       - {series: 'whyserve_drift_baseline{model="m",version="a",kind="scanner",signal="sharpness",le="0.5"}', values: 0.5x90}
+      - {series: 'whyserve_drift_threshold{model="m",version="a",kind="scanner",signal="sharpness"}', values: 0.4x90}
     promql_expr_test:
       - expr: count by (alertname, role, route, model, pod) (ALERTS{alertstate="firing"})
         eval_time: 80m

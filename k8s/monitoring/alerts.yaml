@@ -9,7 +9,9 @@ groups:
             / ignoring (le) group_left () (sum by (model, version, kind, signal) (increase(whyserve_drift_count[6h])) >= 100)
             - max by (model, version, kind, signal, le) (whyserve_drift_baseline)))
       - alert: WhyserveScannerDrift
-        expr: max by (model, version, signal) (whyserve:drift_change{kind="scanner"}) > 0.4
+        expr: |
+          max by (model, version, signal) (whyserve:drift_change{kind="scanner"})
+          > max by (model, version, signal) (whyserve_drift_threshold)
         for: 30m
         labels: {severity: warning}
         annotations:

@@ -40,7 +40,6 @@ _ALONE = {
     "memory": alone.memory,
     "growth": alone.growth,
     "concepts": concepts.fitting,
-    "frames": volumes.memory,
     "3d-memory": volumetric.memory,
 }
 _PARTS = ",".join([*_AGAINST_PEERS, *_ALONE])

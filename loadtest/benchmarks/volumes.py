@@ -1,20 +1,16 @@
 """A volume in one request, against its frames in one request each."""
 
-import io
 from collections.abc import Iterator
 from itertools import cycle, islice
 from typing import Any
 
-import tifffile
-
 from loadtest.benchmarks.measuring import Row, in_turn, require_same, seconds
 from loadtest.benchmarks.setup import Setup
-from loadtest.memory import peak_resident
 from loadtest.servers import DIRECT, WHYSERVE, serving
 from loadtest.volumes import dicom_of, frames_of
 from whyserve.core.types import Pixels
 
-_FRAMES, _GROWTH = 128, 10
+_FRAMES = 128
 
 
 def _frames(setup: Setup, count: int, width: int, height: int) -> list[Pixels]:
@@ -38,27 +34,3 @@ def rows(setup: Setup) -> Iterator[Row]:
     ours, theirs = ([list(each["probabilities"].values()) for each in side] for side in (volume, singles))
     require_same(ours, theirs, "probabilities")
     yield Row(f"A volume of 512 x 1024 x {_FRAMES} on `retina`", seconds(before), seconds(after), before / after)
-
-
-def memory(setup: Setup) -> Iterator[tuple[str, str]]:
-    """Both as compressed files, which shows what decoding takes, and uncompressed, where the upload itself is held."""
-
-    def compressed(frames: list[Pixels]) -> bytes:
-        with tifffile.TiffWriter(stream := io.BytesIO()) as writer:
-            for frame in frames:
-                writer.write(frame, compression="jpeg", compressionargs={"level": 30}, metadata=None)
-        return stream.getvalue()
-
-    for kind, write, size in (("JPEG in TIFF", compressed, (512, 1024)), ("uncompressed DICOM", dicom_of, (256, 512))):
-        found = []
-        for count in (_FRAMES, _GROWTH * _FRAMES):
-            body = write(_frames(setup, count, *size))
-            with serving([*WHYSERVE, "--model=retina"], setup.out / "whyserve.log") as server:
-                _predict(server.url, write(_frames(setup, 32, *size)), "all")
-                with peak_resident(server.process) as peak:
-                    _predict(server.url, body, "all")
-            found.append(f"{peak.rise / 1e6:.0f} MB for a file of {len(body) / 1e6:.0f} MB")
-        yield (
-            f"Added memory for {_FRAMES} and {_GROWTH * _FRAMES:,} frames of {size[0]} x {size[1]}, {kind}",
-            "; ".join(found),
-        )

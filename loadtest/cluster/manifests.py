@@ -1,5 +1,6 @@
 """The manifests as kustomize renders them, and what a pod's container is started with."""
 
+import os
 import shutil
 import subprocess
 from functools import cache
@@ -13,8 +14,8 @@ Object = dict[str, Any]
 
 
 def program(name: str) -> str:
-    """On the path, or where .ci/run puts conda-forge's builds."""
-    if found := shutil.which(name) or shutil.which(name, path=f"{ROOT / '.tools/bin'}:/usr/sbin"):
+    """Where .ci/run puts conda-forge's builds, or else on the path."""
+    if found := shutil.which(name, path=f"{ROOT / '.tools/bin'}:{os.environ['PATH']}:/usr/sbin"):
         return found
     raise SystemExit(f"{name} is not installed. docs/development.md says where it comes from.")
 

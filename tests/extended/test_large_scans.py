@@ -66,5 +66,8 @@ def test_the_node_takes_a_tomosynthesis(server, tmp_path):
         assert association.send_c_store(scan).Status == 0
         association.release()
         node.wait_until_empty()
-    assert "of 60" in stored[0].DerivationDescription
+    assert ([each.Modality for each in stored], "of 60" in stored[0].DerivationDescription) == (
+        ["OT", "SR", "SEG"],
+        True,
+    )
     assert peak.rise < 1.3 * len(scan.PixelData)

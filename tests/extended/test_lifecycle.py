@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import sys
+import tempfile
 from pathlib import Path
 
 import psutil
@@ -71,8 +72,14 @@ def test_process_1_obeys_a_sigterm_during_start_up(tmp_path):
             outer.kill()
 
 
-def test_a_full_temporary_folder_is_logged_and_stops_nothing(tmp_path):
-    (small := tmp_path / "tmp").mkdir()
+@pytest.fixture
+def small():
+    """BentoML's sockets need a shorter path than pytest's folders have."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield folder
+
+
+def test_a_full_temporary_folder_is_logged_and_stops_nothing(tmp_path, small):
     mounted = f'mount -t tmpfs -o size=16m tmpfs {small} && exec "$@"'
     command = [program("unshare"), "--map-root-user", "--mount", "sh", "-c", mounted, "sh", *WHYSERVE, "serve"]
     with Server([*command, "--model=digits", "--model=retina"], tmp_path / "server", TMPDIR=small) as server:

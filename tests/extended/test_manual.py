@@ -155,6 +155,13 @@ def test_the_python_tour(folder):
     assert (folder / "runs/three.png").exists()
 
 
+def test_the_python_client(folder, gateway):
+    (example,) = blocks("batches", "python")
+    shutil.copy(ROOT / "README.md", folder)
+    _, good, bad = succeed([sys.executable, "-c", example.replace("127.0.0.1:3000", gateway)], folder).splitlines()
+    assert (good.split()[2], "not a DICOM" in bad) == ("3", True)
+
+
 def test_a_module_is_imported(folder, monkeypatch):
     monkeypatch.chdir(folder)
     module = nn.Sequential(nn.Conv2d(3, 2, 5), nn.AdaptiveAvgPool2d(1), nn.Flatten())

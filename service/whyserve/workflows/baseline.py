@@ -27,6 +27,7 @@ from whyserve.workflows.concepts.fitter import Contents
 
 MOST_SCANS = 2000
 FEWEST_PATIENTS = 10
+_RUN = 100  # neighbouring scans, which stand for a patient where those are not known. It must outlast a real one's.
 _LEAST_SAMPLE, _MOST_MULTIPLY_ADDS = 300, 10**12  # A large network takes a smaller sample of its training data.
 
 
@@ -43,7 +44,7 @@ def with_training_baseline(bundle: Bundle, data: Dataset, device: Device, progre
             yield Sample(as_floats(data.images[row]), unplaced)
             progress("Taking the baseline", done, len(rows))
 
-    groups = None if data.groups is None else np.unique(data.groups[rows], return_inverse=True)[1]
+    groups = np.unique(data.patients[rows], return_inverse=True)[1]
     _require_enough(len(rows), groups)
     return with_baseline(bundle, samples(), groups, "training", device)
 
@@ -61,9 +62,8 @@ def with_baseline(
     while batch := list(islice(left, batch_size(bundle.manifest.input.shape))):
         measurements += [measurement for _, measurement in probe(batch)]
     _require_enough(count := len(measurements), groups)
-    signals, arrays = ranking.fit(
-        measurements, np.arange(count) * FEWEST_PATIENTS // count if groups is None else groups
-    )
+    runs = np.arange(count) // min(_RUN, count // FEWEST_PATIENTS)
+    signals, arrays = ranking.fit(measurements, runs if groups is None else groups)
     baseline = Baseline(source=source, scans=count, concept_tensor=tensor, signals=tuple(signals))
     files = bundle.contents() | {BASELINE: safetensors.numpy.save(arrays)}
     return bundle.manifest.model_copy(update={"baseline": baseline}), files

@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import kstest
 
+from whyserve.model.bundle.manifest import DRIFT_WINDOW
 from whyserve.model.bundle.reading import open_bundle
-from whyserve.model.drift.window import WINDOW, Window
+from whyserve.model.drift.window import Window
 
 BUNDLE = open_bundle("retina")
 COUNT = len(BUNDLE.manifest.baseline.signals)
@@ -32,8 +33,8 @@ def test_a_change_is_scipys_kolmogorov_smirnov_statistic_to_within_a_decile(powe
 @pytest.mark.parametrize("later", [7, 50, 113, 200, 231])
 def test_only_the_latest_scans_count(later):
     report = report_of([0.95] * 400 + [0.05] * later)
-    share = min(1, later / WINDOW)  # of the window that lies in the first decile
-    assert (report.images, brightness(report).change) == (WINDOW, pytest.approx(max(share - 0.1, 0.9 - share)))
+    share = min(1, later / DRIFT_WINDOW)  # of the window that lies in the first decile
+    assert (report.images, brightness(report).change) == (DRIFT_WINDOW, pytest.approx(max(share - 0.1, 0.9 - share)))
 
 
 def test_a_few_scans_tell_nothing_and_show_nothing():

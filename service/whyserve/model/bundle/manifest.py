@@ -28,7 +28,7 @@ FILES = (ENCODER, HEAD, WEIGHTS, REFERENCES, CONCEPTS, BASELINE, CARD, CURVES)
 DEFAULT_CONCEPTS, MOST_CONCEPTS = 16, 64
 POOR_R_SQUARED = 0.8
 DEPTHS = 3  # the feature layer, and two before it
-DRIFT_BINS = 10
+DRIFT_BINS, DRIFT_WINDOW = 10, 200
 
 
 class Capability(Enum):
@@ -190,9 +190,8 @@ class Signal(_Section):
 
     measure: Literal["brightness", "midtone", "sharpness", "texture", "anatomy", "concept", "answer", "value", "unsure"]
     index: int | None = Field(default=None, ge=0)  # of the concept, or of the label
-    share: float | None = (
-        None  # of the baseline's scans that have it. None: it is an amount, and scans are ranked by it.
-    )
+    share: float | None = None  # of the baseline's scans that have it. None: scans are ranked by its amount.
+    chance: float  # the change that a window of the baseline's own patients seldom passes
 
 
 class Baseline(_Section):

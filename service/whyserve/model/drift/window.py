@@ -1,5 +1,6 @@
 """The latest scans of one version of a model, as counts, and what they say. The gateway needs no runtime for this."""
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from typing import Literal
@@ -9,13 +10,13 @@ from pydantic import BaseModel, Field
 
 from whyserve.core.results import ModelId, optional
 from whyserve.core.types import Floats
-from whyserve.model.bundle.manifest import DRIFT_BINS, Manifest, Signal
+from whyserve.model.bundle.manifest import DRIFT_BINS, DRIFT_WINDOW, Manifest, Signal
 from whyserve.model.bundle.reading import Bundle
 
-WINDOW, FEWEST_SCANS = 200, 100
+FEWEST_SCANS = 100
 # A p-value would flag any other patients, so a signal is judged by how far it has moved.
-THRESHOLD = 0.4
-_SHARE_THRESHOLD = 0.25
+_LEAST_CHANGE, _LEAST_CHANGE_OF_SHARE = 0.4, 0.25
+_MOST_ASKED = 0.8  # Ranks cannot move by more than 0.9.
 _BLOCK = 20  # Scans are counted together in blocks of so many, and none is kept by itself.
 _SCANNER = ("brightness", "midtone", "sharpness", "texture")
 _MOST_NAMED = 4
@@ -36,7 +37,9 @@ class SignalReport(BaseModel):
 
 class DriftReport(BaseModel):
     model: ModelId
-    images: int = Field(description=f"The latest scans that this gateway has seen, up to {WINDOW}. A volume is one.")
+    images: int = Field(
+        description=f"The latest scans that this gateway has seen, up to {DRIFT_WINDOW}. A volume is one."
+    )
     drifted: bool | None = Field(description="Whether the way that scans are made has changed. Null with no baseline.")
     cases_changed: bool | None = Field(description="Whether the answers, the concepts or the anatomy have.")
     summary: str
@@ -62,11 +65,17 @@ def expected(signal: Signal) -> Floats:
     return ends if signal.share is None else np.full_like(ends, 1 - signal.share)
 
 
+def threshold_of(signal: Signal, scans: int = DRIFT_WINDOW) -> float:
+    """It is higher where a window holds few patients, as it does when a volume's slices are sent one by one."""
+    least = _LEAST_CHANGE if signal.share is None else _LEAST_CHANGE_OF_SHARE
+    return round(min(max(least, signal.chance * math.sqrt(DRIFT_WINDOW / scans)), _MOST_ASKED), 3)
+
+
 class Window:
     def __init__(self, bundle: Bundle) -> None:
         self._id, self._manifest = bundle.id, bundle.manifest
         self.signals = bundle.manifest.baseline.signals if bundle.manifest.baseline else ()
-        self._blocks: deque[Floats] = deque(maxlen=WINDOW // _BLOCK + 1)
+        self._blocks: deque[Floats] = deque(maxlen=DRIFT_WINDOW // _BLOCK + 1)
         self._seen = 0
 
     def add(self, bins: Sequence[int]) -> None:
@@ -76,7 +85,7 @@ class Window:
         self._seen += 1
 
     def report(self) -> DriftReport:
-        images = min(self._seen, WINDOW)
+        images = min(self._seen, DRIFT_WINDOW)
         found = list(map(self._judged, self.signals, self._counts() / images)) if images >= FEWEST_SCANS else []
         found.sort(key=lambda each: -each.change / each.threshold)
         scanner, cases = (
@@ -93,12 +102,12 @@ class Window:
 
     def _counts(self) -> Floats:
         """[signals, bins]. As the newest block fills, the oldest counts for as much less."""
-        faded = ((self._seen - 1) % _BLOCK + 1) / _BLOCK if self._seen > WINDOW else 0
+        faded = ((self._seen - 1) % _BLOCK + 1) / _BLOCK if self._seen > DRIFT_WINDOW else 0
         return np.sum(self._blocks, 0) - faded * self._blocks[0]
 
     def _judged(self, signal: Signal, shares: Floats) -> SignalReport:
         gaps = shares.cumsum()[:-1] - expected(signal)
-        widest, threshold = float(gaps[np.abs(gaps).argmax()]), THRESHOLD if signal.share is None else _SHARE_THRESHOLD
+        widest, threshold = float(gaps[np.abs(gaps).argmax()]), threshold_of(signal, min(self._seen, DRIFT_WINDOW))
         return SignalReport(
             name=name_of(signal, self._manifest),
             kind=kind_of(signal),

@@ -8,7 +8,7 @@ from whyserve.core.errors import WhyserveError
 from whyserve.model.bundle.manifest import DRIFT_BINS
 from whyserve.model.bundle.reading import Bundle
 from whyserve.model.bundle.registry import Registry
-from whyserve.model.drift.window import DriftReport, Window, expected, kind_of, name_of
+from whyserve.model.drift.window import DriftReport, Window, expected, kind_of, name_of, threshold_of
 from whyserve.serving.gateway.coalescing import Coalescer
 from whyserve.serving.observability import metrics
 from whyserve.serving.transport.wire import Reading
@@ -29,6 +29,8 @@ class _Watched:
             for labels, signal in zip(self._labels, signals, strict=True)
             for bound, share in zip(metrics.DRIFT_BOUNDS, expected(signal), strict=True)
         ]
+        for labels, signal in zip(self._labels, signals, strict=True):
+            metrics.DRIFT_THRESHOLD.labels(*labels).set(threshold_of(signal))
         for series, share in self._bounds:
             metrics.DRIFT_BASELINE.labels(*series).set(share)
 
@@ -42,6 +44,7 @@ class _Watched:
     def remove_series(self) -> None:
         for labels in self._labels:
             metrics.DRIFT.remove(*labels)
+            metrics.DRIFT_THRESHOLD.remove(*labels)
         for series, _ in self._bounds:
             metrics.DRIFT_BASELINE.remove(*series)
 

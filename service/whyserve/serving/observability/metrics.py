@@ -60,6 +60,7 @@ DRIFT = Histogram(
     registry=_registry,
 )
 DRIFT_BASELINE = _gauge("drift_baseline", "The share of the baseline's scans up to each bound.", *_OF_SIGNAL, "le")
+DRIFT_THRESHOLD = _gauge("drift_threshold", "The change above which a signal has drifted.", *_OF_SIGNAL)
 BATCH_SIZE = Histogram(
     "whyserve_batch_size", "Images per pass of the predictor.", buckets=(1, 2, 4, 8, 16, 32, 64), registry=_registry
 )

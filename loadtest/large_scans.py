@@ -45,7 +45,13 @@ def _dicom(pixels: Values, kind: uid.UID, model: str = "MONOCHROME2", **attribut
 def ct(share: float) -> list[bytes]:
     """600 slices of 512 x 512, as files."""
     plane = {"ImageOrientationPatient": [1, 0, 0, 0, 1, 0], "PixelSpacing": [0.7, 0.7], "SliceThickness": 1}
-    shown = {"Modality": "CT", "FrameOfReferenceUID": "1.2.4", "WindowCenter": 128, "WindowWidth": 256, **plane}
+    shown: dict[str, Any] = {
+        "Modality": "CT",
+        "FrameOfReferenceUID": "1.2.4",
+        "WindowCenter": 128,
+        "WindowWidth": 256,
+        **plane,
+    }
     return [
         _dicom(each, uid.CTImageStorage, InstanceNumber=at + 1, ImagePositionPatient=[0, 0, at], **shown)
         for at, each in enumerate(_frames(round(600 * share), 512, 512, "i2"))

@@ -72,7 +72,7 @@ def by_patient(groups: np.ndarray, count: int, rng: np.random.Generator) -> Indi
     """Rows as a clinic sends them: each patient's together. Once all have come, they come again in another order."""
     rows: list[int] = []
     while len(rows) < count:
-        rows += [row for each in rng.permutation(np.unique(groups)) for row in np.flatnonzero(groups == each)]
+        rows += [row for each in rng.permutation(np.unique(groups)) for row in np.flatnonzero(groups == each).tolist()]
     return np.array(rows[:count])
 
 
@@ -128,7 +128,7 @@ def _with_site_baseline(data: Dataset, folder: Path, seed: int) -> tuple[Bundle,
     app(["import", _FOREIGN_MODEL, "--size=128", f"--out={folder / 'foreign'}"], standalone_mode=False)
     bundle, is_site = open_bundle(folder / "foreign"), _of_some_patients(data, 0.25, seed)
     samples = _samples(bundle.manifest.input, np.asarray(data.images)[is_site, 0])
-    manifest, files = with_baseline(bundle, samples, None, "site", "cpu")
+    manifest, files = with_baseline(bundle, zip(samples, data.patients[is_site], strict=True), "site", "cpu")
     return HeldBundle(Path(), manifest, "", files), data.select(~is_site)
 
 
@@ -144,7 +144,7 @@ def main(
         lgg, cases = _read(data / "lgg/slices.npz"), []
         for name, scans in sets.items():
             split = as_split_for(scans, (bundle := open_bundle(name)).manifest)
-            cases.append((f"`{name}`", bundle, split.select(split.parts == part), lgg))
+            cases.append((f"`{name}`", bundle, split.select(np.asarray(split.parts) == part), lgg))
         if part == "test":
             cases.append(("`cnn`, on a fifth of the brain scans", *_trained_on_a_fifth(sets["brain"], folder), lgg))
             cases.append(("ResNet-18, on LGG", *_with_site_baseline(lgg, folder, seed), sets["brain"]))

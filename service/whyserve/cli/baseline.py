@@ -43,15 +43,15 @@ def baseline(
         found = find_scans([scans], read_options(PredictOptions(), bundle.manifest.input, settings), progress).scans
         chosen = [found[at] for at in np.sort(np.random.default_rng(0).permutation(len(found))[:MOST_SCANS])]
 
-        def samples() -> Iterator[Sample]:
+        def samples() -> Iterator[tuple[Sample, str]]:
             """As a server measures a volume by its key frame, so does this."""
             for done, (scan, result) in enumerate(scored(Model(bundle, settings), chosen, include="input"), 1):
                 if isinstance(result, Failure):
                     complain(f"Left out: {scan.name}: {result.error}")
                 elif result.input is not None:
-                    yield Sample(result.input, result.geometry)
+                    yield Sample(result.input, result.geometry), str(scan.name.parent)
                 progress("Taking the baseline", done, len(chosen))
 
-        manifest, files = with_baseline(bundle, samples(), None, "site", settings.device)
+        manifest, files = with_baseline(bundle, samples(), "site", settings.device)
     written = write_bundle(out, manifest.model_copy(update={"name": name}), files, overwrite)
     shared.announce_bundle(written, accuracy=False)

@@ -12,7 +12,7 @@ import safetensors.numpy
 from whyserve.core.errors import DataError
 from whyserve.core.results import Geometry, Size
 from whyserve.core.settings import Device
-from whyserve.core.types import Indices, Progress, as_floats
+from whyserve.core.types import Progress, as_floats
 from whyserve.datasets.dataset import Dataset
 from whyserve.images.sample import Sample
 from whyserve.model.bundle.manifest import BASELINE, CONCEPTS, ENCODER, Baseline
@@ -27,7 +27,7 @@ from whyserve.workflows.concepts.fitter import Contents
 
 MOST_SCANS = 2000
 FEWEST_PATIENTS = 10
-_RUN = 100  # neighbouring scans, which stand for a patient where those are not known. It must outlast a real one's.
+_RUN = 40  # neighbouring scans, which stand for a patient where those are not known
 _LEAST_SAMPLE, _MOST_MULTIPLY_ADDS = 300, 10**12  # A large network takes a smaller sample of its training data.
 
 
@@ -39,41 +39,39 @@ def with_training_baseline(bundle: Bundle, data: Dataset, device: Device, progre
     size = Size.of(bundle.manifest.input.size)
     unplaced = Geometry(original=size, model=size, orientation=1, model_to_original=[])
 
-    def samples() -> Iterator[Sample]:
-        for done, row in enumerate(rows, 1):
-            yield Sample(as_floats(data.images[row]), unplaced)
+    def samples() -> Iterator[tuple[Sample, str]]:
+        for done, (row, patient) in enumerate(zip(rows, patients, strict=True), 1):
+            yield Sample(as_floats(data.images[row]), unplaced), patient
             progress("Taking the baseline", done, len(rows))
 
-    groups = np.unique(data.patients[rows], return_inverse=True)[1]
-    _require_enough(len(rows), groups)
-    return with_baseline(bundle, samples(), groups, "training", device)
+    _require_scans(len(rows))
+    if (count := len(set(patients := data.patients[rows].tolist()))) < FEWEST_PATIENTS:
+        raise DataError(f"A baseline for drift needs scans of {FEWEST_PATIENTS} patients, and there are {count}.")
+    return with_baseline(bundle, samples(), "training", device)
 
 
 def with_baseline(
-    bundle: Bundle,
-    samples: Iterable[Sample],
-    groups: Indices | None,
-    source: Literal["training", "site"],
-    device: Device,
+    bundle: Bundle, samples: Iterable[tuple[Sample, str]], source: Literal["training", "site"], device: Device
 ) -> Contents:
-    """`groups` numbers the samples' patients from 0. Without them, a run of neighbouring samples counts as one's."""
+    """Each sample comes with its patient, or a folder that stands for one. With under ten, those are not known."""
     probe, left = Probe(bundle, device, tensor := _concept_tensor(bundle)), iter(samples)
-    measurements = []
+    measurements, patients = [], []
     while batch := list(islice(left, batch_size(bundle.manifest.input.shape))):
-        measurements += [measurement for _, measurement in probe(batch)]
-    _require_enough(count := len(measurements), groups)
-    runs = np.arange(count) // min(_RUN, count // FEWEST_PATIENTS)
-    signals, arrays = ranking.fit(measurements, runs if groups is None else groups)
+        measurements += [measurement for _, measurement in probe([sample for sample, _ in batch])]
+        patients += [patient for _, patient in batch]
+    _require_scans(count := len(measurements))
+    groups = np.unique(patients, return_inverse=True)[1]
+    if groups.max() + 1 < FEWEST_PATIENTS:
+        groups = np.arange(count) // min(_RUN, count // FEWEST_PATIENTS)
+    signals, arrays = ranking.fit(measurements, groups)
     baseline = Baseline(source=source, scans=count, concept_tensor=tensor, signals=tuple(signals))
     files = bundle.contents() | {BASELINE: safetensors.numpy.save(arrays)}
     return bundle.manifest.model_copy(update={"baseline": baseline}), files
 
 
-def _require_enough(scans: int, groups: Indices | None) -> None:
-    if scans < FEWEST_SCANS:
-        raise DataError(f"A baseline for drift needs {FEWEST_SCANS} scans, and there are {scans}.")
-    if groups is not None and (patients := int(groups.max()) + 1) < FEWEST_PATIENTS:
-        raise DataError(f"A baseline for drift needs scans of {FEWEST_PATIENTS} patients, and there are {patients}.")
+def _require_scans(count: int) -> None:
+    if count < FEWEST_SCANS:
+        raise DataError(f"A baseline for drift needs {FEWEST_SCANS} scans, and there are {count}.")
 
 
 def _concept_tensor(bundle: Bundle) -> str | None:

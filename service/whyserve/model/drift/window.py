@@ -66,9 +66,9 @@ def expected(signal: Signal) -> Floats:
 
 
 def threshold_of(signal: Signal, scans: int = DRIFT_WINDOW) -> float:
-    """It is higher where a window holds few patients, as it does when a volume's slices are sent one by one."""
+    """It is higher while the window fills, and where it holds few patients because their slices come one by one."""
     least = _LEAST_CHANGE if signal.share is None else _LEAST_CHANGE_OF_SHARE
-    return round(min(max(least, signal.chance * math.sqrt(DRIFT_WINDOW / scans)), _MOST_ASKED), 3)
+    return round(min(max(least, signal.chance) * math.sqrt(DRIFT_WINDOW / scans), _MOST_ASKED), 3)
 
 
 class Window:

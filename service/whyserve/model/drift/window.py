@@ -116,7 +116,7 @@ class Window:
             changed=abs(widest) > threshold,
             direction="lower" if widest > 0 else "higher",
             share=None if signal.share is None else round(float(shares[-1]), 3),
-            baseline_share=signal.share,
+            baseline_share=None if signal.share is None else round(signal.share, 3),
         )
 
     def _summary(self, images: int, scanner: list[SignalReport], cases: list[SignalReport]) -> str:

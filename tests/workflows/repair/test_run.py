@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 from torch import nn
 
@@ -15,10 +16,16 @@ from tests.support import AS_IT_IS, spots_recipe, write_npz
 from tests.tissue import CLASSES, PLAIN_TO_SEE, TEXT, tissue, truth, with_shortcut
 from tests.volumetric import balls_recipe
 from whyserve.core.errors import BundleError, ConfigurationError, DataError
-from whyserve.model.bundle.reading import open_bundle
+from whyserve.core.types import silent
+from whyserve.datasets.split import Split
+from whyserve.model.bundle.manifest import WEIGHTS
+from whyserve.model.bundle.reading import HeldBundle, open_bundle
 from whyserve.workflows.audit.report import read_report
 from whyserve.workflows.repair import budget, run, stages
+from whyserve.workflows.repair.built_in import TunableBuiltIn
+from whyserve.workflows.repair.rebuilding import Rebuilder
 from whyserve.workflows.repair.run import repair
+from whyserve.workflows.training import memorisation
 from whyserve.workflows.training.pipeline import train
 
 DATA = with_shortcut(tissue(360, size=PLAIN_TO_SEE))
@@ -87,6 +94,22 @@ def test_no_held_out_patient_is_trained_on_and_a_worse_model_is_not_written(root
     split = run.as_split_for_repair(DATA, open_bundle(root / "parent").manifest)
     donors = DATA.groups[DATA.balanced_rows(600, 0)[list(seen[1])]]
     assert set(donors) <= seen[0] == set(split.groups[split.parts == "train"])
+
+
+@pytest.mark.parametrize(
+    ("references", "gap", "keep", "has_decoder"),
+    [("decoded", 0, False, True), ("decoded", 1, False, False), ("scans", 0, False, False), ("scans", 1, True, True)],
+)
+def test_a_new_head_passes_on_no_decoder_that_may_redraw_scans(texted, monkeypatch, references, gap, keep, has_decoder):
+    monkeypatch.setattr(memorisation, "memorisation_gap", lambda *_: gap)
+    parent, cpu = open_bundle(texted), torch.device("cpu")
+    manifest = parent.manifest.model_copy(update={"references": references})
+    parent, limits = HeldBundle(texted, manifest, "", parent.contents()), budget.Budget.of(manifest, cpu)
+    data = run.as_split_for_repair(DATA, manifest)
+    rebuilder = Rebuilder(parent, Split.of(data, data.parts), limits, keep, "cpu", silent, print)
+    built = rebuilder.calibrated(TunableBuiltIn(parent, cpu, limits.largest_stage), False, "child")
+    weights = safetensors.numpy.load(built.files[WEIGHTS])
+    assert built.manifest.has_decoder == any(name.startswith("decoder") for name in weights) == has_decoder
 
 
 @pytest.mark.parametrize(

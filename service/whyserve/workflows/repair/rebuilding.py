@@ -110,8 +110,8 @@ class Rebuilder:
             self._say("The parent holds patients' pixels, so its decoder is left out. --keep-patient-pixels keeps it.")
         if encoder_changed and built.decoder:
             network.refit_decoder(train, self._progress)
-            if not self._keep_pixels:
-                withhold_memorising_decoder(built, self._parts, self._say)
+        if built.decoder and not self._keep_pixels:  # Also the parent's own, which an early release never checked.
+            withhold_memorising_decoder(built, self._parts, self._say)
         if old.latents:
             latents, disentanglement = latent_statistics(*posterior(built, self._sample.images[:]), len(train))
             metrics |= disentanglement

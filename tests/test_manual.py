@@ -29,7 +29,7 @@ def test_a_flag_in_the_text_is_a_commands():
     flags = {
         flag for command in COMMANDS.values() for each in command.params for flag in each.opts + each.secondary_opts
     }
-    scripts = "".join(path.read_text() for folder in ("studies", "loadtest") for path in (ROOT / folder).glob("*.py"))
+    scripts = "".join(path.read_text() for folder in ("studies", "loadtest") for path in (ROOT / folder).rglob("*.py"))
     shown = {flag for span in re.findall(r"(?<!`)`(--[^`\n]*)`", TEXT) for flag in re.findall(r"--[a-z][\w-]*", span)}
     assert len(shown) > 50
     flags |= {"--" + name.replace("_", "-") for name in re.findall(r"(\w+): Annotated", scripts)}

@@ -8,7 +8,8 @@ from whyserve.serving.observability import gpu, metrics
 
 
 def test_one_request_id_runs_through_the_services(server):
-    for route, runner in (("/predict?", "predictor"), ("/explain?methods=lime:7&fusion=none&", "explainer")):
+    """The predictor also measures an explained scan, for drift."""
+    for route, others in (("/predict?", []), ("/explain?methods=lime:7&fusion=none&", ["explainer"])):
         given = str(uuid.uuid4())
         response = server.http.post(f"{route}model=digits", content=PNG, headers={"x-request-id": given})
         assert response.headers["x-request-id"] == given
@@ -16,8 +17,8 @@ def test_one_request_id_runs_through_the_services(server):
         def services(given=given):
             return sorted(line["service"] for line in server.records() if line.get("request_id") == given)
 
-        wait_until(lambda: len(services()) == 2)
-        assert services() == sorted(["gateway", runner])
+        wait_until(lambda others=others: len(services()) == len(others) + 2)
+        assert services() == [*others, "gateway", "predictor"]
     stages = {each.labels["stage"] for each in server.samples() if "stage" in each.labels}
     assert {"decode", "inference", "queued", "lime"} <= stages
     assert "lime:7" not in stages

@@ -165,7 +165,7 @@ def test_a_patients_name_is_in_no_log_metric_or_file(cluster):
             raw.recv(100)
         assert "Jane" not in server.http.get("/metrics").text
     written = [path for path in cluster.folder.rglob("*") if path.is_file()]
-    assert len(written) > 6
+    assert [path.name for path in written].count("server.log") >= len(cluster.pods)
     assert [path for path in written if b"Jane" in path.read_bytes() or "Jane" in path.name] == []
 
 

@@ -19,7 +19,7 @@ def test_schemathesis_finds_no_fault(server, tmp_path):
     command += ["--exclude-checks", "positive_data_acceptance", "--max-examples", 30, "--seed", 0, "--no-color"]
     done = run(command, tmp_path, no_proxy="127.0.0.1")
     assert done.returncode == 0, done.stdout[-6000:]
-    assert "Tested: 4" in done.stdout
+    assert "Tested: 5" in done.stdout
 
 
 @pytest.mark.parametrize(

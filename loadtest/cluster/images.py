@@ -9,7 +9,7 @@ import shlex
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -69,7 +69,17 @@ def _confined(image: _Image, pod: Object, variables: dict[str, str], arguments: 
     command += ["env", "-i", "-C", container["workingDir"]]
     command += [*(f"{name}={value}" for name, value in (image.variables | variables).items()), *container["command"]]
     script = "".join(f"mount {each}; " for each in mounts) + f"exec {shlex.join([*command, *arguments])}"
-    return ["unshare", "--mount", "--pid", "--fork", "--kill-child", "sh", "-ec", script]
+    return ["unshare", "--mount", "--pid", "--fork", "sh", "-ec", script]
+
+
+def _end(unshare: subprocess.Popen[bytes]) -> None:
+    """A namespace ends with its first process. unshare passes no signal on, and its --kill-child does not outlast the
+    change of user.
+    """
+    with suppress(psutil.NoSuchProcess):
+        for first in psutil.Process(unshare.pid).children():
+            first.kill()
+        unshare.wait()
 
 
 def _check_confined(process: subprocess.Popen[bytes]) -> None:
@@ -117,7 +127,7 @@ def main() -> None:
                 images[container["image"]], pods[role], manifests.variables(container, key, urls), arguments
             )
             process = stack.enter_context(running(command, logs / role))
-            stack.callback(process.kill)  # unshare passes no other signal on.
+            stack.callback(_end, process)
             await_start(process, logs / role, lambda: answers(f"http://127.0.0.1:{port}/{probe}"))  # noqa: B023
             _check_confined(process)
             print(f"The {role} runs from {container['image']}, read-only and unprivileged.")

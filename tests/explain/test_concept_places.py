@@ -22,7 +22,8 @@ def looking_aside(tmp_path_factory):
     nn.init.ones_(layers[4].weight)
     module = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), head)
     data = write_npz(spotted(90), tmp_path_factory.mktemp("data") / "spots.npz")
-    return whyserve.from_torch(module, size=48, channels=1, labels=["a", "b"], data=data, concepts=2, **AS_IT_IS)
+    options = {"labels": ["a", "b"], "data": data, "concepts": 2, "choose_maps": False}
+    return whyserve.from_torch(module, size=48, channels=1, **options, **AS_IT_IS)
 
 
 @pytest.mark.parametrize("spot", [(10, 36), (27, 22), (40, 41)])

@@ -87,9 +87,8 @@ def test_an_unknown_scaling_is_refused_with_the_usual_choices(imported, network,
 def test_labelled_data_proves_the_scaling_and_the_bundle_keeps_the_accuracy(imported, files, network, tmp_path):
     model = imported("--labels=None,BRIGHT,dark")
     assert_is_the_networks_own(model, network)
-    assert_is_the_networks_own(
-        whyserve.from_torch(network, size=48, channels=1, labels=UNSEEN.classes, data=files[1], concepts=0), network
-    )
+    options = {"labels": UNSEEN.classes, "data": files[1], "concepts": 0, "choose_maps": False}
+    assert_is_the_networks_own(whyserve.from_torch(network, size=48, channels=1, **options), network)
     right = network((X - 0.449) / 0.226).argmax(1).numpy() == UNSEEN.labels
     assert model.description.metrics["validation"]["balanced_accuracy"] == pytest.approx(right.mean())
     assert f"| validation | 120 | {right.mean():.3f}" in (tmp_path / "mine" / CARD).read_text()

@@ -50,7 +50,7 @@ def test_imported_weights_compute_what_they_did_and_get_every_method(tmp_path, b
     head, data = nn.Linear(512, 3), write_folders(bars(30, 32), tmp_path / "data")
     (tmp_path / "labels.txt").write_text("across\r\ndown, mostly\r\nsquare\r\n")
     flags = ["--mean=0.2", "--std=0.3", "--labels", tmp_path / "labels.txt", "--data", data, "--concepts=0"]
-    model = imported(tmp_path, checkpoint(backbone, head), *flags)
+    model = imported(tmp_path, checkpoint(backbone, head), *flags, "--no-choose-maps")
     methods = digits.description.offers.methods
     result = model.explain(IMAGE, methods=methods, fusion="rbm", samples=4, include="none")
     x = torch.tensor(IMAGE / 255).float()[None]

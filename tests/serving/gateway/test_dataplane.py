@@ -114,7 +114,8 @@ def test_a_volumes_work_shows_in_a_gauge_and_stops_when_its_caller_leaves(monkey
 
     def slow(reader, numbers):
         for image in images(reader, numbers):
-            decoded.append(go_on.wait())
+            decoded.append(image)
+            go_on.wait()
             yield image
 
     def running():
@@ -128,7 +129,7 @@ def test_a_volumes_work_shows_in_a_gauge_and_stops_when_its_caller_leaves(monkey
         request, before = upload("retina", dicom(np.zeros((200, 8, 8), np.uint8)), frame="all"), running()
         call = asyncio.create_task(getattr(plane, route)(request, *[BY_MEDIA_TYPE["image/png"]] * (route == "explain")))
         try:
-            await until(lambda: running() > before)
+            await until(lambda: decoded)  # Any sooner, the work could end before the gauge is read.
             call.cancel()
             await asyncio.wait([call])
             assert running() == before + 1
@@ -138,7 +139,7 @@ def test_a_volumes_work_shows_in_a_gauge_and_stops_when_its_caller_leaves(monkey
 
     monkeypatch.setattr(DicomReader, "images", slow)
     with_a_stuck_retina(work)
-    assert len(decoded) <= 1
+    assert len(decoded) == 1
 
 
 @pytest.mark.parametrize(

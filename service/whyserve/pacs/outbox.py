@@ -25,11 +25,9 @@ class Outbox:
         An object is given up only once the archive has stored another of its set, so no scan is left with no result.
         """
         made = dict(zip(RESULT_KINDS, job.results(model), strict=False))
-        wanted = [kind for kind in made if kind in self._rules.destination.results] or [RESULT_KINDS[1]]
-        unsent, refused = (
-            [kind for kind in wanted if not job.sent_marker(model, kind).exists()],
-            dict[ResultKind, Refusal](),
-        )
+        wanted = [kind for kind in made if kind in self._rules.destination.results] or ["report"]
+        unsent = [kind for kind in wanted if not job.sent_marker(model, kind).exists()]
+        refused: dict[ResultKind, Refusal] = {}
         outcomes = deliver([made[kind] for kind in unsent], self._rules, self._ae_title) if unsent else ()
         for kind, refusal in zip(unsent, outcomes, strict=True):
             if refusal:

@@ -212,7 +212,7 @@ class DataPlane:
 
             async def render(line: bytes) -> bytes:
                 if not (assessment or is_partial(line)):
-                    self.drift.measure_later(request.bundle, request.job_for_drift(sample), predictor)
+                    self.drift.measure_later(request, sample, predictor)
                 if not is_rendered:
                     return line
                 return await admission.compute(

@@ -5,11 +5,13 @@ from collections import deque
 from contextlib import suppress
 
 from whyserve.core.errors import WhyserveError
+from whyserve.images.sample import Sample
 from whyserve.model.bundle.manifest import DRIFT_BINS
 from whyserve.model.bundle.reading import Bundle
 from whyserve.model.bundle.registry import Registry
 from whyserve.model.drift.window import DriftReport, Window, expected, kind_of, name_of, threshold_of
 from whyserve.serving.gateway.coalescing import Coalescer
+from whyserve.serving.gateway.request import Options, Request
 from whyserve.serving.observability import metrics
 from whyserve.serving.transport.wire import Reading
 
@@ -59,15 +61,15 @@ class DriftMonitor:
         if reading:
             self._watched(bundle).add(reading)
 
-    def measure_later(self, bundle: Bundle, job: bytes, predictor: Coalescer) -> None:
+    def measure_later(self, request: Request[Options], sample: Sample, predictor: Coalescer) -> None:
         """For a scan that only the explainer has seen. No answer waits for this, and a busy predictor may miss it."""
 
-        async def measure() -> None:
+        async def measure(bundle: Bundle, job: bytes) -> None:
             with suppress(WhyserveError):
                 self.add(bundle, (await predictor.send(job)).reading)
 
-        if bundle.manifest.baseline and len(self._calls) < _MOST_CALLS:
-            self._calls.add(call := asyncio.create_task(measure()))
+        if request.bundle.manifest.baseline and len(self._calls) < _MOST_CALLS:
+            self._calls.add(call := asyncio.create_task(measure(request.bundle, request.job_for_drift(sample))))
             call.add_done_callback(self._calls.discard)
 
     def report(self, name: str) -> DriftReport:

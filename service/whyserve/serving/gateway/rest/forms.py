@@ -18,6 +18,11 @@ _LONGEST_OPTION = 4096
 _IN_MEMORY: Any = {"MAX_MEMORY_FILE_SIZE": math.inf}  # By default, a large scan would be spooled to disk.
 
 
+def is_scan_file(start: bytes) -> bool:
+    """Whether the bytes begin as an image or a zip does."""
+    return bool(kind_of(start)) or is_zip(start)
+
+
 class _Part(NamedTuple):
     name: str
     value: bytes
@@ -77,7 +82,7 @@ class Form:
             stream.close()
         else:
             value = part.value or b""
-        self._counts[is_image := name == "image" or bool(kind_of(value)) or is_zip(value)] += 1
+        self._counts[is_image := name == "image" or is_scan_file(value)] += 1
         if self._counts[is_image] > (most := MOST_IMAGES if is_image else MOST_FIELDS):
             raise MalformedInputError(f"The form has over {most:,} fields. Send the image and its options, or a zip.")
         self._parts.append(_Part(name, value, filename, is_image))

@@ -12,10 +12,9 @@ from fastapi import Request
 from python_multipart.multipart import parse_options_header
 
 from whyserve.core.errors import BadOptionError, MalformedInputError, quoted, require_memory
-from whyserve.images.readers import is_zip, kind_of
 from whyserve.images.volumes.members import Files, Scan
 from whyserve.serving.gateway.request import Content, Upload
-from whyserve.serving.gateway.rest.forms import MOST_IMAGES, Form
+from whyserve.serving.gateway.rest.forms import MOST_IMAGES, Form, is_scan_file
 from whyserve.serving.observability.context import current_request
 from whyserve.serving.transport.body import joined
 from whyserve.serving.web.connection import Connection
@@ -101,7 +100,7 @@ class RequestReader:
 
 def _is_file(start: bytes) -> bool:
     """An empty body counts as an empty file."""
-    return not start or bool(kind_of(start)) or is_zip(start)
+    return not start or is_scan_file(start)
 
 
 def _json(document: Any) -> tuple[Scan, list[tuple[str, Any]]]:

@@ -223,12 +223,10 @@ def test_an_import_with_data_has_concepts_that_account_for_its_logits(family, co
     module = networks.build(family) if family in networks.FAMILIES else ReadsItsBatchSize().eval()
     if family == "fixed batch":
         graph = networks.export(module, tmp_path / "model.onnx", (8, 3, 64, 64))
-        flags = ["--data", colour_bars, "--concepts=8", "--no-choose-maps"]
-        invoke("import", graph, *AS_IT_IS_FLAGS, "--out", tmp_path / "out", *flags)
+        invoke("import", graph, *AS_IT_IS_FLAGS, "--out", tmp_path / "out", "--data", colour_bars, "--concepts=8")
         model = whyserve.load(tmp_path / "out")
     else:
-        options = {"labels": list("abc"), "data": colour_bars, "choose_maps": False}
-        model = whyserve.from_torch(module, size=64, channels=3, **options, **AS_IT_IS)
+        model = whyserve.from_torch(module, size=64, channels=3, labels=list("abc"), data=colour_bars, **AS_IT_IS)
     assert model.description.concepts.readout == ("linear" if family == "vit" else "network")
     images = bars(12, networks.SIZE, seed=5).images
     expected = networks.Logits(module)(torch.tensor(images / 255).float()).detach().numpy()

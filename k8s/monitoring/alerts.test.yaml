@@ -37,8 +37,25 @@ tests:
       - {series: 'whyserve_drift_count{model="m",version="a",kind="cases",signal="answer DME",pod="q"}', values: 0+10x90}
       - {series: 'whyserve_drift_baseline{model="m",version="a",kind="cases",signal="answer DME",le="0.5"}', values: 0.5x90}
       - {series: 'whyserve_drift_threshold{model="m",version="a",kind="cases",signal="answer DME"}', values: 0.4x90}
+      # The baseline's own scans are sent again, and so are all near it.
+      - {series: 'whyserve_drift_bucket{model="m",version="a",kind="scanner",signal="texture",pod="p",le="0.5"}', values: 0+10x90}
+      - {series: 'whyserve_drift_count{model="m",version="a",kind="scanner",signal="texture",pod="p"}', values: 0+10x90}
+      - {series: 'whyserve_drift_baseline{model="m",version="a",kind="scanner",signal="texture",le="0.5"}', values: 0.5x90}
+      - {series: 'whyserve_drift_threshold{model="m",version="a",kind="scanner",signal="texture"}', values: 0.4x90}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 80m, exp_samples: []}
+
+  - name: scans far from the baseline raise its alert
+    interval: 1m
+    input_series:
+      - {series: 'whyserve_drift_bucket{model="m",version="a",kind="scanner",signal="texture",pod="p",le="0.5"}', values: 0+0x90}
+      - {series: 'whyserve_drift_count{model="m",version="a",kind="scanner",signal="texture",pod="p"}', values: 0+10x90}
+      - {series: 'whyserve_drift_baseline{model="m",version="a",kind="scanner",signal="texture",le="0.5"}', values: 0.5x90}
+      - {series: 'whyserve_drift_threshold{model="m",version="a",kind="scanner",signal="texture"}', values: 0.4x90}
+    promql_expr_test:
+      - expr: count by (signal) (ALERTS{alertname="WhyserveScannerDrift",alertstate="firing"})
+        eval_time: 80m
+        exp_samples: [{labels: '{signal="texture"}', value: 1}]
 
   - name: each fault raises its alert
     interval: 1m

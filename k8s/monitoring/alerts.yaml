@@ -1,13 +1,17 @@
 groups:
   - name: whyserve
     rules:
-      # What GET /models/{name}/drift gives as a signal's change, but over all gateways and the last six hours.
+      # The share of scans that has moved above each bound, over all gateways and the last six hours.
+      - record: whyserve:drift_rise
+        expr: |
+          max by (model, version, kind, signal, le) (whyserve_drift_baseline)
+          - sum by (model, version, kind, signal, le) (increase(whyserve_drift_bucket[6h]))
+          / ignoring (le) group_left () (sum by (model, version, kind, signal) (increase(whyserve_drift_count[6h])) >= 100)
+      # What GET /models/{name}/drift gives as a signal's change. The two distances count only when they rise.
       - record: whyserve:drift_change
         expr: |
-          max by (model, version, kind, signal) (abs(
-            sum by (model, version, kind, signal, le) (increase(whyserve_drift_bucket[6h]))
-            / ignoring (le) group_left () (sum by (model, version, kind, signal) (increase(whyserve_drift_count[6h])) >= 100)
-            - max by (model, version, kind, signal, le) (whyserve_drift_baseline)))
+          max by (model, version, kind, signal) (
+            abs(whyserve:drift_rise{signal!~"texture|anatomy"}) or clamp_min(whyserve:drift_rise, 0))
       - alert: WhyserveScannerDrift
         expr: |
           max by (model, version, signal) (whyserve:drift_change{kind="scanner"})

@@ -40,3 +40,14 @@ def test_only_the_latest_scans_count(later):
 def test_a_few_scans_tell_nothing_and_show_nothing():
     report = report_of([0.95] * 99)
     assert (report.images, report.drifted, report.signals) == (99, False, [])
+
+
+@pytest.mark.parametrize("name", ["texture", "anatomy"])
+@pytest.mark.parametrize(("decile", "change"), [(0, 0), (9, 0.9)])
+def test_a_distance_counts_only_when_it_rises(name, decile, change):
+    """The scans that a baseline was fitted to are nearer to it than any others."""
+    window = Window(BUNDLE)
+    for number in range(DRIFT_WINDOW):
+        window.add([decile if each.measure == name else number % 10 for each in window.signals])
+    found = next(each for each in window.report().signals if each.name == name)
+    assert (found.change, found.changed) == (change, bool(change))

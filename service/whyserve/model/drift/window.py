@@ -19,6 +19,8 @@ _LEAST_CHANGE, _LEAST_CHANGE_OF_SHARE = 0.4, 0.25
 _MOST_ASKED = 0.8  # Ranks cannot move by more than 0.9.
 _BLOCK = 20  # Scans are counted together in blocks of so many, and none is kept by itself.
 _SCANNER = ("brightness", "midtone", "sharpness", "texture")
+# Distances from the baseline's mean. Only a rise counts, since the scans that it was fitted to are always nearer.
+_DISTANCES = ("texture", "anatomy")
 _MOST_NAMED = 4
 
 Kind = Literal["scanner", "cases"]
@@ -106,7 +108,7 @@ class Window:
         return np.sum(self._blocks, 0) - faded * self._blocks[0]
 
     def _judged(self, signal: Signal, shares: Floats) -> SignalReport:
-        gaps = shares.cumsum()[:-1] - expected(signal)
+        gaps = (shares.cumsum()[:-1] - expected(signal)).clip(max=0 if signal.measure in _DISTANCES else None)
         widest, threshold = float(gaps[np.abs(gaps).argmax()]), threshold_of(signal, min(self._seen, DRIFT_WINDOW))
         return SignalReport(
             name=name_of(signal, self._manifest),
@@ -136,8 +138,6 @@ def _listed(signals: list[SignalReport]) -> str:
     def told(each: SignalReport) -> str:
         if each.share is not None:
             return f"{each.name} is in {each.share:.0%} of scans, against {each.baseline_share:.0%}"
-        if each.name in ("texture", "anatomy"):  # These are distances from the baseline's mean.
-            return f"{each.name} is {'less' if each.direction == 'higher' else 'more'} typical"
-        return f"{each.name} is {each.direction}"
+        return f"{each.name} is {'less typical' if each.name in _DISTANCES else each.direction}"
 
     return "; ".join(map(told, signals[:_MOST_NAMED]))

@@ -137,7 +137,7 @@ def main(
     part: Annotated[Literal["test", "validation"], typer.Option(help="The shipped models' unseen patients.")] = "test",
     seed: Annotated[int, typer.Option(help="Draws the patients of the site's baseline.")] = 0,
 ) -> None:
-    """Print the table of docs/drift.md."""
+    """Print the table on drift in docs/evidence.md."""
     with tempfile.TemporaryDirectory() as temporary:
         np.savez((folder := Path(temporary)) / "oct.npz", **joined(data / "oct"))
         sets = {"retina": _read(folder / "oct.npz"), "brain": _read(data / "brain/brain.npz")}

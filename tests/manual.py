@@ -6,16 +6,32 @@ import shlex
 from tests.support import ROOT
 
 PAGES = {page.stem: page.read_text() for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+# Commands that take hours or need a cluster, or that a test of their own covers, as test_orthanc.py does the PACS's.
+NOT_HERE = re.compile(
+    r"\b(make|python -m|bentoml|docker|kubectl(?! kustomize)|export) |\.npz\b|\$ORTHANC|\$WHYSERVE/|--recipe RECIPE"
+)
 
 
-def blocks(page, language):
-    return re.findall(rf"^ *```{language}\n(.*?)^ *```", PAGES[page], re.DOTALL | re.MULTILINE)
+def blocks(text, language):
+    return re.findall(rf"^ *```{language}\n(.*?)^ *```", text, re.DOTALL | re.MULTILINE)
 
 
-def commands(page):
-    """Each shell command of a page, on one line and without its comment."""
-    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+def example(page, heading, language="python"):
+    """The one block of this language between a heading and the next."""
+    (section,) = re.findall(rf"^#+ {re.escape(heading)}\n(.*?)(?=^##+ |\Z)", PAGES[page], re.DOTALL | re.MULTILINE)
+    (block,) = blocks(section, language)
+    return block
+
+
+def commands(text):
+    """Each shell command of a text, on one line and without its comment."""
+    lines = "".join(blocks(text, "sh")).replace("\\\n", "").splitlines()
     return [re.sub(r" +# .*", "", line).strip() for line in lines]
+
+
+def typed(page):
+    """The commands of a page that the second tier runs."""
+    return [command for command in commands(PAGES[page]) if not NOT_HERE.search(command)]
 
 
 def arguments(command):

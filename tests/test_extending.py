@@ -1,4 +1,4 @@
-"""docs/extending.md, followed to the letter on a copy of the package."""
+"""The steps for extending whyserve in docs/internals.md, followed to the letter on a copy of the package."""
 
 import csv
 import json
@@ -26,7 +26,7 @@ def extended(tmp_path_factory):
     root = tmp_path_factory.mktemp("extended")
     package = shutil.copytree(ROOT / "service/whyserve", root / "service/whyserve")
     (root / "models").symlink_to(ROOT / "models")
-    steps = re.findall(STEPS, (ROOT / "docs/extending.md").read_text(), re.DOTALL)
+    steps = re.findall(STEPS, (ROOT / "docs/internals.md").read_text(), re.DOTALL)
     assert len(steps) == 2
     for filename, source, line, table in steps:
         (package / filename).write_text(source)

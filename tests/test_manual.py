@@ -1,19 +1,44 @@
-"""Every name that the manual tells a reader to type. The second tier runs the examples."""
+"""The manual's shape, and every name that it tells a reader to type. The second tier runs the examples."""
 
 import re
 from importlib.util import find_spec
+from itertools import pairwise
 from pkgutil import resolve_name
 
 import pytest
 from typer.main import get_command
 
-from tests.manual import PAGES, arguments, commands
+from tests.manual import PAGES, arguments, commands, typed
 from tests.support import ROOT
 from whyserve.cli import app
 
 COMMANDS = get_command(app).commands
 TEXT = "".join(PAGES.values())
-TYPED = [each for page in PAGES for each in commands(page)]
+TYPED = commands(TEXT)
+ORDER = [
+    *("quick-start", "your-model", "explanations", "training", "audit-and-repair", "serving"),
+    *("pacs", "kubernetes", "api", "formats", "evidence", "internals"),
+]
+
+
+def test_the_readme_lists_the_twelve_pages_in_order():
+    assert re.findall(r"^\| \d+ \| \[.+?\]\(docs/([\w-]+)\.md\)", PAGES["README"], re.MULTILINE) == ORDER
+    assert PAGES.keys() == {"README", *ORDER}
+
+
+def test_each_page_ends_with_a_link_to_the_next_and_the_last_with_the_glossary():
+    for page, following in pairwise(ORDER):
+        assert re.search(rf"\nNext: \[.+\]\({following}\.md\)\.\n\Z", PAGES[page]), page
+    assert re.findall(r"^#+ (.*)", PAGES[ORDER[-1]], re.MULTILINE)[-1] == "Glossary"
+
+
+@pytest.mark.parametrize("page", ORDER)
+def test_a_page_leads_with_commands_that_ci_runs(page):
+    """A title and one paragraph come first. The second tier types the commands, or .ci/run makes their targets."""
+    lead = re.match(r"# .+\n\n(?:.+\n)+\n(```sh\n(?:.+\n)+?```)", PAGES[page])
+    assert lead
+    made = " ".join(re.findall(r"^make ([a-z -]+)", (ROOT / ".ci/run").read_text(), re.MULTILINE)).split()
+    assert set(commands(lead[1])) <= {*typed(page), *(f"make {target}" for target in made)}
 
 
 @pytest.mark.parametrize("command", list(filter(arguments, TYPED)))
@@ -37,7 +62,7 @@ def test_a_flag_in_the_text_is_a_commands():
 
 
 def test_the_table_of_commands_is_whole():
-    assert set(re.findall(r"^\| `whyserve ([\w-]+)", PAGES["usage"], re.MULTILINE)) == COMMANDS.keys()
+    assert set(re.findall(r"^\| `whyserve ([\w-]+)", PAGES["api"], re.MULTILINE)) == COMMANDS.keys()
     assert set(re.findall(r"`whyserve ([a-z][\w-]+)", TEXT)) <= COMMANDS.keys()
 
 

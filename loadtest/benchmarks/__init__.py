@@ -1,1 +1,1 @@
-"""whyserve and its peers in turn, on the same model, images and threads. docs/performance.md gives the method."""
+"""whyserve and its peers in turn, on the same model, images and threads. docs/evidence.md gives the results."""

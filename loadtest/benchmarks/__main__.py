@@ -62,7 +62,7 @@ def main(
     rounds: Annotated[int, typer.Option(min=1, max=20, help="Runs of each side; the median counts.")] = 3,
     out: Annotated[Path, typer.Option(help="For the benchmarks' own models and logs.")] = Path("runs/benchmarks"),
 ) -> None:
-    """Print the tables of docs/performance.md. Run it on an otherwise idle machine."""
+    """Print the timings behind docs/evidence.md. Run it on an otherwise idle machine."""
     parts = only.split(",")
     if not set(parts) <= {*_AGAINST_PEERS, *_ALONE}:
         raise typer.BadParameter(f"--only takes any of {_PARTS}.")

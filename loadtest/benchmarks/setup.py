@@ -34,7 +34,7 @@ class Setup:
     @cached_property
     def originals(self) -> list[Path]:
         if not (found := sorted((self.data / "oct/originals").glob("*/*.jp*g"))):
-            raise SystemExit(f"There are no JPEG scans in {self.data / 'oct/originals'}. See docs/development.md.")
+            raise SystemExit(f"There are no JPEG scans in {self.data / 'oct/originals'}. See docs/evidence.md.")
         return found
 
     def paper_cnn(self, size: int = 128) -> Path:

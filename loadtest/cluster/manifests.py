@@ -17,7 +17,7 @@ def program(name: str) -> str:
     """Where .ci/run puts conda-forge's builds, or else on the path."""
     if found := shutil.which(name, path=f"{ROOT / '.tools/bin'}:{os.environ['PATH']}:/usr/sbin"):
         return found
-    raise SystemExit(f"{name} is not installed. docs/development.md says where it comes from.")
+    raise SystemExit(f"{name} is not installed. docs/internals.md says where it comes from.")
 
 
 @cache

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.manual import blocks
+from tests.manual import example
 from tests.processes import run
 from tests.support import EXAMPLES, ROOT
 
@@ -32,8 +32,8 @@ def test_an_open_inference_client_predicts_and_sees_our_errors(programs, server,
 
 
 def test_the_manuals_example_of_tritons_client(programs, server):
-    example = blocks("open-inference", "python")[0].replace("localhost:3000", f"127.0.0.1:{server.port}")
-    assert run([programs / "python", "-c", example], ROOT, no_proxy="127.0.0.1").stdout == "[b'7']\n"
+    script = example("api", "Open Inference Protocol").replace("localhost:3000", f"127.0.0.1:{server.port}")
+    assert run([programs / "python", "-c", script], ROOT, no_proxy="127.0.0.1").stdout == "[b'7']\n"
 
 
 def test_a_generated_client_predicts_and_knows_every_error(programs, server, tmp_path):

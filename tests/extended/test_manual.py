@@ -6,6 +6,7 @@ import re
 import shutil
 import sys
 
+import httpx
 import numpy as np
 import pytest
 import torch
@@ -14,8 +15,8 @@ from torch import nn
 
 import whyserve
 from tests.files import dicom, series
-from tests.manual import PAGES, arguments, blocks, commands
-from tests.processes import WHYSERVE, Server, background, free_port, run
+from tests.manual import PAGES, arguments, example, typed
+from tests.processes import WHYSERVE, Server, background, free_port, program, run
 from tests.support import ROOT, encode, write_folders
 from tests.test_3d_models import ct_series
 from tests.test_regression import AREAS, IMAGES, Area
@@ -26,10 +27,6 @@ from whyserve.datasets.dataset import Dataset
 from whyserve.model.nets.pretrained import IMAGENET_MEAN, IMAGENET_STD, read_weights
 from whyserve.model.nets.resnet import resnet
 
-# Commands that take hours or need a cluster, or that a test of their own covers, as test_orthanc.py does the PACS's.
-NOT_HERE = re.compile(
-    r"\b(make|python -m|bentoml|docker|kubectl|export) |\.npz\b|\$ORTHANC|\$WHYSERVE/|--recipe RECIPE"
-)
 SHORTER = {"train": " --set epochs=1 --set head_steps=20", "evaluate": " --images 2", "audit": " --images 24"}
 SHORTER |= {"import": " --no-choose-maps"}
 # `head_steps` makes the other pages train the small CNN. The README's command keeps its pretrained backbone.
@@ -70,6 +67,13 @@ def write_radiology(folder):
         (folder / name).write_bytes(data)
 
 
+def link_the_clone(folder):
+    for name in ("examples", "models", "k8s"):
+        (folder / name).symlink_to(ROOT / name)
+    (folder / ".venv").symlink_to(sys.prefix)
+    return folder
+
+
 @pytest.fixture(scope="module")
 def files(public_data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("reader")
@@ -88,7 +92,8 @@ def files(public_data, tmp_path_factory):
     export(nn.Sequential(nn.Conv2d(1, 3, 1), network).eval(), folder / "ct.onnx", (1, 1, 224, 224))
     shutil.copy(folder / "ct.onnx", folder / "mr.onnx")
     (folder / "configs").mkdir()
-    (folder / "configs/inference.json").write_text(f'{{"preprocessing": {blocks("preprocessing", "json")[0]}}}')
+    steps = example("your-model", "MONAI's steps", "json")
+    (folder / "configs/inference.json").write_text(f'{{"preprocessing": {steps}}}')
     for number, each in enumerate(series(scans.images[:40, 0].astype("i2") - 80)):
         (folder / "head-ct" / str(number % 2)).mkdir(parents=True, exist_ok=True)
         (folder / f"head-ct/{number % 2}/{number}.dcm").write_bytes(dicom(each))
@@ -99,11 +104,9 @@ def files(public_data, tmp_path_factory):
         for name in (f"{number}.dcm", f"series/{number}.dcm", "scan.dcm"):
             (folder / name).write_bytes(dicom(each))
     write_radiology(folder)
-    (folder / "rules.toml").write_text(blocks("pacs", "toml")[0])
+    (folder / "rules.toml").write_text(example("pacs", "The rules file", "toml"))
     shutil.copytree(ROOT / "models/digits", folder / "bundles/digits")
-    for name, target in (("examples", ROOT / "examples"), ("models", ROOT / "models"), (".venv", sys.prefix)):
-        (folder / name).symlink_to(target)
-    return folder
+    return link_the_clone(folder)
 
 
 @pytest.fixture(scope="module")
@@ -123,42 +126,51 @@ def succeed(command, folder):
     return done.stdout
 
 
-def typed(page):
-    return [command for command in commands(page) if not NOT_HERE.search(command)]
-
-
 @pytest.mark.parametrize("page", list(filter(typed, PAGES)))
-def test_a_pages_commands_succeed(page, folder, gateway):
-    if not re.search(r"--out runs/mine(\s|$)", PAGES[page]):
+def test_a_pages_commands_succeed(page, gateway, tmp_path, request):
+    """The quick start gets only what a clone has. A page that makes no `runs/mine` of its own is given one."""
+    folder = link_the_clone(tmp_path) if page == "quick-start" else request.getfixturevalue("folder")
+    if page != "quick-start" and not re.search(r"--out runs/mine(\s|$)", PAGES[page]):
         shutil.copytree(ROOT / "models/retina", folder / "runs/mine")
     for shown in typed(page):
         command = re.sub(r"(localhost|127\.0\.0\.1|gateway):3000", gateway, shown)
         given = arguments(command) or [None]
-        if given[0] == "serve":
+        if given == ["serve"]:  # The fixture runs this very command.
+            assert httpx.get(f"http://{gateway}/models", trust_env=False).json()["models"]
+        elif given[0] == "serve":
             with Server([*WHYSERVE, *given], folder / "server", cwd=folder) as server:
                 assert server.http.get("/models").json()["models"]
         elif given[0] == "listen":
             ports = ["--port", port := free_port(), "--metrics-port", free_port()]
             with background([*WHYSERVE, *given, *ports], port, folder / "node.log") as node:
                 assert node.poll() is None
+        elif command.startswith("kubectl "):
+            assert "kind: Deployment" in succeed([program("kubectl"), *command.split()[1:]], folder)
         else:
             strict = 'PATH="$PWD/.venv/bin:$PATH"; curl() { command curl --fail-with-body -sS "$@"; }; '
             shorter = (SHORTER_IN_README if page == "README" else SHORTER).get(given[0], "")
+            shorter = "" if "--images 0" in command else shorter
             succeed(["bash", "-c", strict + command + shorter], folder)
             for written in re.findall(r" (?:--out|-o) (\S+)", command):
                 assert (folder / written).exists(), shown
 
 
-def test_the_python_tour(folder):
-    (example,) = blocks("usage", "python")
-    assert succeed([sys.executable, "-c", example], folder).startswith("3\n")
-    assert (folder / "runs/three.png").exists()
+def test_the_python_tour(tmp_path):
+    script = example("quick-start", "Use it from Python")
+    assert succeed([sys.executable, "-c", script], link_the_clone(tmp_path)).startswith("3\n")
+    assert (tmp_path / "runs/three.png").exists()
+
+
+def test_the_main_map_is_found_in_python(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    exec(example("explanations", "The main map"), names := {})
+    assert (names["shown"].path, bool(names["shown"].scores)) == ("image_to_prediction", True)
 
 
 def test_the_python_client(folder, gateway):
-    (example,) = blocks("batches", "python")
+    script = example("api", "Python").replace("127.0.0.1:3000", gateway)
     shutil.copy(ROOT / "README.md", folder)
-    _, good, bad = succeed([sys.executable, "-c", example.replace("127.0.0.1:3000", gateway)], folder).splitlines()
+    _, good, bad = succeed([sys.executable, "-c", script], folder).splitlines()
     assert (good.split()[2], "not a DICOM" in bad) == ("3", True)
 
 
@@ -166,7 +178,7 @@ def test_a_module_is_imported(folder, monkeypatch):
     monkeypatch.chdir(folder)
     module = nn.Sequential(nn.Conv2d(3, 2, 5), nn.AdaptiveAvgPool2d(1), nn.Flatten())
     module[0].weight.data = torch.stack([torch.ones(3, 5, 5), -torch.ones(3, 5, 5)]) / 20
-    exec(*blocks("importing", "python"), names := {"whyserve": whyserve, "module": module})
+    exec(example("your-model", "From PyTorch"), names := {"whyserve": whyserve, "module": module})
     assert names["model"].predict(np.zeros((128, 128), np.uint8)).prediction.label == "drusen"
     assert whyserve.load("runs/module").version == names["model"].version
 
@@ -174,5 +186,5 @@ def test_a_module_is_imported(folder, monkeypatch):
 def test_an_array_is_decoded(digits):
     result = digits.explain(ROOT / "examples/digit-7.png", methods="saliency", fusion="none", include="none")
     array = json.loads(result.model_dump_json())["attributions"][0]["values"]
-    exec(*blocks("http", "python"), names := {"numpy": np, "base64": base64, "array": array})
+    exec(example("api", "The answer"), names := {"numpy": np, "base64": base64, "array": array})
     np.testing.assert_array_equal(names["values"], result.attributions[0].values)

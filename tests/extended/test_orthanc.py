@@ -1,12 +1,11 @@
 """The manual's example, against a real PACS."""
 
 import json
-import re
 
 import httpx
 
+from tests.manual import example
 from tests.processes import background, free_port, program, run
-from tests.support import ROOT
 
 
 def test_a_stored_scan_is_explained_and_the_result_joins_its_study(public_data, server, tmp_path):
@@ -15,14 +14,14 @@ def test_a_stored_scan_is_explained_and_the_result_joins_its_study(public_data, 
     configuration |= {"RemoteAccessAllowed": False, "StorageDirectory": str(tmp_path / "store")}
     (tmp_path / "orthanc.json").write_text(json.dumps(configuration))
     url = f"http://127.0.0.1:{port}"
-    (example,) = re.findall(r"## With a PACS.*?```sh\n(.*?)```", (ROOT / "docs/dicom.md").read_text(), re.DOTALL)
+    script = example("pacs", "From Orthanc", "sh")
     with (
         background([program("Orthanc"), "orthanc.json"], port, tmp_path / "orthanc.log"),
         httpx.Client(base_url=url, trust_env=False) as pacs,
     ):
         stored = pacs.post("/instances", content=(public_data / "dicom/CT_small.dcm").read_bytes()).json()
         variables = {"ORTHANC": url, "WHYSERVE": server.url, "INSTANCE": stored["ID"], "MODEL": "digits"}
-        done = run(["bash", "-eu", "-c", example], tmp_path, no_proxy="127.0.0.1", **variables)
+        done = run(["bash", "-eu", "-c", script], tmp_path, no_proxy="127.0.0.1", **variables)
         assert done.returncode == 0, done.stderr
         added = json.loads(done.stdout)
         assert (added["ParentPatient"], added["ParentStudy"]) == (stored["ParentPatient"], stored["ParentStudy"])

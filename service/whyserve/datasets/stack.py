@@ -44,7 +44,7 @@ class ImageStack:
     def notes(self) -> list[str]:
         """What was ambiguous about the images, as a request would have been told."""
         return [
-            f"Warning: {code} applies to {count} of the images. docs/images.md says what it means."
+            f"Warning: {code} applies to {count} of the images. docs/api.md says what it means."
             for code, count in self._warnings.items()
         ]
 

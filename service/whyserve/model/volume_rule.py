@@ -1,4 +1,4 @@
-"""From the frames' results to the volume's. docs/volumes.md states the rule."""
+"""From the frames' results to the volume's. docs/formats.md states the rule."""
 
 import re
 from collections import Counter

@@ -58,7 +58,7 @@ def test_a_planted_patch_is_coloured_at_its_original_pixels(tiny, orientation):
 def test_the_manuals_use_of_the_geometry_finds_the_patch_too(tiny):
     stored = np.zeros((96, 160), np.uint8)
     stored[20:35, 100:125] = 200
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/figures.md").read_text(), re.DOTALL)
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/formats.md").read_text(), re.DOTALL)
     names = {"numpy": np, "result": pointing_at_the_bright_pixels(tiny, oriented(stored, 6)).result}
     exec(example, names)
     np.testing.assert_allclose(center_of_mass(names["on_original"]), [27, 112], atol=0.5)

@@ -1,1 +1,1 @@
-"""Drift: whether the scans that a model is given are still like those of its baseline. docs/drift.md has the method."""
+"""Drift: whether the scans that a model is given are still like those of its baseline. See docs/serving.md."""

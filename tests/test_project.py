@@ -4,6 +4,7 @@ import tomllib
 from functools import cache
 from importlib import metadata
 
+import pytest
 import yaml
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -76,6 +77,14 @@ def test_links_between_pages_lead_somewhere():
             if anchor:
                 headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
                 assert anchor in {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+def test_every_page_that_the_source_names_exists():
+    """Comments and error messages send their readers to the manual."""
+    found = run(["git", "grep", "-I", "-o", "-E", r"docs/[a-z0-9-]+\.md"], ROOT)
+    if found.returncode:
+        pytest.skip("this is no git checkout")
+    assert [line for line in found.stdout.splitlines() if not (ROOT / line.rpartition(":")[2]).exists()] == []
 
 
 def test_the_gateways_image_has_all_that_its_code_imports_and_no_runtime():

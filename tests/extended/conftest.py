@@ -3,6 +3,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from studies.oct import joined
+from tests.extended.browser import WIDE
 from tests.processes import PATIENCE, program
 from whyserve.datasets.reading import DatasetLocation, read_dataset
 from whyserve.datasets.split import split
@@ -13,15 +14,22 @@ from whyserve.workflows.training.recipe_files import read_recipe
 OFFLINE = ["--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update"]
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="module")
+def browser():
     chromium = program("chromium")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
-        opened = browser.new_page(viewport={"width": 1400, "height": 900})
-        opened.set_default_timeout(PATIENCE * 250)
-        yield opened
-        browser.close()
+        yield (launched := playwright.chromium.launch(executable_path=chromium, args=OFFLINE))
+        launched.close()
+
+
+@pytest.fixture
+def page(browser, request):
+    """A wide window, or with `both_ways` also a narrow one. `browser.use` works a narrow one by keyboard."""
+    width, height = getattr(request, "param", WIDE)
+    opened = browser.new_page(viewport={"width": width, "height": height})
+    opened.set_default_timeout(PATIENCE * 250)
+    yield opened
+    opened.close()
 
 
 @pytest.fixture(scope="session")

@@ -121,6 +121,7 @@ def test_the_gateway_wants_a_key_and_no_port_takes_pickle(cluster):
             ("POST", "/predict"),
             ("POST", "/explain"),
             ("POST", "/viewer/preview"),
+            ("POST", "/viewer/suggestions"),
             ("GET", "/models"),
         ):
             refused = gateway.http.request(method, path, content=IMAGE, headers={"authorization": header})

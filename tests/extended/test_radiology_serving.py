@@ -1,4 +1,4 @@
-"""3-D models, sequences and regression on a real server: its routes, the node and the viewer."""
+"""3-D models, sequences and regression on a real server: its routes, and the node."""
 
 import base64
 import contextlib
@@ -10,10 +10,8 @@ import numpy as np
 import pydicom
 import pytest
 import torch
-from playwright.sync_api import expect
 
 import whyserve
-from tests.extended.browser import finished, open_files, screenshot, visit
 from tests.extended.test_node_with_orthanc import ONE_SET, Orthanc
 from tests.extended.test_real_files import dumped, faults
 from tests.files import dicom, series, zipped
@@ -21,7 +19,7 @@ from tests.measured import write
 from tests.pacs.nodes import Node
 from tests.processes import WHYSERVE, Server, invoke
 from tests.render.formats.test_dicom_results import MULTIPART, parts
-from tests.support import EXAMPLES, assert_same_map, encode
+from tests.support import assert_same_map, encode
 from tests.test_3d_models import (
     LABELS,
     ct_series,
@@ -65,7 +63,7 @@ def model(folder):
 
 @pytest.fixture(scope="module")
 def served(folder):
-    command = [*WHYSERVE, "serve", "--model", folder, "--model", "digits"]
+    command = [*WHYSERVE, "serve", "--model", folder]
     with Server(command, folder / ".server", WHYSERVE_DEFAULT_MODEL="ball") as running:
         yield running
 
@@ -201,26 +199,3 @@ def test_dciodvfy_finds_no_error_of_ours_and_dcmtk_reads_the_reports(served, pub
         inherited = {line for line in faults(source, tmp_path)[1] if "Missing" not in line}
         assert [faults(data, tmp_path)[1] - inherited for data in made] == [set()] * 3, name
         assert '"Assessed")' in dumped(made[1], tmp_path)
-
-
-@pytest.fixture
-def viewer(page, served):
-    yield from visit(page, served.url)
-
-
-def test_the_viewer_shows_the_report_figure_where_its_panes_cannot_draw(viewer):
-    for name, files, headline in [
-        ("ball", list(map(dicom, ct_series())), "ball."),
-        ("mr", [study()], "ball."),
-        ("area", [encode(IMAGES[0])], "area "),
-    ]:
-        viewer.reload()
-        viewer.locator("#model").select_option(name)
-        open_files(viewer, *files)
-        expect(viewer.locator("#figure-verdict")).to_contain_text(headline)
-        assert viewer.locator("#figure-image").evaluate("image => image.decode().then(() => image.naturalWidth)") > 500
-        screenshot(viewer, f"figure-{name}")
-    viewer.locator("#model").select_option("digits")
-    open_files(viewer, EXAMPLES[0].read_bytes())
-    finished(viewer)
-    expect(viewer.locator("#figure")).to_be_hidden()

@@ -5,6 +5,7 @@ import io
 import json
 import re
 import zipfile
+from itertools import combinations
 
 import numpy as np
 import pydicom
@@ -17,22 +18,40 @@ from scipy.ndimage import center_of_mass
 import whyserve
 from tests.backbones import backbone_recipe, saved_backbone
 from tests.decoding import sample_of
-from tests.extended.browser import button, finished, open_files, pixels, screenshot, visit
+from tests.extended.browser import (
+    NARROW,
+    both_ways,
+    button,
+    choose,
+    finished,
+    in_view,
+    open_files,
+    pixels,
+    saved,
+    screenshot,
+    use,
+    visit,
+)
 from tests.files import dicom, series
 from tests.measured import write
 from tests.processes import WHYSERVE, Server, invoke, wait_until
-from tests.support import AS_IT_IS_FLAGS, CASES, EXAMPLES, encode, find, spotted, spotted_volume, write_npz
+from tests.support import AS_IT_IS_FLAGS, CASES, EXAMPLES, ROOT, encode, find, spotted, spotted_volume, write_npz
 from tests.workflows.importing.networks import export
+from whyserve.core.results import Scores
+from whyserve.explain.methods import METHODS
 from whyserve.images.geometry import on_seen_box
 from whyserve.images.preprocessing import Preprocessing
 from whyserve.images.preprocessing.monai import read_steps
 from whyserve.images.preprocessing.spatial import LoadImage
+from whyserve.render.figures.captions import trust
+from whyserve.render.figures.outlines import drawn_concepts
 from whyserve.render.figures.overlays import scale_of
 from whyserve.render.figures.patches import OUTLINE_LEVEL, strength
 from whyserve.workflows.training.pipeline import train
 
 HOSTILE = '"><h1 id="injected">'
 FRAMES = spotted_volume([0, 0, 0, 1, 1, 1, 0, 0])
+PHANTOM = ROOT / "examples/oct-phantom.jpg"
 SPOT = encode(FRAMES[4])
 DROP = """([name, bytes]) => {
     const dataTransfer = new DataTransfer();
@@ -86,7 +105,12 @@ def test_the_answer_and_the_quick_map_show_while_the_rest_is_made_and_cancelling
     expect(viewer.locator("#label")).to_have_text("DME")
     expect(button(viewer, "Covered up")).to_be_visible()
     expect(viewer.locator("#status")).to_contain_text("Pixel by pixel")
-    expect(viewer.locator(".pane").first.locator(".maps button")).to_have_text(["No map", "Regions", "Covered up"])
+    expect(viewer.locator(".pane").first.locator(".maps button")).to_have_text(
+        ["Regions", "Active regions", "Covered up", "No map"]
+    )
+    expect(viewer.locator(".caption").first).to_contain_text(
+        re.compile("A first look.*has not been checked", re.DOTALL)
+    )
     viewer.locator("#cancel").click()
     expect(viewer.locator("#status")).to_have_text("Cancelled.")
     wait_until(lambda: served.metric("whyserve_work") == 0)
@@ -126,6 +150,7 @@ def test_concepts_are_listed_outlined_and_shown_by_example_and_another_class_can
         top, first = result.concepts.items[0], viewer.locator("#concepts li").first
         expect(first).to_contain_text(top.name)
         expect(first).to_contain_text(f"{abs(top.contribution):.2f}")
+        button(viewer, re.compile("^Regions")).click()
         assert_shows(viewer, result.attributions[0])
         np.testing.assert_allclose(pixels(viewer, ".examples canvas")[..., 0], 255 * top.examples[0, 0], atol=1)
         box = (
@@ -147,12 +172,12 @@ def test_two_maps_side_by_side_in_plain_words_and_a_latents_reconstruction(viewe
     finished(viewer)
     button(viewer, "Side by side").click()
     button(viewer, "Covered up").click()
+    viewer.locator(".pane").last.get_by_role("button", name="Combined").click()
     assert_shows(viewer, occlusion := find(result, "image_to_prediction", "occlusion"))
     assert_shows(viewer, find(result, "image_to_prediction", "rbm"), pane=2)
-    verdict = "beats a random one" if occlusion.scores.beats(result.random_scores) else "no better than a random one"
-    expect(viewer.locator(".faithful").first).to_contain_text(verdict)
+    expect(viewer.locator(".trust").first).to_have_text(trust(result, occlusion)[0])
     expect(viewer.locator(".scores li").first).to_contain_text(
-        f"bring the class back sooner. This map {occlusion.scores.insertion:.2f}"
+        f"bring the answer back sooner. This map {occlusion.scores.insertion:.2f}"
     )
     expect(viewer.locator("#decision")).to_be_hidden()
     viewer.locator("#latents summary").click()
@@ -163,7 +188,7 @@ def test_two_maps_side_by_side_in_plain_words_and_a_latents_reconstruction(viewe
     (sweep,) = digits.explain(
         EXAMPLES[1], latents=latent, methods="none", fusion="none", include="traversals", traversal_steps=33
     ).traversals
-    for key, step in (("Home", 0), ("End", 32)):
+    for key, step in (("End", 32), ("ArrowLeft", 31)):
         viewer.locator("#slider").press(key)
         np.testing.assert_allclose(pixels(viewer, "#decoded")[..., 0], 255 * sweep.images[step, 0], atol=1)
     screenshot(viewer, "latents")
@@ -219,7 +244,9 @@ def test_zoom_pan_and_window_by_pointer(viewer):
     for down in (-80, 80):
         button(viewer, "Reset view").click()
         drag(-200, down)
-        low, high = map(int, re.search(r"levels (\d+) to (\d+)", viewer.locator("#view").inner_text()).groups())
+        level, width = (float(viewer.locator(name).input_value()) for name in ("#level", "#width"))
+        low, high = level - width / 2, level + width / 2 - 1
+        assert np.sign(level - 128) == np.sign(down)
         shown = np.asarray(Image.open(io.BytesIO(scan.screenshot())).convert("L").resize((256, 256)))[128, 4:-4]
         assert high - low == pytest.approx(128, abs=2)
         np.testing.assert_allclose(shown, ((ramp[0, 4:-4] - float(low)) * 255 / (high - low)).clip(0, 255), atol=7)
@@ -229,15 +256,10 @@ def test_the_report_the_json_and_the_dicom_results_are_saved(viewer):
     open_files(viewer, dicom(FRAMES))
     finished(viewer)
 
-    def saved(name):
-        with viewer.expect_download() as download:
-            button(viewer, name).click()
-        return download.value.path()
-
-    result = whyserve.ExplainResult.model_validate_json(saved("JSON").read_bytes())
-    assert (result.target, len(result.frames), len(result.attributions)) == ("bright", 8, 4)
-    assert Image.open(saved("Report figure")).format == "PNG"
-    with zipfile.ZipFile(saved("DICOM results")) as archive:
+    result = whyserve.ExplainResult.model_validate_json(saved(viewer, "JSON").path().read_bytes())
+    assert (result.target, len(result.frames), len(result.attributions)) == ("bright", 8, 5)
+    assert Image.open(saved(viewer, "Report").path()).format == "PNG"
+    with zipfile.ZipFile(saved(viewer, "DICOM results").path()) as archive:
         objects = [pydicom.dcmread(io.BytesIO(archive.read(name))) for name in archive.namelist()]
     assert [(each.Modality, each.StudyInstanceUID) for each in objects] == [
         (kind, "1.2.3") for kind in ("OT", "SR", "SEG")
@@ -269,8 +291,9 @@ def test_at_400_px_every_control_fits_and_is_reached_and_worked_by_keyboard(view
     viewer.locator("#position").press("End")
     for key in ("+", "ArrowRight", "Shift+ArrowLeft"):
         viewer.locator(".stage").first.press(key)
-    expect(viewer.locator("#view")).to_have_text("Zoom 156%, levels 6 to 249.")
-    controls = viewer.locator(":is(button, input, select, summary, [tabindex]):visible")
+    expect(viewer.locator("#view")).to_have_text("Zoom 156%")
+    expect(viewer.locator("#width")).to_have_value("238.86")
+    controls = viewer.locator(":is(button, input, select, summary, [tabindex]):visible:not(:disabled)")
     viewer.locator("#model").focus()
     for _ in range(controls.count()):
         viewer.evaluate("document.activeElement.reached = true")
@@ -303,6 +326,7 @@ def test_a_files_and_a_models_own_words_stay_text(viewer):
     expect(viewer.locator(".chance").last).to_contain_text(HOSTILE)
 
 
+@both_ways
 def test_real_scans_open_with_their_concepts_outlined(viewer, public_data):
     brain = np.load(public_data / "brain/brain.npz")
     patient = brain["images"][brain["groups"] == brain["groups"][0]].squeeze()
@@ -316,7 +340,7 @@ def test_real_scans_open_with_their_concepts_outlined(viewer, public_data):
         open_files(viewer, data)
         finished(viewer)
         expect(viewer.locator("#verdict")).to_have_class("sure")
-        expect(viewer.locator(".badges .badge").first).to_be_visible()
+        expect(viewer.locator(".tags .badge").first).to_be_visible()
         screenshot(viewer, name)
 
 
@@ -332,8 +356,9 @@ def test_the_page_puts_a_turned_and_padded_map_where_the_figures_do(viewer, kind
     values[9:13, 25:30] = 1
     array = {"shape": values.shape, "data": base64.b64encode(values.tobytes()).decode()}
     script = """async ([array, geometry]) => {
-        const { values, width, height } = (await import("./viewer/placing.js")).onSeenBox(array, geometry);
-        return [Array.from(values), height, width];
+        const [{ onSeenBox }, { fieldOf }] = [await import("./viewer/placing.js"), await import("./viewer/fields.js")];
+        const { values, shape } = onSeenBox(fieldOf(array), geometry);
+        return [Array.from(values), ...shape];
     }"""
     flat, *shape = viewer.evaluate(script, [array, geometry.model_dump(mode="json")])
     found, expected = (
@@ -351,9 +376,145 @@ def test_a_pretrained_backbones_model_opens_on_its_attention_map_and_needs_no_tr
         for viewer in visit(page, server.url):
             open_files(viewer, SPOT)
             finished(viewer)
-            expect(button(viewer, "Where it looked")).to_be_visible()
+            expect(button(viewer, "Where it looked (main)")).to_be_visible()
             expect(viewer.locator("#latents")).to_be_visible()
             screenshot(viewer, "attention")
             expected = whyserve.load(bundle.folder).explain(SPOT)
-            button(viewer, "Where it looked").click()
             assert_shows(viewer, find(expected, "image_to_prediction", "attention"))
+
+
+@both_ways
+def test_it_opens_on_the_main_map_with_its_trust_and_both_are_in_view(viewer):
+    expected = whyserve.load("retina").explain(PHANTOM)
+    use(button(viewer, "A drawn OCT scan"))
+    finished(viewer)
+    assert_shows(viewer, main := expected.attributions[expected.main])
+    expect(viewer.locator(".map-role").first).to_have_text("The main map")
+    expect(viewer.locator(".trust").first).to_have_text(trust(expected, main)[0])
+    in_view(viewer, "#label", ".trust", ".scan")
+    screenshot(viewer, "main-map")
+
+
+def test_the_pages_words_for_maps_and_trust_are_those_of_the_figures(viewer, digits):
+    result = digits.explain(EXAMPLES[0], methods="saliency", paths="image_to_prediction")
+    (found,), rng, cases, expected = result.attributions, np.random.default_rng(0), [], []
+    for scores, random in rng.uniform(0.3, 0.6, (60, 2, 3)):
+        found.scores, result.random_scores = (Scores(insertion=a, deletion=b, irof=c) for a, b, c in (scores, random))
+        cases.append([result.model_dump(include={"verdict", "random_scores"}), found.model_dump(include={"scores"})])
+        expected.append(list(trust(result, found)))
+    script = """async (cases) => {
+        const { trust, METHODS } = await import("./viewer/words.js");
+        return [cases.map((each) => trust(...each, false)), METHODS];
+    }"""
+    said, methods = viewer.evaluate(script, cases)
+    assert said == expected
+    assert len({sentence for sentence, _ in said}) == 4
+    assert {name: title for name, (title, _) in methods.items()} == {name: METHODS[name].title for name in methods}
+
+
+@pytest.mark.parametrize("page", [NARROW], indirect=True)
+def test_at_400_px_the_concepts_names_stand_beside_their_outlines(viewer, public_data):
+    model, most = whyserve.load("retina"), 0
+    choose(viewer, "#model", "retina")
+    for path in sorted(public_data.glob("oct/originals/*/*"))[::3]:
+        open_files(viewer, path.read_bytes())
+        finished(viewer)
+        names = [each.name for each in drawn_concepts(model.explain(path))]
+        expect(viewer.locator(".tag .name:visible")).to_have_text(names)
+        stage = corners(viewer.locator(".stage").first)
+        tags = [corners(each) for each in viewer.locator(".tag").all()]
+        for tag, outline in zip(tags, viewer.locator(".outlines path").all()[::-1], strict=True):
+            assert 0 <= gap(tag, corners(outline)).clip(0) <= 6
+            assert (stage[0] <= tag[0] + 1).all()
+            assert (tag[1] <= stage[1] + 1).all()
+        assert all(gap(one, other) >= 0 for one, other in combinations(tags, 2))
+        most = max(most, len(tags))
+        screenshot(viewer, f"names-{path.parent.name}")
+    assert most > 1
+
+
+def corners(element):
+    box = element.bounding_box()
+    return np.cumsum([[box["x"], box["y"]], [box["width"], box["height"]]], 0)
+
+
+def gap(one, other):
+    """Between two boxes. It is negative where they overlap."""
+    return np.maximum(one[0] - other[1], other[0] - one[1]).max()
+
+
+@both_ways
+def test_a_scan_unlike_the_models_data_is_offered_the_model_that_it_fits(viewer, served):
+    def brains_count():
+        return served.http.get("/models/brain/drift").json()["images"]
+
+    before = brains_count()
+    choose(viewer, "#model", "digits")
+    open_files(viewer, PHANTOM.read_bytes())
+    expect(viewer.locator("#label")).to_have_text("No reliable answer")
+    expect(viewer.locator("#suggestions button")).to_have_text(["Ask retina"])
+    in_view(viewer, "#suggestions")
+    finished(viewer)
+    screenshot(viewer, "suggestion")
+    use(button(viewer, "Ask retina"))
+    expect(viewer.locator("#label")).to_have_text("DME")
+    expect(viewer.locator("#model")).to_have_value("retina")
+    expect(viewer.locator("#suggestions")).to_be_hidden()
+    assert brains_count() == before
+    with viewer.expect_response("**/suggestions?*") as answer:
+        open_files(viewer, encode(np.random.default_rng(0).integers(0, 256, (64, 64), np.uint8)))
+    assert answer.value.json() == []
+    finished(viewer)
+    expect(viewer.locator("#suggestions")).to_be_hidden()
+
+
+@both_ways
+def test_a_latent_opens_in_view_at_the_scans_own_value_and_answer(viewer, digits):
+    three, seven = (np.asarray(Image.open(each), float) for each in EXAMPLES[1:])
+    blends = [encode((share * three + (1 - share) * seven).astype(np.uint8)) for share in np.linspace(0.3, 0.7, 21)]
+    scan = min(blends, key=lambda each: max(digits.predict(each).prediction.probabilities.values()))
+    prediction = digits.predict(scan).prediction
+    assert max(prediction.probabilities.values()) < 0.7
+    choose(viewer, "#model", "digits")
+    open_files(viewer, scan)
+    finished(viewer)
+    use(viewer.locator("#latents summary"))
+    for row in viewer.locator("#decision .latent").all()[:2]:
+        use(row)
+        latent = int(row.get_attribute("data-latent"))
+        expect(viewer.locator("#latent-title:visible")).to_contain_text(f"z{latent}")
+        expect(viewer.locator("#latent-value")).to_have_text(f"{prediction.latent[latent]:.2f}, the scan's own")
+        shown = viewer.locator("#decoded-probabilities .figure").all_inner_texts()
+        expected = [100 * each for each in prediction.probabilities.values()]
+        assert [float(each.strip("<>%")) for each in shown] == pytest.approx(expected, abs=0.11)
+        expect(viewer.locator(".map-title").first).to_contain_text(f"z{latent}")
+        expect(viewer.locator("#slider")).to_be_focused()
+        in_view(viewer, ".scan", "#decoded", "#slider")
+    screenshot(viewer, "latent")
+    use(button(viewer, "Close"))
+    expect(row).to_be_focused()
+    expect(viewer.locator(".map-role").first).to_have_text("The main map")
+
+
+@both_ways
+def test_a_volumes_controls_stay_when_a_lone_frames_window_or_model_changes(viewer):
+    open_files(viewer, dicom(FRAMES))
+    finished(viewer)
+    viewer.locator("#position").press("Home")
+    use(button(viewer, "Explain this frame"))
+    finished(viewer)
+    use(viewer.locator("#options summary"))
+    viewer.locator("#window").fill("100,300")
+    for change, model in (
+        (lambda: viewer.locator("#window").press("Enter"), "spots"),
+        (lambda: choose(viewer, "#model", "digits"), "digits"),
+    ):
+        change()
+        finished(viewer)
+        expect(viewer.locator("#version")).to_contain_text(model)
+        expect(viewer.locator("#coverage")).to_have_text("This is for frame 1 of 8 alone.")
+        viewer.locator("#position").press("End")
+        expect(viewer.locator("#frame-result")).to_contain_text("Frame 8 of 8")
+        np.testing.assert_allclose(pixels(viewer, ".scan")[..., 0], 255 * ((FRAMES[7] + 50.0) / 299).clip(0, 1), atol=1)
+    use(button(viewer, "Judge the whole volume"))
+    expect(viewer.locator("#coverage")).to_contain_text("all 8 frames")

@@ -1,6 +1,7 @@
 """Real values to the 8-bit levels that a viewer shows, in the order of DICOM PS3.4, N.2."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 import PIL.Image
@@ -17,16 +18,27 @@ _PICTURE_SPAN = {"u": 1 / 2, "f": 1 / 16}
 _ALMOST_NONE, _MANY = 0.02, 0.05  # as shares of the values
 
 
+class GreyScale(NamedTuple):
+    """Values to shades in [0, 1], before any inversion: 0 at `low`, 1 at `high`, and a line or a curve between."""
+
+    low: float
+    high: float
+    curve: Callable[[Values], Floats] | None = None
+
+    def __call__(self, values: Values) -> Floats:
+        return self.curve(values) if self.curve else between(values, self.low, self.high)
+
+
 def to_levels(image: Image, window: Window | None = None, background: float = 0) -> Pixels:
     """[C, *space] on the stored grid. `window` replaces the file's own, and `background` shows through alpha."""
     values, hints = image.values if window is None else only_grey(image.values), image.display
     if values.dtype == np.uint8 and _is_ready(image, window):
         levels = values
     else:
-        statistics = (hints.stack or statistics_of([image])) if needs_statistics(hints, window) else None
+        scale = grey_scale(image, window)
         levels, step = np.empty(values.shape, np.uint8), max(1, _BLOCK // values[:, 0].size)
         for rows in (slice(start, start + step) for start in range(0, values.shape[1], step)):
-            shades = _shades(values[:, rows], image, window, statistics)
+            shades = scale(values[:, rows])
             levels[:, rows] = eight_bit(1 - shades if hints.is_inverted else shades)
         if image.padding is not None:
             np.copyto(levels, 0, where=image.padding)
@@ -76,18 +88,20 @@ def _divides(factor: int, values: Values) -> bool:
     return not (values.max() % factor or (values % factor).any())
 
 
-def _shades(values: Values, image: Image, window: Window | None, statistics: ValueStatistics | None) -> Floats:
-    """In [0, 1], before any inversion."""
+def grey_scale(image: Image, window: Window | None = None) -> GreyScale:
+    """The scale of this window, or else the one that the file asks for, or else one that suits its values."""
     hints = image.display
+    statistics = (hints.stack or statistics_of([image])) if needs_statistics(hints, window) else None
     if window == "auto" and statistics:
-        return between(values, statistics.low, statistics.high)
+        return GreyScale(statistics.low, statistics.high)
     if isinstance(window, tuple):
-        return windowed(values, window)
-    if hints.table:  # Devices declare 16 bits for entries of 12, and 8 for entries of 16.
-        return between(hints.table(values), 0, 2 ** max(8, int(hints.table.entries.max()).bit_length()) - 1)
+        return _of_window(window, "LINEAR", image.values)
+    if table := hints.table:  # Devices declare 16 bits for entries of 12, and 8 for entries of 16.
+        white = 2 ** max(8, int(table.entries.max()).bit_length()) - 1
+        return GreyScale(table.first, table.first + len(table.entries) - 1, lambda each: between(table(each), 0, white))
     if hints.window and not (statistics and _is_stale(hints.window, statistics)):
-        return windowed(values, hints.window, hints.window_function)
-    return between(values, *(hints.value_range or _assumed_range(image, statistics or statistics_of([image]))))
+        return _of_window(hints.window, hints.window_function, image.values)
+    return GreyScale(*(hints.value_range or _assumed_range(image, statistics or statistics_of([image]))))
 
 
 def _is_stale(window: tuple[float, float], found: ValueStatistics) -> bool:
@@ -116,14 +130,18 @@ def between(values: Values, low: float, high: float) -> Floats:
     return scaled.clip(0, 1, out=scaled).astype(np.float32, copy=False)
 
 
-def windowed(values: Values, window: tuple[float, float], function: str = "LINEAR") -> Floats:
+def _of_window(window: tuple[float, float], function: str, values: Values) -> GreyScale:
     """DICOM's three window functions (PS3.3, C.11.2.1.2 and C.11.2.1.3)."""
     center, width = window
-    if function == "SIGMOID":
+
+    def sigmoid(values: Values) -> Floats:
         return np.nan_to_num(0.5 + 0.5 * np.tanh(2 * (values - center) / width)).astype(np.float32)
+
+    if function == "SIGMOID":  # Two widths from its centre, it is within half a level of black or white.
+        return GreyScale(center - 2 * width, center + 2 * width, sigmoid)
     # LINEAR counts whole values, and is not defined for the narrow windows of real-valued data.
     last = 0 if function == "LINEAR_EXACT" or width < 1 or (values.dtype.kind == "f" and width == 1) else 1
-    return between(values, center - width / 2, center + width / 2 - last)
+    return GreyScale(center - width / 2, center + width / 2 - last)
 
 
 def eight_bit(shades: Floats) -> Pixels:

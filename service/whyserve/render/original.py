@@ -5,24 +5,31 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
-from PIL import Image
+import PIL.Image
 
+from whyserve.core.options import Window
 from whyserve.images.display import as_pillow, to_levels
 from whyserve.images.geometry import TURNS
-from whyserve.images.image import Grid
-from whyserve.images.preprocessing import Preprocessing
-from whyserve.images.preprocessing.pictures import Window
+from whyserve.images.image import Grid, Image
+from whyserve.images.preprocessing import Preprocessing, pictures
 from whyserve.images.readers.base import ReadOptions
 from whyserve.images.volumes.listing import StoredFrame
 from whyserve.images.volumes.spacing import uneven_places
 from whyserve.images.volumes.volume import Frame
-from whyserve.render.figures.pictures import fitted, png, to_upright
 from whyserve.render.figures.planes import Voxels
+
+
+def shown_window(image: Image, preprocessing: Preprocessing, options: ReadOptions) -> Window | None:
+    """The model's window, or else the request's. None leaves the image in the file's own."""
+    loader = preprocessing.steps[0]
+    if isinstance(loader, pictures.Window) and len(image.values) == 1 and not options.prepared_range:
+        return loader.center, loader.width
+    return options.window
 
 
 @dataclass(frozen=True)
 class Original:
-    stored: Image.Image  # on the pixel grid that the file stores
+    stored: PIL.Image.Image  # on the pixel grid that the file stores
     orientation: int  # the EXIF code of the turn that makes it upright
     pixel_aspect: float  # an upright pixel's height over its width
     file: bytes  # empty if the image came from none
@@ -33,13 +40,8 @@ class Original:
 
     @classmethod
     def of(cls, frame: Frame, preprocessing: Preprocessing, options: ReadOptions) -> Self:
-        """The frame in the request's window, or else in the model's, or else in the file's own."""
-        values = frame.image.values
-        is_input = values.ndim == len(preprocessing.shape)  # and not one slice of a 3-D model's volume, for a preview
-        image = replace(frame.image, values=preprocessing.shown(values) if is_input else values)
-        window, loader = options.window, preprocessing.steps[0]
-        if isinstance(loader, Window) and len(image.values) == 1 and not options.prepared_range:
-            window = loader.center, loader.width
+        image = replace(frame.image, values=preprocessing.shown(frame.image.values))
+        window = shown_window(image, preprocessing, options)
         levels, hints = to_levels(image, window, preprocessing.background), image.display
         voxels = None
         if levels.ndim == 4:
@@ -55,10 +57,3 @@ class Original:
         """Pillow keeps a colour pixel in four bytes."""
         picture = self.stored.width * self.stored.height * (1 if self.stored.mode == "L" else 4)
         return picture + (self.voxels.levels.nbytes if self.voxels else 0)
-
-    def preview(self, side: int) -> bytes:
-        """Upright, as a PNG whose longer side is no more than this."""
-        image = self.stored
-        if max(image.size) > side:
-            image = image.resize(fitted(image.size, side, side), Image.Resampling.LANCZOS)
-        return png(to_upright(image, self.orientation))

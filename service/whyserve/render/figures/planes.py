@@ -32,7 +32,7 @@ class Voxels(NamedTuple):
     places: Floats | None = None  # of the source's slices along z, if they were uneven and have been resampled
 
 
-class _View(NamedTuple):
+class View(NamedTuple):
     """Axes are those of the stored [z, y, x]."""
 
     across: int
@@ -43,7 +43,7 @@ class _View(NamedTuple):
 
 
 class _Panel(NamedTuple):
-    view: _View
+    view: View
     corner: tuple[int, int]  # top and left
     size: tuple[int, int]  # height and width
 
@@ -55,11 +55,10 @@ class Planes:
         """`point` is a stored voxel."""
         self._voxels, self._geometry, self.point = voxels, geometry, point
         self._shape = voxels.levels.shape[1:]
-        steps = np.ones(3) if voxels.affine is None else np.linalg.norm(voxels.affine[:3, 2::-1], axis=0)
-        extent, main = steps * self._shape, voxels.hints.slice_axis
-        first, *others = sorted(_views(voxels.affine), key=lambda view: view.across != main)
+        extent = extent_of(self._shape, voxels.affine)
+        first, *others = views_of(voxels.affine, voxels.hints.slice_axis)
 
-        def fitted(view: _View, *box: int) -> tuple[int, int]:
+        def fitted(view: View, *box: int) -> tuple[int, int]:
             sides = extent[list(view.axes)]
             height, width = np.rint(sides * (box / sides).min()).clip(1).astype(int).tolist()
             return height, width
@@ -109,24 +108,19 @@ class Planes:
     @property
     def source_slice(self) -> int:
         """The index of the source's own slice that is nearest to the point."""
-        at, places = self.point[self._voxels.hints.slice_axis], self._voxels.places
-        return at if places is None else int(np.abs(places - at).argmin())
+        return _source_slice(self.point[self._voxels.hints.slice_axis], self._voxels.places)
 
     def on_source_slices(self, mask: Mask) -> Mask:
         """A [z, y, x] mask, with a plane for each of the source's own slices."""
         places = self._voxels.places
         return mask if places is None else mask[np.rint(places).astype(int)]
 
-    @property
-    def frame_number(self) -> int:
-        """Of the frame that the first plane shows, from 1, as viewers count."""
-        axis, is_reversed = self._voxels.hints.slice_axis, self._voxels.hints.is_reversed
-        return self._shape[axis] - self.source_slice if is_reversed else self.source_slice + 1
-
-    def _title(self, view: _View) -> str:
+    def _title(self, view: View) -> str:
         if view.across != self._voxels.hints.slice_axis:
             return view.name
-        return f"{view.name}, frame {self.frame_number} of {self._shape[view.across]}".removeprefix(", ")
+        count = self._shape[view.across]
+        number = frame_number(self.point[view.across], count, self._voxels.hints, self._voxels.places)
+        return f"{view.name}, frame {number} of {count}".removeprefix(", ")
 
     @cached_property
     def _coarse_points(self) -> tuple[Floats, Mask]:
@@ -145,13 +139,32 @@ class Planes:
         return points, is_inside
 
 
-def _views(affine: Floats | None) -> list[_View]:
+def _source_slice(at: int, places: Floats | None) -> int:
+    return at if places is None else int(np.abs(places - at).argmin())
+
+
+def frame_number(at: int, count: int, hints: DisplayHints, places: Floats | None) -> int:
+    """Of the source's frame that is nearest to a stored slice, from 1, as viewers count."""
+    return count - _source_slice(at, places) if hints.is_reversed else _source_slice(at, places) + 1
+
+
+def extent_of(shape: Sequence[int], affine: Floats | None) -> Floats:
+    """A volume's length along [z, y, x]: in millimetres or, with no place in the patient, in voxels."""
+    return (np.ones(3) if affine is None else np.linalg.norm(affine[:3, 2::-1], axis=0)) * shape
+
+
+def views_of(affine: Floats | None, slice_axis: int) -> list[View]:
+    """The three planes, with that of the frames first."""
+    return sorted(_turned_views(affine), key=lambda view: view.across != slice_axis)
+
+
+def _turned_views(affine: Floats | None) -> list[View]:
     """Axial, coronal and sagittal, as DICOM viewers turn them. With no place in the patient, as they are stored."""
     import nibabel
 
     if affine is None:
         names = ("", "along a row", "along a column")
-        return [_View(at, axes, (False, False), names[at]) for at, axes in enumerate([(1, 2), (0, 2), (0, 1)])]
+        return [View(at, axes, (False, False), names[at]) for at, axes in enumerate([(1, 2), (0, 2), (0, 1)])]
     patient_axes, signs = nibabel.io_orientation(affine).astype(int)[::-1].T.tolist()
     views = []
     for across in (2, 1, 0):
@@ -159,5 +172,5 @@ def _views(affine: Floats | None) -> list[_View]:
         rows, columns = patient_axes.index(down), patient_axes.index(right)
         flips = (signs[rows] != down_sign, signs[columns] != right_sign)
         letters = _LETTERS[down][down_sign < 0] + _LETTERS[right][right_sign < 0]
-        views.append(_View(patient_axes.index(across), (rows, columns), flips, _NAMES[across], letters))
+        views.append(View(patient_axes.index(across), (rows, columns), flips, _NAMES[across], letters))
     return views

@@ -30,6 +30,7 @@ from whyserve.serving.gateway.drift import DriftMonitor
 from whyserve.serving.gateway.memory import Reservation
 from whyserve.serving.gateway.request import Content, Decoded, Options, Request, Upload, UploadedImage
 from whyserve.serving.gateway.rollout import Rollout
+from whyserve.serving.gateway.suggestions import suits
 from whyserve.serving.gateway.volumes import assessed
 from whyserve.serving.observability import metrics
 from whyserve.serving.transport.lines import ACCEPTED, Lines, Runner, last
@@ -122,14 +123,25 @@ class DataPlane:
             line = await render(line)
         yield line  # Its place is free by now, however slowly this is read.
 
-    async def preview(self, upload: Upload[Scan]) -> tuple[bytes, str]:
+    async def preview(self, upload: Upload[Scan]) -> bytes:
         async with self._explanations.admit(upload.body, upload.reservation) as body:
             files, values = await _parsed(upload, body, self._explanations)
             request = self._request(upload, files, PredictOptions.parse(values))
             upload.reservation.charge(answer=previews.most_bytes(request))
             draw, caller = partial(previews.draw, request), f"{upload.reservation.caller} previews"
-            is_long = request.options.frame == "all"
+            is_long = previews.is_volume(request)
             return await self._explanations.compute("render", caller, draw, request.base_memory, is_long=is_long)
+
+    async def suggest(self, upload: Upload[Scan]) -> list[str]:
+        """The names of the models, other than the request's own, whose training data the scan is like."""
+        async with self._explanations.admit(upload.body, upload.reservation) as body:
+            files, values = await _parsed(upload, body, self._explanations)
+            options, found = PredictOptions.parse(values), []
+            for name in [each for each in self.models.registry.served if each != options.model]:
+                request = self._request(upload, files, PredictOptions(model=name, frame=options.frame))
+                if await suits(request, upload.reservation, self._explanations, self._coalescer(request.bundle)):
+                    found.append(name)
+            return found
 
     def _request(self, upload: Upload[Any], image: UploadedImage, options: Options) -> Request[Options]:
         registry = self.models.registry

@@ -69,7 +69,7 @@ class DriftMonitor:
                 self.add(bundle, (await predictor.send(job)).reading)
 
         if request.bundle.manifest.baseline and len(self._calls) < _MOST_CALLS:
-            self._calls.add(call := asyncio.create_task(measure(request.bundle, request.job_for_drift(sample))))
+            self._calls.add(call := asyncio.create_task(measure(request.bundle, request.uncounted_job(sample))))
             call.add_done_callback(self._calls.discard)
 
     def report(self, name: str) -> DriftReport:

@@ -99,7 +99,8 @@ class Request(Generic[Options]):
     def job(self, sample: Sample, work: PredictOptions | Plan, sends_maps: bool = False) -> bytes:
         return wire.pack(self.sender, self.bundle, self.is_pinned, sample, work, sends_maps)
 
-    def job_for_drift(self, sample: Sample) -> bytes:
+    def uncounted_job(self, sample: Sample) -> bytes:
+        """A prediction that the gateway wants for itself, and that the metrics leave out."""
         return wire.pack(self.sender, self.bundle, True, sample, PredictOptions(), is_counted=False)
 
 

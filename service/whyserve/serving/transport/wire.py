@@ -71,7 +71,7 @@ class _Header(BaseModel):
     plan: Plan | None = None  # None for a prediction
     returns_input: bool = False
     sends_maps: bool = False  # each as soon as it is made
-    is_counted: bool = True  # If not, the explainer has counted this prediction, and only its reading is wanted.
+    is_counted: bool = True  # If not, the gateway wants this prediction for itself, as it does to measure drift.
     geometry: Geometry
     warnings: tuple[ResultWarning, ...]
     frames: int = 1

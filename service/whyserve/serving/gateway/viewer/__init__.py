@@ -4,7 +4,9 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse
 
+from whyserve.serving.gateway import previews
 from whyserve.serving.gateway.rest.access import data_plane
 from whyserve.serving.gateway.rest.parsing import open_upload
 
@@ -24,6 +26,7 @@ def add_routes(app: FastAPI) -> None:
             route = "/" if path.name == "index.html" else f"/viewer/{path.name}"
             app.get(route, include_in_schema=False)(_constant(path.read_bytes(), _TYPES[path.suffix]))
     app.post("/viewer/preview", include_in_schema=False)(_preview)
+    app.post("/viewer/suggestions", include_in_schema=False)(_suggest)
 
 
 def _constant(content: bytes, media_type: str) -> Callable[[], Awaitable[Response]]:
@@ -36,5 +39,10 @@ def _constant(content: bytes, media_type: str) -> Callable[[], Awaitable[Respons
 async def _preview(request: Request) -> Response:
     """A browser reads neither DICOM nor TIFF."""
     plane, (connection, upload) = data_plane(request), open_upload(request)
-    content, media_type = await connection.while_open(plane.preview(upload))
-    return Response(content, media_type=media_type, headers={"Cache-Control": "no-store"})
+    content = await connection.while_open(plane.preview(upload))
+    return Response(content, media_type=previews.MEDIA_TYPE, headers={"Cache-Control": "no-store"})
+
+
+async def _suggest(request: Request) -> Response:
+    plane, (connection, upload) = data_plane(request), open_upload(request)
+    return JSONResponse(await connection.while_open(plane.suggest(upload)), headers={"Cache-Control": "no-store"})

@@ -1,7 +1,7 @@
-// The answer, how far to trust it, and each class's probability.
+// The answer, how far to trust it, and each class's probability or each value's interval.
 
-import { byId, html, refill, styled } from "./dom.js";
-import { leading, percent } from "./words.js";
+import { byId, choiceButton, html, refill, styled } from "./dom.js";
+import { leading, number, percent, scoresOf } from "./words.js";
 
 const MOST_CLASSES = 10;
 
@@ -22,36 +22,63 @@ export function chanceCells(label, chance, threshold) {
   return [...cells, html("span", { class: "faint" }, `${side} its threshold of ${percent(threshold)}`)];
 }
 
-/** @param {Result} result @param {number} frame */
-function coverage({ frame_count: count, frames, prediction, verdict }, frame) {
-  if (!count) return "";
-  if (!frames) return `This is for frame ${frame + 1} of ${count} alone.`;
-  if (verdict.status === "unreliable") return `This is for all ${count} frames.`;
-  const label = leading(prediction);
-  const agreeing = frames.filter((each) => (each.findings ?? [each.label]).includes(label)).length;
-  return `This is for all ${count} frames. ${label} shows on ${agreeing} of them.`;
+/** @param {string} label @param {number} value @param {number[]} [interval] */
+export function valueCells(label, value, interval) {
+  const cells = [html("span", {}, label), html("span", { class: "figure value" }, number(value))];
+  return interval
+    ? [...cells, html("span", { class: "faint" }, `90% interval: ${interval.map(number).join(" to ")}`)]
+    : cells;
 }
 
-/** @param {Result} result @param {string[]} labels @param {number} frame @param {(label: string) => void} onChoice */
-export function showAnswer(result, labels, frame, onChoice) {
-  const { probabilities, thresholds, findings } = result.prediction;
-  const { status, headline, detail } = result.verdict;
+/** @param {Result} answer @param {string} target @param {number} frame the one that has the maps */
+function coverage({ frame_count: count, frames, frame: key, prediction, verdict }, target, frame) {
+  if (!count) return "";
+  if (!frames) return `This is for frame ${frame + 1} of ${count} alone.`;
+  const label = leading(prediction);
+  const agreeing = frames.filter((each) => (each.findings ?? [each.label]).includes(label)).length;
+  return [
+    `This is for all ${count} frames.`,
+    verdict.status === "unreliable" || prediction.values ? "" : `${label} shows on ${agreeing} of them.`,
+    frame === key ? "" : `The maps are of frame ${frame + 1}, where ${target} is likeliest.`,
+  ]
+    .join(" ")
+    .trim();
+}
+
+/**
+ * @param {Result} answer @param {string[]} labels @param {string} target the label that is explained
+ * @param {number} frame @param {(label: string) => void} onChoice gets "" for the answer's own label
+ */
+export function showAnswer(answer, labels, target, frame, onChoice) {
+  const { values, intervals, thresholds, findings } = answer.prediction;
+  const { status, headline, detail } = answer.verdict;
   byId("verdict").className = status;
+  byId("classes-panel").className = status;
   byId("label").textContent = headline;
   byId("sureness").textContent = detail;
-  byId("coverage").textContent = coverage(result, frame);
+  byId("coverage").textContent = coverage(answer, target, frame);
   // Each map says for itself whether it is blank, and whether it beats a random one.
-  const warnings = result.warnings.filter((each) => !["no_better_than_random", "constant_map"].includes(each.code));
+  const warnings = answer.warnings.filter((each) => !["no_better_than_random", "constant_map"].includes(each.code));
   byId("warnings").replaceChildren(...warnings.map((warning) => html("li", {}, warning.message)));
-  byId("version").textContent = `Model ${result.model.name}, version ${result.model.version}`;
-  const chances = labels.map((label) => probabilities[label]);
-  const rows = likeliest(chances, labels.indexOf(result.target), thresholds && labels.length).map((at) => {
+  byId("version").textContent = `Model ${answer.model.name}, version ${answer.model.version}`;
+  const scores = labels.map((label) => scoresOf(answer.prediction)[label]);
+  const rows = likeliest(scores, labels.indexOf(target), (values ?? thresholds) && labels.length).map((at) => {
     const label = labels[at];
-    const attributes = { type: "button", class: "chance", "data-name": label, "aria-pressed": label === result.target };
-    const row = html("button", attributes, ...chanceCells(label, chances[at], thresholds?.[label]));
-    row.classList.toggle("absent", findings ? !findings.includes(label) : false);
-    row.addEventListener("click", () => onChoice(label));
+    const cells = values
+      ? valueCells(label, scores[at], intervals?.[label])
+      : chanceCells(label, scores[at], thresholds?.[label]);
+    const choose = () => {
+      if (label !== target || byId("result").classList.contains("stale")) {
+        onChoice(label === leading(answer.prediction) ? "" : label);
+      }
+    };
+    const row = choiceButton(label, label === target, choose, ...cells);
+    row.className = findings && !findings.includes(label) ? "chance absent" : "chance";
     return row;
   });
   refill(byId("probabilities"), rows);
+  byId("choose-class").hidden = labels.length < 2;
+  byId("choose-class").textContent = values
+    ? "Choose another value to see what raises and lowers it."
+    : "Choose another class to see what speaks for and against it.";
 }

@@ -1,30 +1,15 @@
 // Calls on the gateway. Paths are relative, so that the page also works behind a path prefix.
 
+import { currentKey, unauthorized } from "./key.js";
+import { Problem } from "./problem.js";
 import { leading } from "./words.js";
 
-let key = "";
+/** @typedef {import("./scan.js").Scan} Scan */
 
-/** @param {string} value */
-export function setKey(value) {
-  key = value;
-}
-
-export class Problem extends Error {
-  /** @param {{code: string, detail: string}} problem */
-  constructor({ code, detail }) {
-    super(detail);
-    this.code = code;
-  }
-}
+const ARRAYS = { uint8: Uint8Array, int16: Int16Array, uint16: Uint16Array, float32: Float32Array };
+const BODY_LIMIT = "Ask its operator to raise its limit on the size of a request.";
 
 const unreachable = () => new Problem({ code: "unreachable", detail: "The server cannot be reached." });
-
-function unauthorized() {
-  const detail = key
-    ? "This key was refused. Check it, and enter it again."
-    : "This server needs a key. Enter it above.";
-  return new Problem({ code: "unauthorized", detail });
-}
 
 /**
  * A browser reports every lost connection as a TypeError.
@@ -37,46 +22,81 @@ function connected(pending) {
   });
 }
 
-/** @param {string} path @param {RequestInit} request */
-async function call(path, request = {}, accept = "*/*") {
-  if (/[^ -~]/.test(key)) throw unauthorized(); // No header can hold it.
-  const headers = { Accept: accept, ...(key && { Authorization: `Bearer ${key}` }) };
-  const response = await connected(fetch(path, { ...request, headers }));
-  if (response.ok) return response;
-  if (response.status === 401) throw unauthorized();
-  const detail = `The server cannot be reached: a proxy answered with status ${response.status}.`;
-  throw new Problem({ code: "unreachable", detail, ...(await response.json().catch(() => ({}))) });
+/** For an error that is not in whyserve's own format. @param {number} status */
+function fromProxy(status) {
+  if (status === 413) {
+    return { code: "too_large", detail: `The scan is too large for a proxy in front of the server. ${BODY_LIMIT}` };
+  }
+  const cause = status < 500 ? "A proxy refused the request" : "The server cannot be reached: a proxy answered";
+  return { code: "unreachable", detail: `${cause} with status ${status}.` };
 }
 
-/** @param {string} path @param {Blob} scan @param {Options} options @param {AbortSignal} signal */
-function post(path, scan, options, signal, accept = "*/*") {
+/** @param {string} path @param {RequestInit} request */
+async function call(path, request = {}, accept = "*/*") {
+  const key = currentKey();
+  if (/[^ -~]/.test(key)) throw unauthorized(); // No header can hold it.
+  const headers = { Accept: accept, ...(key && { Authorization: `Bearer ${key}` }) };
+  const response = await fetch(path, { ...request, headers });
+  if (response.ok) return response;
+  if (response.status === 401) throw unauthorized();
+  const problem = await response.json().catch(() => null);
+  throw new Problem(problem?.code && problem.detail ? problem : fromProxy(response.status));
+}
+
+/** @param {string} path @param {Scan} scan @param {Options} options @param {AbortSignal | null} signal */
+async function post(path, scan, options, signal, accept = "*/*") {
   const given = Object.entries(options).flatMap(([name, value]) => (value === "" ? [] : [[name, String(value)]]));
-  return call(`${path}?${new URLSearchParams(given)}`, { method: "POST", body: scan, signal }, accept);
+  const body = await scan.body();
+  try {
+    return await call(`${path}?${new URLSearchParams(given)}`, { method: "POST", body, signal }, accept);
+  } catch (error) {
+    if (error instanceof Problem) error.message = await scan.named(error.message);
+    if (!(error instanceof TypeError)) throw error;
+    await scan.check();
+    // A proxy may hang up on a large upload before the browser has read its 413.
+    if (!(await fetch("livez", { signal }).catch(() => null))?.ok) throw unreachable();
+    const detail = `The server is up, but the request was cut off. If that happens again, the scan may be too large for a proxy in front of it. ${BODY_LIMIT}`;
+    throw new Problem({ code: "unreachable", detail });
+  }
 }
 
 /** @returns {Promise<{models: Model[], default: string | null}>} */
 export async function models() {
-  return connected((await call("models")).json());
+  return connected((await connected(call("models"))).json());
 }
 
-/** @param {Blob} scan @param {Options} options @param {AbortSignal} signal @returns {Promise<Result>} */
+/** @param {Scan} scan @param {Options} options @param {AbortSignal} signal @returns {Promise<Result>} */
 export async function predict(scan, options, signal) {
   const result = await connected((await post("predict", scan, options, signal)).json());
   return { target: leading(result.prediction), attributions: [], ...result };
 }
 
-/** @param {Blob} scan @param {Options} options @param {AbortSignal} signal */
-export async function preview(scan, options, signal) {
-  return connected((await post("viewer/preview", scan, options, signal)).blob());
+/** The other models that the scan suits. @param {Scan} scan @param {Options} options @param {AbortSignal} signal @returns {Promise<string[]>} */
+export async function suggestions(scan, options, signal) {
+  return connected((await post("viewer/suggestions", scan, options, signal)).json());
 }
 
-/** @param {Blob} scan @param {Options} options @param {AbortSignal} signal @param {string} mediaType */
-export async function explainAs(scan, options, signal, mediaType) {
-  return connected((await post("explain", scan, options, signal, mediaType)).blob());
+/** @param {Scan} scan @param {Options} options @param {AbortSignal} signal @returns {Promise<Preview>} */
+export async function preview(scan, options, signal) {
+  const [head, ...rest] = await parts(await connected((await post("viewer/preview", scan, options, signal)).blob()));
+  /** @param {Blob} part */
+  const inflated = (part) => new Response(part.stream().pipeThrough(new DecompressionStream("deflate")));
+  /** @type {Preview} */
+  const found = await inflated(head).json();
+  for (const [at, picture] of found.frames.flat().entries()) {
+    picture.values = new ARRAYS[picture.type](await inflated(rest[at]).arrayBuffer());
+    signal.throwIfAborted();
+  }
+  return found;
+}
+
+/** @param {Scan} scan @param {Options} options @param {string} mediaType */
+export async function explainAs(scan, options, mediaType) {
+  return connected((await post("explain", scan, options, null, mediaType)).blob());
 }
 
 /**
- * @param {Blob} scan @param {Options} options @param {AbortSignal} signal @param {(part: Part) => void} onPart
+ * @param {Scan} scan @param {Options} options @param {AbortSignal} signal @param {(part: Part) => void} onPart
  * @returns {Promise<Result>}
  */
 export async function explain(scan, options, signal, onPart = () => {}) {
@@ -107,12 +127,4 @@ export async function parts(body) {
     at = start + Number(head[1]);
     files.push(body.slice(start, at));
   }
-}
-
-/** @param {Encoded} array */
-export function floats({ data }) {
-  const text = atob(data);
-  const bytes = new Uint8Array(text.length);
-  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
-  return new Float32Array(bytes.buffer);
 }

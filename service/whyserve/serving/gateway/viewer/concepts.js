@@ -1,84 +1,34 @@
-// The concepts as a list that adds up to the score, and as outlines. Both follow figures/outlines.py.
+// The concepts as a list that adds up to the score.
 
-import { floats } from "./api.js";
-import { byId, html, paintImage, styled, svg } from "./dom.js";
-import { onSeenBox } from "./placing.js";
-
-const COLOURS = ["#ffc20a", "#56b4e9", "#00c88c", "#e679be", "#f06e14"];
-const [LEVEL, FAINTEST] = [0.6, 0.2];
-
-/** Those that get an outline. @param {Result} result */
-function drawn(result) {
-  const items = result.concepts?.items.slice(0, COLOURS.length) ?? [];
-  return items.filter((each) => Math.abs(each.contribution) > FAINTEST * Math.abs(items[0].contribution));
-}
-
-/** @param {number} number */
-const badge = (number) => styled(html("span", { class: "badge" }, String(number + 1)), { background: COLOURS[number] });
-
-/** Pairs of points along the outline, by marching squares, as shares of the sides. @param {Concept} concept @param {Geometry} geometry */
-function contour({ values: encoded, contribution }, geometry) {
-  const { values: placed, width, height } = onSeenBox(encoded, geometry);
-  const values = placed.map((value) => value * Math.sign(contribution));
-  const level = LEVEL * values.reduce((most, value) => Math.max(most, value));
-  /** A border of zeros closes an outline that reaches the edge. @param {number[]} point */
-  const above = ([x, y]) => (x < 0 || y < 0 || x >= width || y >= height ? 0 : values[y * width + x]) - level;
-  const points = [];
-  for (let y = -1; y < height; y++) {
-    for (let x = -1; x < width; x++) {
-      const corners = [
-        [x, y],
-        [x + 1, y],
-        [x + 1, y + 1],
-        [x, y + 1],
-      ];
-      for (const [at, from] of corners.entries()) {
-        const to = corners[(at + 1) % 4];
-        if (above(from) > 0 === above(to) > 0) continue;
-        const share = above(from) / (above(from) - above(to));
-        points.push([width, height].map((side, axis) => (from[axis] + share * (to[axis] - from[axis]) + 0.5) / side));
-      }
-    }
-  }
-  return points;
-}
-
-/** @param {Result} result @param {SVGSVGElement} lines @param {HTMLElement} badges */
-export function drawOutlines(result, lines, badges) {
-  lines.setAttribute("viewBox", "0 0 1 1");
-  lines.replaceChildren();
-  badges.replaceChildren();
-  /** @type {number[][]} */
-  const taken = [];
-  for (const [number, points] of drawn(result)
-    .map((each) => contour(each, result.geometry))
-    .entries()) {
-    if (!points.length) continue;
-    lines.prepend(
-      svg("path", { stroke: COLOURS[number], d: points.map((point, at) => `${at % 2 ? "L" : "M"}${point}`).join("") }),
-    );
-    const low = points.filter(([, y]) => y > 0.08);
-    const [x, y] = low.find(([a, b]) => taken.every(([c, d]) => Math.hypot(a - c, b - d) > 0.07)) ?? points[0];
-    taken.push([x, y]);
-    badges.append(styled(badge(number), { left: `${100 * x}%`, top: `${100 * y}%` }));
-  }
-}
+import { byId, html, paintImage, styled } from "./dom.js";
+import { fieldOf, itemOf } from "./fields.js";
+import { badge, COLOURS, outlined } from "./outlines.js";
+import { conceptName, signed } from "./words.js";
 
 /** @param {Concept} concept */
 function examples({ examples: patches }) {
   if (!patches?.shape[0]) return [];
-  const images = floats(patches);
-  const canvases = Array.from({ length: patches.shape[0] }, (_, at) =>
-    paintImage(html("canvas", {}), images, patches.shape, at),
-  );
+  const canvases = Array.from({ length: patches.shape[0] }, (_, at) => {
+    const patch = itemOf(fieldOf(patches), at);
+    const channels = patch.shape[0] === 3 ? [0, 1, 2] : [0];
+    return paintImage(
+      html("canvas", {}),
+      channels.map((channel) => itemOf(patch, channel)),
+    );
+  });
   return [html("div", { class: "examples", role: "img", "aria-label": "Other scans that show it" }, ...canvases)];
 }
 
 /** @param {Result} result */
-export function showConcepts(result) {
+function question({ target, prediction: { values, findings, label } }) {
+  if (values) return `What raises ${target}?`;
+  return `${(findings ?? [label]).includes(target) ? "Why" : "Why not"} ${target}?`;
+}
+
+/** @param {Result} result @param {((concept: Concept) => void) | null} goTo brings a concept of a volume into view */
+export function showConcepts(result, goTo) {
   const { concepts, target, prediction } = result;
-  const isAnswer = (prediction.findings ?? [prediction.label]).includes(target);
-  byId("reasons-title").textContent = `${isAnswer ? "Why" : "Why not"} ${target}?`;
+  byId("reasons-title").textContent = question(result);
   byId("concepts").replaceChildren();
   byId("outlines-label").hidden = !concepts;
   byId("concepts-note").textContent =
@@ -88,7 +38,7 @@ export function showConcepts(result) {
   const values = [...concepts.items.map((each) => each.contribution), rest, concepts.base_value];
   const total = values.reduce((sum, value) => sum + value);
   const [least, most] = [Math.min(0, total, ...values), Math.max(0, total, ...values)];
-  /** @param {string} name @param {number} value */
+  /** @param {Node | string} name @param {number} value */
   const row = (name, value, number = -1) => {
     const [left, width] = [Math.min(0, value) - least, Math.abs(value)].map(
       (each) => `${(100 * each) / (most - least)}%`,
@@ -98,17 +48,19 @@ export function showConcepts(result) {
       { class: "bar" },
       styled(html("span", {}), { left, width, background: COLOURS[number] ?? "#a3a9b7" }),
     );
-    const figure = html("span", { class: "figure" }, `${value < 0 ? "−" : "+"}${Math.abs(value).toFixed(2)}`);
+    const figure = html("span", { class: "figure" }, signed(value));
     return html("li", {}, number < 0 ? html("span", {}) : badge(number), html("span", {}, name), figure, bar);
   };
-  const outlined = drawn(result).length;
+  const count = outlined(concepts).length;
   const rows = concepts.items.map((item, at) => {
-    const name = `${item.name ?? `unnamed concept c${item.index}`}${at < outlined ? "" : " (faint)"}`;
-    const shown = row(name, item.contribution, at < outlined ? at : -1);
-    shown.append(...examples(item));
-    return shown;
+    if (at >= count) return row(`${conceptName(item)} (faint)`, item.contribution);
+    if (!goTo) return row(conceptName(item), item.contribution, at);
+    const button = html("button", { type: "button" }, conceptName(item));
+    button.addEventListener("click", () => goTo(item));
+    return row(button, item.contribution, at);
   });
-  const sum = row(`The score of ${target}`, total);
+  for (const [at, item] of concepts.items.entries()) rows[at].append(...examples(item));
+  const sum = row(`The ${prediction.values ? "value" : "score"} of ${target}`, total);
   sum.className = "total";
   byId("concepts").append(
     ...rows,
@@ -117,7 +69,11 @@ export function showConcepts(result) {
     sum,
   );
   byId("concepts-note").textContent = [
-    "A concept is a pattern that the model has learnt. A positive part speaks for the class, and a negative one against it.",
+    "A concept is a pattern that the model has learnt.",
+    prediction.values
+      ? "Its part is in the value's units."
+      : "A positive part speaks for the class, and a negative one against it.",
+    goTo ? "Choose one to move the planes to it." : "",
     concepts.items.some((each) => each.examples) ? "The patches are other scans that show it." : "",
     concepts.items.some((each) => each.model_labelled) ? "The names are model-labelled: no clinician chose them." : "",
     concepts.items.some((each) => each.name === null)

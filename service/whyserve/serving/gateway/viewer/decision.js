@@ -1,9 +1,9 @@
 // The multi-output decision plot, laid out as in figures/decision.py.
 
 import { likeliest } from "./answer.js";
-import { floats } from "./api.js";
 import { byId, drawing, html, styled, svg } from "./dom.js";
-import { latentTitle } from "./words.js";
+import { fieldOf } from "./fields.js";
+import { latentTitle, scoresOf } from "./words.js";
 
 const COLOURS = [
   "#5aa9e6",
@@ -19,6 +19,17 @@ const COLOURS = [
 ];
 const [WIDTH, LEFT, ROW, AXIS] = [440, 112, 26, 20];
 
+/** @type {number | null} */
+let chosen = null;
+
+/** @param {number | null} latent */
+export function markLatent(latent) {
+  chosen = latent;
+  for (const row of drawing("decision").querySelectorAll(".latent")) {
+    row.setAttribute("aria-pressed", String(row.getAttribute("data-latent") === String(latent)));
+  }
+}
+
 /** @param {number} low @param {number} high */
 function ticks(low, high) {
   const power = 10 ** Math.floor(Math.log10((high - low) / 4));
@@ -32,15 +43,21 @@ function latentRow(result, latent, row, onChoice) {
   const title = latentTitle(result, latent);
   const group = svg(
     "g",
-    { class: "latent", role: "button", tabindex: 0, "aria-label": title, "aria-pressed": false },
+    {
+      class: "latent",
+      "data-latent": latent,
+      role: "button",
+      tabindex: 0,
+      "aria-label": title,
+      "aria-pressed": latent === chosen,
+    },
     svg("title", {}, title),
     svg("rect", { y: row * ROW, width: WIDTH, height: ROW }),
     svg("text", { x: 6, y: (row + 0.68) * ROW }, title.length > 16 ? `${title.slice(0, 15)}…` : title),
   );
   const choose = (/** @type {Event} */ event) => {
     event.preventDefault();
-    for (const other of drawing("decision").querySelectorAll(".latent"))
-      other.setAttribute("aria-pressed", String(other === group));
+    markLatent(latent);
     onChoice(latent);
   };
   group.addEventListener("click", choose);
@@ -54,13 +71,13 @@ export function showDecision(result, labels, onChoice) {
   byId("latents").hidden = !found;
   if (!found?.base_values) return;
   const bases = found.base_values;
-  const [values, count] = [floats(found.values), found.values.shape[1]];
+  const [values, count] = [fieldOf(found.values).values, found.values.shape[1]];
   const weight = (/** @type {number} */ latent) =>
     labels.reduce((sum, _, at) => sum + Math.abs(values[at * count + latent]), 0);
   const order = [...Array(count).keys()].sort((a, b) => weight(b) - weight(a));
   const target = labels.indexOf(result.target);
   const shown = likeliest(
-    labels.map((label) => result.prediction.probabilities[label]),
+    labels.map((label) => scoresOf(result.prediction)[label]),
     target,
   );
   const lines = shown.map((at) =>

@@ -74,11 +74,40 @@ export function paint(canvas, width, height, colourAt) {
   pen(canvas).putImageData(pixels, 0, 0);
 }
 
-/** One of [N, C, H, W] images in [0, 1]. @param {HTMLCanvasElement} canvas @param {Float32Array} images @param {number[]} shape @param {number} number */
-export function paintImage(canvas, images, [, channels, height, width], number) {
+/** @param {HTMLCanvasElement} canvas @param {Field[]} channels one or three, of [H, W] in [0, 1] */
+export function paintImage(canvas, channels) {
+  const [height, width] = channels[0].shape;
   paint(canvas, width, height, (at) => [
-    ...[0, 1, 2].map((channel) => 255 * images[(number * channels + (channel % channels)) * height * width + at]),
+    ...[0, 1, 2].map((each) => 255 * channels[each % channels.length].values[at]),
     255,
   ]);
   return canvas;
+}
+
+/** @param {string} name keeps the focus in `refill` @param {boolean} isChosen @param {() => void} onClick @param {(Node | string)[]} children */
+export function choiceButton(name, isChosen, onClick, ...children) {
+  const button = html("button", { type: "button", "data-name": name, "aria-pressed": isChosen }, ...children);
+  button.addEventListener("click", onClick);
+  return button;
+}
+
+/** @param {string} id of a template @param {string} selector of its one element */
+export function copyOf(id, selector) {
+  const copy = within(document, `#${id}`, HTMLTemplateElement).content.cloneNode(true);
+  return within(/** @type {DocumentFragment} */ (copy), selector, HTMLElement);
+}
+
+/** It keeps its value if that is still among them. @param {string} id @param {string[][]} entries each a value and its text */
+export function fillSelect(id, entries) {
+  const { value } = select(id);
+  select(id).replaceChildren(...entries.map(([each, text = each]) => html("option", { value: each }, text)));
+  if (entries.some(([each]) => each === value)) select(id).value = value;
+}
+
+/** Handles an event in place of the browser. @param {EventTarget} target @param {string} type @param {(event: Event) => void} action */
+export function on(target, type, action) {
+  target.addEventListener(type, (event) => {
+    event.preventDefault();
+    action(event);
+  });
 }

@@ -41,6 +41,21 @@ export async function zip(files) {
   ]);
 }
 
+/** The names of a zip's files, in its own order. Empty for any other file. @param {Blob} blob */
+export async function namesInZip(blob) {
+  const read = async (/** @type {number} */ start) => new DataView(await blob.slice(start).arrayBuffer());
+  const end = await read(-22); // The last record says where the directory starts.
+  if (end.byteLength < 22 || end.getUint32(0) !== 0x504b0506) return [];
+  const directory = await read(end.getUint32(16, true));
+  const names = [];
+  for (let at = 0; at + 46 <= directory.byteLength && directory.getUint32(at) === 0x504b0102; ) {
+    const [name, extra, comment] = [28, 30, 32].map((field) => directory.getUint16(at + field, true));
+    names.push(new TextDecoder().decode(directory.buffer.slice(at + 46, at + 46 + name)));
+    at += 46 + name + extra + comment;
+  }
+  return names.filter((name) => !name.endsWith("/"));
+}
+
 /** @param {FileSystemEntry} entry @returns {Promise<[string, Blob][]>} */
 async function filesIn(entry) {
   if (entry.isFile) {

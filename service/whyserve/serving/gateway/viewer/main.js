@@ -1,113 +1,72 @@
-// The page's controls: the server's key, the model, the scan and the options.
+// The page's controls: opening a scan, and reading it again when the model or an option changes.
 
-import * as api from "./api.js";
-import { byId, html, input, select, within } from "./dom.js";
-import { dropped, named, zip } from "./files.js";
-import { clear, read } from "./reading.js";
+import { byId, input, on, select, within } from "./dom.js";
+import { dropped, named } from "./files.js";
+import { shownFrame } from "./frames.js";
+import { choices, chooseModel, chosenModel, refreshModels, resetChoices } from "./models.js";
+import { Problem } from "./problem.js";
+import { hideResult, markStale, read } from "./reading.js";
+import { Scan } from "./scan.js";
+import { suggest, withdrawSuggestions } from "./suggestions.js";
 import { run } from "./task.js";
 import { resetView } from "./view.js";
-import { shownFrame } from "./volume.js";
-import { FUSIONS } from "./words.js";
 
-/** @type {Model[]} */
-let served = [];
-/** @type {Promise<Blob> | null} */
+/** @type {Scan | null} */
 let scan = null;
-
-const chosenModel = () => served.find((model) => model.name === select("model").value);
-
-/** It keeps its value if that is still among them. @param {string} id @param {string[][]} entries each a value and its text */
-function fill(id, entries) {
-  const { value } = select(id);
-  select(id).replaceChildren(...entries.map(([each, text = each]) => html("option", { value: each }, text)));
-  if (entries.some(([each]) => each === value)) select(id).value = value;
-}
-
-function choices() {
-  const [target, fusion, frame, window] = [select("target"), select("fusion"), input("frame"), input("window")].map(
-    (each) => each.value.trim(),
-  );
-  const shown = Object.entries({ class: target, fusion: select("fusion").selectedIndex > 0 && fusion, frame, window });
-  const text = shown.flatMap(([name, value]) => (value ? [`${name} ${value}`] : [])).join(", ");
-  byId("chosen").textContent = text && `: ${text}`;
-  return { target, fusion, window, frame: frame ? Number(frame) - 1 : /** @type {const} */ ("all") };
-}
-
-function resetChoices() {
-  input("frame").value = input("window").value = "";
-  select("target").selectedIndex = select("fusion").selectedIndex = 0;
-}
 
 /** @param {AbortSignal} signal */
 async function explain(signal) {
-  const [model, chosen] = [chosenModel(), choices()];
-  if (!scan || !model) return;
-  if (!input("frame").checkValidity())
-    throw new api.Problem({ code: "bad_option", detail: "A frame is a whole number from 1." });
-  await read(await scan, model, chosen, signal, (label) => {
+  const [own, model, chosen] = [scan, chosenModel(), choices()];
+  if (!own || !model) return;
+  const onUnsuited = () =>
+    suggest(own, { model: model.name, frame: chosen.frame }, (name) => {
+      select("model").focus();
+      changeModel(name, true);
+    });
+  /** @param {string} label */
+  const onClass = (label) => {
     select("target").value = label;
     start();
-  });
+  };
+  try {
+    await read(own, model, chosen, signal, { onClass, onUnsuited });
+  } catch (error) {
+    const code = error instanceof Problem && !signal.aborted ? error.code : "";
+    if (code === "unsuitable_image") onUnsuited();
+    if (code === "unknown_model") await refreshModels();
+    throw error;
+  }
 }
 
-function start(isOtherScan = false) {
-  if (!served.length) return connect();
-  clear(isOtherScan);
-  run(explain, connect);
-}
-
-function showModel() {
-  const model = chosenModel();
-  byId("about").textContent = model?.description ?? "";
-  fill("target", [["", "the predicted one"], ...(model?.labels ?? []).map((label) => [label])]);
-  fill(
-    "fusion",
-    (model?.offers.fusion ?? []).map((name) => [name, FUSIONS[name]]),
+function start(isListed = Boolean(chosenModel())) {
+  markStale();
+  withdrawSuggestions();
+  run(
+    async (signal) => {
+      if (!isListed) await refreshModels();
+      signal.throwIfAborted();
+      await explain(signal);
+    },
+    () => start(false),
   );
 }
 
-/** The server may have restarted with other models. No other ever takes the place of the chosen one. */
-function connect() {
-  clear(false);
-  run(async (signal) => {
-    const [listing, before] = [await api.models(), select("model").value];
-    served = listing.models;
-    fill(
-      "model",
-      served.map((model) => [model.name]),
-    );
-    select("model").value =
-      before || (scan && select("model").dataset.lost ? "" : (listing.default ?? served[0]?.name));
-    for (const sample of byId("samples").querySelectorAll("button")) {
-      sample.hidden = !served.some((model) => model.name === sample.dataset.model);
-    }
-    byId("samples").hidden = !byId("samples").querySelector("button:not([hidden])");
-    byId("key-form").hidden = true;
-    showModel();
-    if (!chosenModel()) {
-      select("model").dataset.lost = "true";
-      throw new api.Problem({ code: "model_gone", detail: "The server no longer has that model. Choose another." });
-    }
-    await explain(signal);
-  }, connect);
+/** @param {string} name @param {boolean} mayBeNew It may have been deployed since the page listed the models. */
+function changeModel(name, mayBeNew) {
+  chooseModel(name);
+  start(!mayBeNew);
 }
 
 /** @param {[string, Blob][]} files */
 function open(files) {
   if (!files.length) return;
   if (scan) resetChoices(); // They were chosen for the last scan.
-  scan = files.length > 1 ? zip(files) : Promise.resolve(files[0][1]);
-  byId("file-name").textContent = files.length > 1 ? `${files.length} files` : files[0][0];
+  scan = new Scan(files);
+  byId("file-name").textContent = scan.title;
+  document.body.classList.add("has-scan");
+  hideResult();
   resetView();
-  start(true);
-}
-
-/** @param {EventTarget} target @param {string} type @param {(event: Event) => void} action */
-function on(target, type, action) {
-  target.addEventListener(type, (event) => {
-    event.preventDefault();
-    action(event);
-  });
+  start();
 }
 
 /** @param {number | null} index */
@@ -121,15 +80,7 @@ on(byId("request"), "submit", () => {});
 on(byId("options"), "change", () => start());
 on(byId("explain-frame"), "click", () => chooseFrame(shownFrame()));
 on(byId("whole"), "click", () => chooseFrame(null));
-on(byId("model"), "change", () => {
-  showModel();
-  select("target").value = "";
-  start(true);
-});
-on(byId("key-form"), "submit", () => {
-  api.setKey(input("key").value.trim());
-  connect();
-});
+on(byId("model"), "change", () => changeModel(select("model").value, false));
 for (const picker of [input("file"), input("folder")]) {
   on(picker, "change", () => {
     open(named(picker.files));
@@ -143,12 +94,11 @@ on(document, "drop", async (event) => {
   if (event instanceof DragEvent && event.dataTransfer) open(await dropped(event.dataTransfer));
 });
 for (const sample of byId("samples").querySelectorAll("button")) {
-  const { src, alt } = within(sample, "img", HTMLImageElement);
+  const { src } = within(sample, "img", HTMLImageElement);
   const file = fetch(src).then((response) => response.blob());
   on(sample, "click", async () => {
-    select("model").value = sample.dataset.model ?? "";
-    showModel();
-    open([[alt, await file]]);
+    chooseModel(sample.dataset.model ?? "");
+    open([[src.slice(src.lastIndexOf("/") + 1), await file]]);
   });
 }
-connect();
+start();

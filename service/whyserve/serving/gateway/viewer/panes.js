@@ -1,49 +1,49 @@
-// The scan under a map, once or twice, in the colours and scales of figures/overlays.py.
+// The scan under a map, once or twice, with the map's name, how far to trust it, and the choice of another.
 
-import { floats } from "./api.js";
-import { drawOutlines } from "./concepts.js";
-import { byId, html, input, isPressed, paint, pen, refill, toggle, within } from "./dom.js";
-import { onSeenBox } from "./placing.js";
-import { control } from "./view.js";
-import { describeMap, latentTitle, SCORES } from "./words.js";
+import { byId, choiceButton, copyOf, html, input, isPressed, refill, toggle, within } from "./dom.js";
+import { scaleOf } from "./overlays.js";
+import { Stage } from "./stage.js";
+import { showWindowOf, windowing } from "./windowing.js";
+import { describeMap, latentTitle, SCORES, trust } from "./words.js";
 
-const [RED, BLUE, PURPLE] = [
-  [255, 32, 32],
-  [32, 110, 255],
-  [176, 48, 255],
-];
 const NO_MAP = "none";
 
-/** @type {Result | null} */
+/** @type {Result | null} Its `main` is absent until the main map has arrived. */
 let result = null;
 /** @type {number | null} the one whose maps are offered too */
 let latent = null;
-let isExplainedFrame = true;
+/** @type {(sequence: number) => Slice[]} */
+let slicesOf = () => [];
+let [sequence, slices] = [0, slicesOf(0)];
+
+/** It fires "change" when other slices are shown. */
+export const slicing = new EventTarget();
+export const shownSlice = () => ({ slice: slices[0], sequence });
 
 /** @param {number} number */
 const brief = (number) => String(Number(number.toPrecision(2)));
-/** @param {Attribution} found */
-const nameOf = (found) => `${found.method} ${found.latent}`;
+/** Every fusion has one name, so a reader who looks at one stays on it when another is chosen. @param {Attribution} found */
+const nameOf = (found) => `${found.weights ? "fusion" : found.method} ${found.latent}`;
+const mainMap = () => result?.attributions[result.main ?? -1];
 
-/** @param {Attribution} found @param {Float32Array} values */
-function scaleOf(found, values) {
-  const sizes = values.map(Math.abs).sort();
-  const high = sizes[Math.round(0.995 * (sizes.length - 1))] || sizes[sizes.length - 1] || 1;
-  const median = sizes[sizes.length >> 1];
-  if (found.weights) return { low: median < high ? median : 0, high, signed: false };
-  if (found.parameters.absolute || found.method === "image") return { low: 0, high, signed: false };
-  return { low: -high, high, signed: true };
+/** The main map leads. */
+function offeredMaps() {
+  const maps = (result?.attributions ?? []).filter(
+    (found) => found.path !== "latent_to_prediction" && [null, latent].includes(found.latent),
+  );
+  return maps.sort((a, b) => Number(b === mainMap()) - Number(a === mainMap()));
 }
 
 class Pane {
+  /** @type {Stage[]} */
+  stages = [];
+  chosen = "";
+
   /** @param {number} usual the place of the map that it shows until the reader chooses one */
   constructor(usual) {
-    const copy = within(document, "#pane", HTMLTemplateElement).content.cloneNode(true);
-    this.root = within(/** @type {DocumentFragment} */ (copy), ".pane", HTMLElement);
+    this.root = copyOf("pane", ".pane");
     this.usual = usual;
-    this.chosen = "";
     byId("panes").append(this.root);
-    control(this.part("stage"), this.part("layers"));
   }
 
   /** @param {string} name */
@@ -51,40 +51,11 @@ class Pane {
     return within(this.root, `.${name}`, HTMLElement);
   }
 
-  /** @param {ImageBitmap} bitmap */
-  showScan(bitmap) {
-    const canvas = within(this.root, ".scan", HTMLCanvasElement);
-    pen(Object.assign(canvas, { width: bitmap.width, height: bitmap.height })).drawImage(bitmap, 0, 0);
-  }
-
-  update() {
-    const maps = (result?.attributions ?? []).filter(
-      (found) => found.path !== "latent_to_prediction" && [null, latent].includes(found.latent),
-    );
-    const telling = maps.filter((each) => each.latent === null && floats(each.values).some(Boolean));
-    const usual = telling.at(this.usual) ?? maps.at(0);
-    const shown = this.chosen === NO_MAP ? undefined : (maps.find((each) => nameOf(each) === this.chosen) ?? usual);
-    const titles = maps.map((found) => [
-      nameOf(found),
-      `${found.latent === null ? "" : `z${found.latent}: `}${describeMap(found)[0]}`,
-    ]);
-    const buttons = [[NO_MAP, "No map"], ...titles].map(([name, title]) => {
-      const button = html(
-        "button",
-        { type: "button", "data-name": name, "aria-pressed": name === (shown ? nameOf(shown) : NO_MAP) },
-        title,
-      );
-      button.addEventListener("click", () => this.choose(name));
-      return button;
-    });
-    refill(this.part("maps"), buttons);
-    this.part("about-map").hidden = this.part("overlay").hidden = !shown;
-    if (result && shown) this.showMap(result, shown);
-    // A cropping model's maps cover only what it saw. The shadow darkens the rest.
-    const [left, top, right, bottom] = result?.geometry.crop ?? [0, 0, 1, 1];
-    const [x, y, width, height] = [left, top, right - left, bottom - top].map((share) => `${100 * share}%`);
-    Object.assign(this.part("seen").style, { left: x, top: y, width, height });
-    this.blend();
+  get map() {
+    if (this.chosen === NO_MAP) return undefined;
+    const maps = offeredMaps();
+    const telling = maps.filter((each) => each.latent === null && !scaleOf(each).isBlank);
+    return maps.find((each) => nameOf(each) === this.chosen) ?? telling.at(this.usual) ?? maps.at(0);
   }
 
   /** @param {string} name */
@@ -93,91 +64,120 @@ class Pane {
     this.update();
   }
 
-  blend() {
-    const opacity = isExplainedFrame && !this.part("overlay").hidden ? input("opacity").valueAsNumber : 0;
-    this.part("overlay").style.opacity = String(opacity);
-    this.root.style.setProperty("--grey", String(Math.min(1, 2 * opacity))); // A scan's own colours would pass for the map's.
-    for (const each of this.root.querySelectorAll(".outlines, .badges")) {
-      each.toggleAttribute("hidden", !(isExplainedFrame && input("outlines").checked));
+  update() {
+    if (this.root.hidden || !result) return;
+    const shown = this.map;
+    const titles = offeredMaps().map((found) => [
+      nameOf(found),
+      `${found.latent === null ? "" : `z${found.latent}: `}${describeMap(found)[0]}${found === mainMap() ? " (main)" : ""}`,
+    ]);
+    const buttons = [...titles, [NO_MAP, "No map"]].map(([name, title]) =>
+      choiceButton(name, name === (shown ? nameOf(shown) : NO_MAP), () => this.choose(name), title),
+    );
+    refill(this.part("maps"), buttons);
+    this.part("caption").classList.toggle("empty", !shown); // It keeps its room, so that the scan does not jump.
+    this.part("about-map").hidden = !shown || scaleOf(shown).isBlank;
+    if (shown) this.describe(result, shown);
+    this.draw();
+  }
+
+  draw() {
+    if (this.root.hidden) return;
+    if (this.stages.length !== slices.length) {
+      this.stages = slices.map((_, at) => new Stage(at));
+      this.part("stages").replaceChildren(...this.stages.map((stage) => stage.root));
+      this.part("stages").classList.toggle("planes", slices.length > 1);
     }
+    for (const [at, stage] of this.stages.entries()) stage.show(slices[at], this.map, result?.concepts);
   }
 
   /** @param {Result} whole @param {Attribution} found */
-  showMap(whole, found) {
-    const { values, width, height } = onSeenBox(found.values, whole.geometry);
-    const { low, high, signed } = scaleOf(found, values);
-    paint(within(this.root, ".overlay", HTMLCanvasElement), width, height, (at) => {
-      const strength = signed ? values[at] / high : Math.max(0, (values[at] - low) / (high - low));
-      return [...(signed ? (strength < 0 ? BLUE : RED) : PURPLE), 255 * Math.abs(strength)];
-    });
-    const [title, meaning] = describeMap(found);
-    const colours = signed ? "Red speaks for it, and blue against." : "The more purple, the more it matters.";
-    this.part("map-title").textContent =
-      `${title}: ${found.latent === null ? whole.target : latentTitle(whole, found.latent)}`;
-    this.part("meaning").textContent =
-      `${meaning} ${values.some(Boolean) ? colours : "It found nothing here, so it is blank."}`;
+  describe(whole, found) {
+    const [{ low, high, isSigned, isBlank }, [title, meaning]] = [scaleOf(found), describeMap(found)];
+    const output = found.latent === null ? whole.target : latentTitle(whole, found.latent);
+    const role = found === mainMap() ? "The main map" : mainMap() ? "Another map" : "A first look";
+    this.part("map-title").textContent = `${title}: ${output}`;
+    this.part("map-role").textContent = role;
+    const [sentence, isTrusted] = trust(whole, found, isBlank);
+    this.part("trust").textContent = sentence;
+    this.part("trust").classList.toggle("poor", !isTrusted);
+    const isQuantity = found.latent !== null || whole.prediction.values;
+    const sides = isQuantity ? "Red raises it, and blue lowers it." : "Red speaks for it, and blue against.";
+    this.part("meaning").textContent = `${meaning} ${isSigned ? sides : "The more purple, the more it matters."}`;
     this.part("low").textContent = brief(low);
     this.part("high").textContent = brief(high);
-    this.part("legend").classList.toggle("signed", signed);
-    this.showScores(values.some(Boolean) ? found.scores : null, whole.random_scores);
-  }
-
-  /** @param {Scores | null} scores @param {Scores | undefined} random */
-  showScores(scores, random) {
-    this.part("scores").replaceChildren();
-    this.part("faithful").textContent = "";
-    if (!scores || !random) return;
-    const wins = SCORES.filter(([name, sign]) => sign * (scores[name] - random[name]) > 0).length;
-    const isClose = SCORES.every(([name]) => Math.abs(scores[name] - random[name]) < 0.02);
-    this.part("faithful").classList.toggle("poor", wins < 2 || isClose);
-    this.part("faithful").textContent =
-      wins < 2
-        ? `This map is no better than a random one: it wins ${wins} of 3 checks. Do not rely on it.`
-        : `This map beats a random one, in ${wins} of 3 checks${isClose ? ", but only just" : ""}.`;
+    this.part("legend").classList.toggle("signed", isSigned);
+    const [scores, random] = [found.scores, whole.random_scores];
+    this.part("checks").hidden = !scores || !random;
     const lines = SCORES.map(
-      ([name, , meaning]) => `${meaning} This map ${scores[name].toFixed(2)}, a random one ${random[name].toFixed(2)}.`,
+      ([name, , meaning]) =>
+        `${meaning} This map ${scores?.[name].toFixed(2)}, a random one ${random?.[name].toFixed(2)}.`,
     );
-    this.part("scores").append(...lines.map((line) => html("li", {}, line)));
+    this.part("scores").replaceChildren(...lines.map((line) => html("li", {}, line)));
   }
 }
 
-const panes = [new Pane(0), new Pane(-1)];
+const panes = [new Pane(0), new Pane(1)];
 panes[1].root.hidden = true;
 
-function blend() {
-  for (const pane of panes) pane.blend();
+export const shownMap = () => panes[0].map;
+
+function draw() {
+  for (const pane of panes) pane.draw();
 }
 
-/** @param {ImageBitmap} bitmap @param {boolean} isExplained whether the maps and outlines are this frame's */
-export function showScan(bitmap, isExplained) {
-  isExplainedFrame = isExplained;
-  byId("result").style.setProperty("--aspect", String(bitmap.width / bitmap.height));
-  for (const pane of panes) pane.showScan(bitmap);
-  blend();
+function slice() {
+  slices = slicesOf(sequence);
+  if (slices.length) showWindowOf(slices[0].picture, sequence);
+  byId("result").classList.toggle("elsewhere", slices[0]?.isExplained === false);
+  draw();
+  slicing.dispatchEvent(new Event("change"));
+}
+
+/** @param {typeof slicesOf} source one frame, or a volume's three planes, of any sequence */
+export function showSlices(source) {
+  slicesOf = source;
+  slice();
+}
+
+/** @param {number} number */
+export function showSequence(number) {
+  sequence = number;
+  slice();
 }
 
 /** @param {Result} shown */
 export function showMaps(shown) {
-  for (const pane of result?.concepts === shown.concepts ? [] : panes) {
-    drawOutlines(shown, within(pane.root, ".outlines", SVGSVGElement), pane.part("badges"));
-  }
-  if (!shown.attributions.some((each) => each.latent === latent)) latent = null;
   result = shown;
   for (const pane of panes) pane.update();
 }
 
-/** @param {number} chosen */
+/** Takes the last result off the stages, whose slices its successor's maps might not fit. */
+export function clearPanes() {
+  [result, latent, sequence, slicesOf, slices] = [null, null, 0, () => [], []];
+}
+
+/** With `isKept`, each pane stays on its map, even if another becomes the main one. Otherwise it forgets its choice. @param {boolean} isKept */
+export function keepMaps(isKept) {
+  for (const pane of panes) pane.chosen = isKept ? (pane.map ? nameOf(pane.map) : pane.chosen) : "";
+}
+
+/** @param {number | null} chosen */
 export function showLatentMaps(chosen) {
   latent = chosen;
-  const own = result?.attributions.filter((each) => each.latent === chosen) ?? [];
+  const own = result?.attributions.filter((each) => chosen !== null && each.latent === chosen) ?? [];
   const shown = own.find((each) => each.method === "occlusion") ?? own.at(-1);
   panes[0].choose(shown ? nameOf(shown) : "");
   panes[1].update();
 }
 
-input("opacity").addEventListener("input", blend);
-input("outlines").addEventListener("change", blend);
+windowing.addEventListener("change", () => {
+  for (const stage of panes.flatMap((pane) => pane.stages)) stage.paintScan();
+});
+input("opacity").addEventListener("input", draw);
+input("outlines").addEventListener("change", draw);
 byId("compare").addEventListener("click", () => {
   toggle(byId("compare"));
   panes[1].root.hidden = !isPressed(byId("compare"));
+  panes[1].update();
 });

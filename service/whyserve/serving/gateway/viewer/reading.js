@@ -1,96 +1,180 @@
-// The order of one scan's requests: the answer and a quick map, then the other maps as they are finished.
+// The order of one scan's requests: the answer and a first look, the scan's pictures, and then the other maps.
 
 import { showAnswer } from "./answer.js";
 import * as api from "./api.js";
 import { showConcepts } from "./concepts.js";
 import { showDecision } from "./decision.js";
 import { byId } from "./dom.js";
-import { needsFigure, showFigure } from "./figure.js";
-import { showLatentMaps, showMaps } from "./panes.js";
+import { bestFrame, closeFrames, openFrame, setPictures } from "./frames.js";
+import { isVolumetric } from "./models.js";
+import { clearPanes, keepMaps, showMaps } from "./panes.js";
+import { followPeak, goToConcept, openPlanes } from "./planes.js";
+import { Problem } from "./problem.js";
 import { offerSaving } from "./saving.js";
-import { run, showProgress } from "./task.js";
-import { SWEEP, showTraversal } from "./traversal.js";
-import * as volume from "./volume.js";
+import { forgetSequence, showSequences } from "./sequences.js";
+import { showProgress } from "./task.js";
+import { closeLatent, openLatent } from "./traversal.js";
+import { scoresOf } from "./words.js";
 
-const METHODS = ["attention", "grad_cam", "occlusion", "expected_gradients", "deeplift"];
+/** @typedef {import("./scan.js").Scan} Scan */
+/** @typedef {import("./models.js").Choices} Choices */
+/** @typedef {{onClass: (label: string) => void, onUnsuited: () => void}} Handlers */
+/**
+ * @typedef {object} Look the first answer, and what the later requests need of it
+ * @property {Result} result @property {Options} asked the model's version, the frame and the window
+ * @property {number} index of the explained frame
+ * @property {Result | null} answer the volume's, where `result` is for another of its frames than the key frame
+ */
 
-/** @typedef {{frame: number | "all", window: string, target: string, fusion: string}} Choices */
+const BUNDLES_FUSION = "rbm"; // With any other, that fusion is the main map.
 
-/** @type {{scan: Blob, version: string, window: string} | null} what the volume's frames were made from */
-let assessed = null;
+/** @type {{key: string, answer: Result | null, preview: Preview | null}} all frames' answers and pictures, by one model in one window */
+let volume = { key: "", answer: null, preview: null };
+/** @type {{key: string, look: Look} | null} the reading on the page, if it was finished */
+let finished = null;
 
-/** A result must never stand beside options that it was not made with. @param {boolean} isOtherScan */
-export function clear(isOtherScan) {
-  if (isOtherScan) byId("result").hidden = true;
+/** A result must never stand beside options that it was not made with. */
+export function markStale() {
   byId("result").classList.add("stale");
-  byId("latents").hidden = byId("traversal").hidden = byId("figure").hidden = true;
+  byId("latents").inert = true;
   offerSaving(null);
 }
 
-/**
- * @param {Blob} scan @param {Model} model @param {Choices} choices @param {AbortSignal} signal
- * @param {(label: string) => void} onClass
- */
-export async function read(scan, model, { frame, window, target, fusion }, signal, onClass) {
-  if (needsFigure(model)) return showFigure(scan, model, { frame, window, target }, signal);
-  // The map that the first request gives, and whichever of the others the model's default answer can afford.
-  const quick = ["attention", "grad_cam"].find((each) => model.offers.methods.includes(each));
-  const methods = METHODS.filter((each) => each === quick || model.standard.methods.includes(each));
-  const isQuick = quick !== undefined;
-  const asked = { model: model.name, frame, window };
-  let result = await (isQuick
-    ? api.explain(scan, { ...asked, target, preset: "quick" }, signal)
-    : api.predict(scan, asked, signal));
-  if (!isQuick && target) result.target = target;
-  const { version } = result.model;
-  const labels = model.labels.every((each) => each in result.prediction.probabilities)
-    ? model.labels
-    : Object.keys(result.prediction.probabilities);
-  const pinned = { ...asked, model: `${model.name}@${version}` };
-  const index = result.frame ?? Number(frame);
-  const bitmap = await createImageBitmap(await api.preview(scan, { ...pinned, frame: index }, signal));
-  signal.throwIfAborted();
-  if (!(assessed?.scan === scan && assessed.version === version && assessed.window === window)) {
-    assessed = { scan, version, window };
-    volume.setFrames([]);
-    volume.setPictures([]);
-  }
-  if (result.frames) volume.setFrames(result.frames);
-  const show = () => {
-    showAnswer(result, labels, index, onClass);
-    showConcepts(result);
-    showMaps(result);
-  };
-  show();
-  volume.openOn(index, bitmap, result.target, frame === "all");
-  byId("result").hidden = false;
-  byId("result").classList.remove("stale");
-  if (isQuick) offerSaving({ scan, options: { ...pinned, target, preset: "quick" }, result });
-
-  const options = { ...pinned, target, fusion, methods: methods.join() };
-  const explaining = api.explain(scan, { ...options, stream: "maps" }, signal, ({ progress, attribution }) => {
-    if (progress) showProgress(progress);
-    if (!attribution || attribution.latent !== null || attribution.method === quick) return;
-    result = { ...result, attributions: [...result.attributions, attribution] };
-    showMaps(result);
-  });
-  [result] = await Promise.all([explaining, volume.lacksPictures() && fetchFrames(scan, pinned, signal)]);
-  signal.throwIfAborted();
-  show();
-  offerSaving({ scan, options, result });
-  showDecision(result, labels, (latents) => {
-    showLatentMaps(latents);
-    byId("traversal").hidden = true;
-    if (!model.offers.include.includes("traversals")) return;
-    run(async (later) =>
-      showTraversal(await api.explain(scan, { ...pinned, frame: index, ...SWEEP, latents }, later), labels, model),
-    );
-  });
+/** For another scan. */
+export function hideResult() {
+  byId("result").hidden = true;
+  [volume, finished] = [{ key: "", answer: null, preview: null }, null];
+  keepMaps(false);
+  forgetSequence();
 }
 
-/** @param {Blob} scan @param {Options} options @param {AbortSignal} signal */
-async function fetchFrames(scan, options, signal) {
-  const pictures = await api.parts(await api.preview(scan, { ...options, frame: "all" }, signal));
+/** The map that comes from the prediction's own pass. @param {Model} model */
+const quickMethod = (model) => ["attention", "grad_cam"].find((each) => model.offers.methods.includes(each));
+
+/** @param {Scan} scan @param {Model} model @param {Choices} choices @param {AbortSignal} signal @param {Handlers} handlers */
+export async function read(scan, model, choices, signal, { onClass, onUnsuited }) {
+  const { fusion, ...others } = choices;
+  const key = JSON.stringify([model.version, others]);
+  // Another fusion changes one map. The page then stays as it is until the new result takes its place.
+  const kept = finished?.key === key ? finished.look : null;
+  if (kept) keepMaps(true);
+  else finished = null;
+  const look = kept ?? (await firstLook(scan, model, choices, signal));
+  const { asked, index, answer } = look;
+  if ((answer ?? look.result).warnings.some((each) => each.code === "out_of_distribution")) onUnsuited();
+  const scores = scoresOf(look.result.prediction);
+  const labels = model.labels.every((each) => each in scores) ? model.labels : Object.keys(scores);
+  const quick = quickMethod(model);
+  const options = {
+    ...asked,
+    target: choices.target,
+    fusion,
+    methods: [...model.standard.methods, quick ?? []].flat().join(),
+  };
+
+  /** @param {Result} result @param {boolean} isWhole */
+  const show = (result, isWhole) => {
+    showAnswer(answer ?? result, labels, result.target, index, onClass);
+    showConcepts(result, isVolumetric(model) ? goToConcept : null);
+    showSequences(model.input.sequences, result);
+    showMaps(result);
+    if (isVolumetric(model) && !kept) followPeak(result);
+    offerSaving({ scan, options, frame: result.frame_count ? index : null, result: isWhole ? result : null });
+    byId("result").classList.remove("stale");
+    byId("result").hidden = false;
+  };
+
+  let partial = { ...look.result, main: /** @type {number | undefined} */ (undefined) };
+  if (!kept) {
+    await openScan(scan, model, look, choices.frame !== "all", signal);
+    show(partial, false);
+  }
+  const main = fusion === BUNDLES_FUSION ? model.standard.main : fusion;
+  const explaining = api.explain(scan, { ...options, stream: "maps" }, signal, ({ progress, attribution }) => {
+    if (progress) showProgress(progress);
+    if (kept || attribution?.path !== "image_to_prediction") return;
+    const attributions = attribution.method === quick ? partial.attributions : [...partial.attributions, attribution];
+    const at = attributions.findIndex((each) => each.method === main);
+    partial = { ...partial, attributions, main: at < 0 ? undefined : at };
+    showMaps(partial);
+    if (isVolumetric(model) && attribution.method === main) followPeak(partial);
+  });
+  const [result] = await Promise.all([explaining, fetchFrames(scan, asked, signal)]).catch((error) => {
+    if (!signal.aborted) finished = null;
+    throw error;
+  });
   signal.throwIfAborted();
-  volume.setPictures(pictures);
+  show(result, true);
+  const source = { scan, options: { ...asked, frame: isVolumetric(model) ? "" : index }, model, labels };
+  showDecision(result, labels, (latent) => openLatent(latent, source));
+  byId("latents").inert = false;
+  finished = { key, look };
+}
+
+/** @param {Scan} scan @param {Model} model @param {Choices} choices @param {AbortSignal} signal @returns {Promise<Look>} */
+async function firstLook(scan, model, { frame, window, target }, signal) {
+  /** @param {Options} asked */
+  const ask = async (asked) => {
+    if (quickMethod(model)) return api.explain(scan, { ...asked, target, preset: "quick" }, signal);
+    const result = await api.predict(scan, asked, signal);
+    return { ...result, target: target || result.target };
+  };
+  /** @param {string} version */
+  const keyOf = (version) => JSON.stringify([version, window]);
+  let best = frame === "all" && volume.key === keyOf(model.version) ? bestFrame(volume.answer, target) : undefined;
+  let result = await ask({
+    model: best === undefined ? model.name : `${model.name}@${model.version}`,
+    frame: best ?? frame,
+    window,
+  });
+  signal.throwIfAborted();
+  const { version } = result.model;
+  const pinned = { model: `${model.name}@${version}`, window };
+  if (volume.key !== keyOf(version)) volume = { key: keyOf(version), answer: null, preview: null };
+  const own = volume;
+  if (result.frames) {
+    own.answer = result;
+    best = bestFrame(result, target);
+    if (best !== undefined) result = await ask({ ...pinned, frame: best });
+  } else if (result.frame_count && !own.answer) {
+    // The volume's controls need every frame's answer. One frame can be read even where the whole volume is refused.
+    own.answer = await api.predict(scan, { ...pinned, frame: "all" }, signal).catch((error) => {
+      if (error instanceof Problem) return null;
+      throw error;
+    });
+  }
+  const index = result.frame ?? best ?? (frame === "all" ? 0 : frame);
+  return { result, asked: { ...pinned, frame: best ?? frame }, index, answer: best === undefined ? null : own.answer };
+}
+
+/** Puts the explained frame, or a 3-D model's planes, on the page. @param {Scan} scan @param {Model} model @param {Look} look @param {boolean} isAlone @param {AbortSignal} signal */
+async function openScan(scan, model, { result, asked, index }, isAlone, signal) {
+  const preview = isVolumetric(model)
+    ? (volume.preview ?? (await api.preview(scan, asked, signal)))
+    : await api.preview(scan, { ...asked, frame: index }, signal);
+  signal.throwIfAborted();
+  closeLatent();
+  clearPanes();
+  byId("latents").hidden = true;
+  byId("to-peak").hidden = byId("save-nifti").hidden = !preview.space;
+  if (preview.space) {
+    volume.preview = preview;
+    closeFrames();
+    openPlanes(preview.frames, preview.space, result.geometry, [model.input.size].flat());
+  } else {
+    openFrame(
+      { index, pictures: preview.frames[0], result, isAlone },
+      volume.answer?.frames ?? [],
+      volume.preview?.frames ?? [],
+    );
+  }
+}
+
+/** The pictures of a 2-D model's other frames. @param {Scan} scan @param {Options} asked @param {AbortSignal} signal */
+async function fetchFrames(scan, asked, signal) {
+  if (volume.preview || (volume.answer?.frames?.length ?? 0) < 2) return;
+  const preview = await api.preview(scan, { ...asked, frame: "all" }, signal);
+  signal.throwIfAborted();
+  volume.preview = preview;
+  setPictures(preview.frames);
 }

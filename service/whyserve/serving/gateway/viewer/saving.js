@@ -1,50 +1,85 @@
-// Saving what is on the page. The server keeps nothing, so it explains the scan again to draw a figure.
+// Saving the whole explanation of what is on the page. The server keeps nothing, so it explains the scan again.
+// A save that has begun goes on, whatever the reader does meanwhile, and has a line of its own that says how it ended.
 
 import * as api from "./api.js";
-import { byId } from "./dom.js";
+import { byId, html } from "./dom.js";
 import { download, zip } from "./files.js";
+import { askForKey } from "./key.js";
+import { Problem } from "./problem.js";
 
-/** @type {{scan: Blob, options: Options, result: Result} | null} */
-let shown = null;
-let current = new AbortController();
+/**
+ * @typedef {object} Saveable
+ * @property {import("./scan.js").Scan} scan @property {Options} options
+ * @property {number | null} frame the one that is explained, if the scan has several
+ * @property {Result | null} result once every map is finished
+ */
 
 const DICOM_NAMES = ["capture.dcm", "report.dcm", "segmentation.dcm"];
 
-/** @type {Record<string, [string, (what: NonNullable<typeof shown>, signal: AbortSignal) => Promise<Blob>]>} */
+/** @type {Record<string, [string, string, (what: Saveable) => Promise<Blob>]>} each button's title, file and maker */
 const KINDS = {
-  "save-json": ["result.json", async ({ result }) => new Blob([JSON.stringify(result)], { type: "application/json" })],
-  "save-report": ["report.png", ({ scan, options }, signal) => api.explainAs(scan, options, signal, "image/png")],
+  "save-report": ["Report", "report.png", ({ scan, options }) => api.explainAs(scan, options, "image/png")],
+  "save-json": [
+    "JSON",
+    "result.json",
+    async ({ scan, options, result }) =>
+      result ? new Blob([JSON.stringify(result)]) : api.explainAs(scan, options, "application/json"),
+  ],
   "save-dicom": [
+    "DICOM results",
     "dicom.zip",
-    async ({ scan, options }, signal) => {
-      const files = await api.parts(
-        await api.explainAs(scan, options, signal, 'multipart/related; type="application/dicom"'),
-      );
+    async ({ scan, options }) => {
+      const files = await api.parts(await api.explainAs(scan, options, 'multipart/related; type="application/dicom"'));
       return zip(files.map((file, at) => [DICOM_NAMES[at], file]));
     },
   ],
+  "save-nifti": [
+    "Main map as NIfTI",
+    "map.nii.gz",
+    ({ scan, options }) => api.explainAs(scan, options, "application/x-nifti"),
+  ],
 };
 
-/** @param {typeof shown} what null while there is nothing that these options have explained */
+/** @type {Saveable | null} */
+let shown = null;
+
+/** @param {Saveable | null} what null while there is nothing that these options have explained */
 export function offerSaving(what) {
   shown = what;
-  for (const id of Object.keys(KINDS)) byId(id).toggleAttribute("disabled", !what);
-  if (what) return;
-  current.abort();
-  current = new AbortController();
-  byId("saving").textContent = "";
+  for (const [id, [title]] of Object.entries(KINDS)) {
+    byId(id).toggleAttribute("disabled", !what);
+    if (what) byId(id).textContent = what.frame === null ? title : `${title} of frame ${what.frame + 1}`;
+  }
 }
 
-for (const [id, [name, make]] of Object.entries(KINDS)) {
-  byId(id).addEventListener("click", async () => {
-    if (!shown) return;
-    const { signal } = current;
-    byId("saving").textContent = "Making it. That can take as long as the maps did.";
-    try {
-      download(await make(shown, signal), `whyserve-${name}`);
-      byId("saving").textContent = `Saved whyserve-${name}.`;
-    } catch (error) {
-      if (!signal.aborted) byId("saving").textContent = `It was not saved. ${/** @type {Error} */ (error).message}`;
+/** @param {Saveable} what @param {string} ending @param {(what: Saveable) => Promise<Blob>} make */
+async function save(what, ending, make) {
+  const { scan, frame, options } = what;
+  const name = [scan.stem, frame === null ? "" : `frame-${frame + 1}`, options.target, ending]
+    .filter(Boolean)
+    .join("-");
+  const line = html("li", {}, `Making ${name}, with all its maps…`);
+  for (const done of byId("saves").querySelectorAll(".saved")) done.remove();
+  byId("saves").append(line);
+  try {
+    download(await make(what), name);
+    line.textContent = `Saved ${name}. `;
+    line.className = "saved";
+  } catch (error) {
+    line.textContent = `${name} was not saved. ${/** @type {Error} */ (error).message} `;
+    line.className = "failed";
+    if (error instanceof Problem && error.code === "unauthorized") {
+      askForKey(line, () => {
+        line.remove();
+        save(what, ending, make);
+      });
     }
-  });
+  }
+  const close = html("button", { type: "button" }, "Dismiss");
+  close.addEventListener("click", () => line.remove());
+  line.append(close);
+}
+
+for (const [id, [, ending, make]] of Object.entries(KINDS)) {
+  byId(id).addEventListener("click", () => shown && save(shown, ending, make));
 }

@@ -1,7 +1,8 @@
 // One task runs at a time. Starting another cancels it, here and on the server.
 
-import { Problem } from "./api.js";
 import { byId } from "./dom.js";
+import { askForKey } from "./key.js";
+import { Problem } from "./problem.js";
 import { describeStep } from "./words.js";
 
 const PASSING = [
@@ -12,6 +13,7 @@ const PASSING = [
   "timed_out",
   "internal_error",
   "unknown_model",
+  "model_gone",
 ];
 
 let current = new AbortController();
@@ -34,7 +36,7 @@ export async function run(task, again = () => void run(task)) {
   byId("progress").hidden = byId("cancel").hidden = true;
   byId("resume").hidden = !wasCancelled;
   if (wasCancelled) byId("resume").focus();
-  else if (failure) showError(failure);
+  else if (failure) showError(failure, again);
 }
 
 /** The server counts frames from 0, and the page from 1. @param {string} message */
@@ -43,15 +45,14 @@ function fromOne(message) {
   return counted.replace("has only frame 0", "has only one frame");
 }
 
-/** @param {Error} error */
-function showError(error) {
+/** @param {Error} error @param {() => void} again */
+function showError(error, again) {
   const code = error instanceof Problem ? error.code : "";
   byId("error-text").textContent = code ? fromOne(error.message) : `The page failed: ${error.message}`;
   byId("error").hidden = false;
   byId("retry").hidden = !PASSING.includes(code);
-  if (code !== "unauthorized") return;
-  byId("key-form").hidden = false;
-  byId("key").focus();
+  byId("error").scrollIntoView({ block: "nearest" });
+  if (code === "unauthorized") askForKey("task", again);
 }
 
 /** @param {Step} step */

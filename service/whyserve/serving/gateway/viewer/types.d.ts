@@ -1,4 +1,4 @@
-// The parts of the gateway's answers that the page reads. docs/http.md describes them.
+// The parts of the gateway's answers that the page reads (docs/api.md describes them), and the page's own types.
 
 type Encoded = { data: string; shape: number[] };
 type Warning = { code: string; message: string };
@@ -14,21 +14,29 @@ type Geometry = {
 
 type Model = {
   name: string;
+  version: string;
   description: string;
   labels: string[];
   task: string;
-  input: { size: number | number[]; range: number[]; neighbours: number; sequences: string[] };
+  input: {
+    size: number | number[];
+    range: number[];
+    neighbours: number;
+    sequences: string[];
+    steps: { _target_: string }[];
+  };
   offers: { methods: string[]; fusion: string[]; include: string[] };
-  standard: { methods: string[] };
+  standard: { methods: string[]; main: string };
 };
 
-type Prediction = {
+/** A classifier has probabilities, and a regression model has values. */
+type Scored = { probabilities?: Record<string, number>; values?: Record<string, number> };
+
+type Prediction = Scored & {
   label: string;
-  probabilities: Record<string, number>;
-  logits: number[];
+  intervals?: Record<string, number[]>;
   latent: number[];
   latent_names: (string | null)[];
-  prediction_set?: string[];
   findings?: string[];
   thresholds?: Record<string, number>;
 };
@@ -53,13 +61,7 @@ type Concept = {
   examples?: Encoded;
 };
 
-type Frame = {
-  index: number;
-  label: string;
-  probabilities: Record<string, number>;
-  findings?: string[];
-  warnings: Warning[];
-};
+type Frame = Scored & { index: number; label: string; findings?: string[]; warnings: Warning[] };
 type Traversal = { latent: number; collapsed: boolean; values: number[]; images: Encoded; probabilities: Encoded };
 
 type Result = {
@@ -73,10 +75,54 @@ type Result = {
   frames?: Frame[];
   target: string;
   concepts?: { base_value: number; others: number; remainder: number; items: Concept[] };
+  sequences?: { contributions: Record<string, number> };
   attributions: Attribution[];
+  main?: number;
   random_scores?: Scores;
   traversals?: Traversal[];
 };
 
 type Step = { stage: string; done: number; total: number };
 type Part = { progress?: Step; partial?: Result; attribution?: Attribution };
+
+// These four are those of previews.py.
+type Levels = { low: number; high: number; curve: number[] | null };
+type Picture = Levels & {
+  values: ArrayLike<number>;
+  shape: number[];
+  type: "uint8" | "int16" | "uint16" | "float32";
+  aspect: number;
+  is_inverted: boolean;
+  is_measured: boolean;
+};
+type View = { across: number; axes: number[]; flips: boolean[]; name: string; letters: string };
+type Space = { shape: number[]; extent: number[]; views: View[]; frame_numbers: number[] };
+type Preview = { frames: Picture[][]; space: Space | null };
+
+/** Values on a grid of [H, W] or [D, H, W]. */
+type Field = { values: Float32Array; shape: number[] };
+
+/** What one stage shows: a frame, or a plane through a volume. */
+type Slice = {
+  picture: Picture;
+  /** Whether the result's maps are of this slice. */
+  isExplained: boolean;
+  /** From the model's grid to the part of the picture that `crop` gives, as left, top, right and bottom shares. */
+  place: (field: Field) => Field;
+  crop: number[];
+  plane?: Plane;
+};
+
+type Plane = {
+  title: string;
+  /** The patient's sides at the top, and at the left. */
+  letters: string;
+  /** Where the other planes cross it, as shares of its width and height. */
+  crossing: number[];
+  at: number;
+  count: number;
+  /** 1 where the model saw the volume, and 0 elsewhere. */
+  seen: Field;
+  moveTo: (at: number) => void;
+  pick: (x: number, y: number) => void;
+};

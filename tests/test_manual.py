@@ -1,6 +1,7 @@
 """The manual's shape, and every name that it tells a reader to type. The second tier runs the examples."""
 
 import re
+from collections import Counter
 from importlib.util import find_spec
 from itertools import pairwise
 from pkgutil import resolve_name
@@ -39,6 +40,13 @@ def test_a_page_leads_with_commands_that_ci_runs(page):
     assert lead
     made = " ".join(re.findall(r"^make ([a-z -]+)", (ROOT / ".ci/run").read_text(), re.MULTILINE)).split()
     assert set(commands(lead[1])) <= {*typed(page), *(f"make {target}" for target in made)}
+
+
+def test_the_pages_can_be_typed_in_order_without_one_writing_over_anothers_bundle():
+    given = filter(None, (arguments(command) for page in ORDER for command in commands(PAGES[page])))
+    written = [each[each.index("--out") + 1] for each in given if "--out" in each and each[0] != "explain"]
+    assert len(written) > 30
+    assert [path for path, count in Counter(written).items() if count > 1] == []
 
 
 @pytest.mark.parametrize("command", list(filter(arguments, TYPED)))

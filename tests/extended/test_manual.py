@@ -128,10 +128,11 @@ def succeed(command, folder):
 
 @pytest.mark.parametrize("page", list(filter(typed, PAGES)))
 def test_a_pages_commands_succeed(page, gateway, tmp_path, request):
-    """The quick start gets only what a clone has. A page that makes no `runs/mine` of its own is given one."""
+    """The quick start gets only what a clone has. A page is given the bundles that earlier pages make."""
     folder = link_the_clone(tmp_path) if page == "quick-start" else request.getfixturevalue("folder")
-    if page != "quick-start" and not re.search(r"--out runs/mine(\s|$)", PAGES[page]):
-        shutil.copytree(ROOT / "models/retina", folder / "runs/mine")
+    for bundle in ("runs/mine", "runs/trained"):
+        if page != "quick-start" and not re.search(rf"--out {bundle}(\s|$)", PAGES[page]):
+            shutil.copytree(ROOT / "models/retina", folder / bundle)
     for shown in typed(page):
         command = re.sub(r"(localhost|127\.0\.0\.1|gateway):3000", gateway, shown)
         given = arguments(command) or [None]

@@ -42,4 +42,4 @@ def _parse(names: list[str], prefix: str, example: str) -> dict[int, str | None]
 
 
 def _announce(bundle: Bundle) -> None:
-    print(f"{bundle.manifest.name} is now version {bundle.version}. A running server shows the names once restarted.")
+    print(f"{bundle.manifest.name} is now version {bundle.version}.")

@@ -35,7 +35,7 @@ class Rbm(NamedTuple):
 
 
 def fit_sklearn(visible: Floats, seed: int, check_cancelled: Callable[[], None] = lambda: None) -> Rbm:
-    """The plain definition: persistent contrastive divergence, as the paper ran it. `pulse` may raise to stop it."""
+    """The plain definition: persistent contrastive divergence, as the paper ran it. `check_cancelled` may raise."""
     from sklearn.neural_network import BernoulliRBM
 
     class Pulsing(np.random.RandomState):

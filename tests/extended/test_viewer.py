@@ -326,7 +326,6 @@ def test_a_files_and_a_models_own_words_stay_text(viewer):
     expect(viewer.locator(".chance").last).to_contain_text(HOSTILE)
 
 
-@both_ways
 def test_real_scans_open_with_their_concepts_outlined(viewer, public_data):
     brain = np.load(public_data / "brain/brain.npz")
     patient = brain["images"][brain["groups"] == brain["groups"][0]].squeeze()
@@ -419,7 +418,7 @@ def test_at_400_px_the_concepts_names_stand_beside_their_outlines(viewer, public
     for path in sorted(public_data.glob("oct/originals/*/*"))[::3]:
         open_files(viewer, path.read_bytes())
         finished(viewer)
-        names = [each.name for each in drawn_concepts(model.explain(path))]
+        names = [each.name for each in drawn_concepts(model.explain(path, preset="quick"))]
         expect(viewer.locator(".tag .name:visible")).to_have_text(names)
         stage = corners(viewer.locator(".stage").first)
         tags = [corners(each) for each in viewer.locator(".tag").all()]

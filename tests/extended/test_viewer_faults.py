@@ -1,5 +1,7 @@
 """The viewer when choices change, a file is bad, or the server goes away."""
 
+import re
+
 import numpy as np
 import pytest
 from playwright.sync_api import expect
@@ -24,6 +26,7 @@ from tests.files import dicom, series, zipped
 from tests.processes import WHYSERVE, Server, background, free_port, program
 from tests.support import EXAMPLES, encode, spotted_volume
 
+BUSY = {"code": "busy", "detail": "The queue is full."}
 FRAMES = spotted_volume([0, 1, 1, 1, 0])
 
 
@@ -248,3 +251,18 @@ def test_after_a_model_has_gone_opening_a_file_lists_the_models_again(viewer, sp
     viewer.unroute_all()
     open_files(viewer, encode(FRAMES[1]))
     expect(viewer.locator("#label")).to_have_text("bright")
+
+
+def test_a_fusion_that_is_chosen_before_the_maps_arrive_keeps_the_frame_and_lost_frames_leave_the_maps(viewer):
+    held(viewer, "**/explain?*fusion=rbm&*")
+    viewer.route("**/preview?*frame=all*", lambda route: route.fulfill(status=429, json=BUSY))
+    open_files(viewer, dicom(FRAMES))
+    viewer.locator("#position").press("Home")
+    viewer.locator("#options summary").click()
+    viewer.locator("#fusion").select_option("mean")
+    expect(viewer.locator("#error-text")).to_have_text(BUSY["detail"])
+    expect(viewer.locator(".meaning").first).to_contain_text("by mean")
+    expect(viewer.locator("#frame-result")).to_contain_text(re.compile("Frame 1 of 5.*has not arrived"))
+    viewer.unroute("**/preview?*frame=all*")
+    button(viewer, "Try again").click()
+    until(viewer, lambda: np.array_equal(pixels(viewer, ".scan")[..., 0], FRAMES[0]))

@@ -86,6 +86,8 @@ def evaluate(
     )
     chosen, rows = shared.part_of(dataset, part, bundle.manifest)
     rival = (other, theirs.images[rows]) if other else None
+    if images and (faithfulness or chosen.masks is not None):
+        complain("Scoring the maps can take minutes for each image on a CPU. --images 0 measures the answers alone.")
     with progress_display(long_stages=True) as progress:
         result = run.evaluate(bundle, read_settings(), chosen, plan, parameters, out, progress, rival)
     _summarise(result)

@@ -30,8 +30,8 @@ const BUNDLES_FUSION = "rbm"; // With any other, that fusion is the main map.
 
 /** @type {{key: string, answer: Result | null, preview: Preview | null}} all frames' answers and pictures, by one model in one window */
 let volume = { key: "", answer: null, preview: null };
-/** @type {{key: string, look: Look} | null} the reading on the page, if it was finished */
-let finished = null;
+/** @type {{key: string, look: Look, isFinished: boolean} | null} the reading on the page */
+let onPage = null;
 
 /** A result must never stand beside options that it was not made with. */
 export function markStale() {
@@ -43,7 +43,7 @@ export function markStale() {
 /** For another scan. */
 export function hideResult() {
   byId("result").hidden = true;
-  [volume, finished] = [{ key: "", answer: null, preview: null }, null];
+  [volume, onPage] = [{ key: "", answer: null, preview: null }, null];
   keepMaps(false);
   forgetSequence();
 }
@@ -55,11 +55,11 @@ const quickMethod = (model) => ["attention", "grad_cam"].find((each) => model.of
 export async function read(scan, model, choices, signal, { onClass, onUnsuited }) {
   const { fusion, ...others } = choices;
   const key = JSON.stringify([model.version, others]);
-  // Another fusion changes one map. The page then stays as it is until the new result takes its place.
-  const kept = finished?.key === key ? finished.look : null;
-  if (kept) keepMaps(true);
-  else finished = null;
-  const look = kept ?? (await firstLook(scan, model, choices, signal));
+  // Another fusion changes only one map, so the view stays. A finished result stays too, until the new one is whole.
+  if (onPage?.key !== key) onPage = null;
+  const isHeld = onPage?.isFinished ?? false;
+  if (isHeld) keepMaps(true);
+  const look = onPage?.look ?? (await firstLook(scan, model, choices, signal));
   const { asked, index, answer } = look;
   if ((answer ?? look.result).warnings.some((each) => each.code === "out_of_distribution")) onUnsuited();
   const scores = scoresOf(look.result.prediction);
@@ -78,37 +78,39 @@ export async function read(scan, model, choices, signal, { onClass, onUnsuited }
     showConcepts(result, isVolumetric(model) ? goToConcept : null);
     showSequences(model.input.sequences, result);
     showMaps(result);
-    if (isVolumetric(model) && !kept) followPeak(result);
+    if (isVolumetric(model) && !isHeld) followPeak(result);
     offerSaving({ scan, options, frame: result.frame_count ? index : null, result: isWhole ? result : null });
     byId("result").classList.remove("stale");
     byId("result").hidden = false;
   };
 
   let partial = { ...look.result, main: /** @type {number | undefined} */ (undefined) };
-  if (!kept) {
-    await openScan(scan, model, look, choices.frame !== "all", signal);
-    show(partial, false);
-  }
+  if (!onPage) await openScan(scan, model, look, choices.frame !== "all", signal);
+  const own = { key, look, isFinished: isHeld };
+  onPage = own;
+  if (!isHeld) show(partial, false);
   const main = fusion === BUNDLES_FUSION ? model.standard.main : fusion;
   const explaining = api.explain(scan, { ...options, stream: "maps" }, signal, ({ progress, attribution }) => {
     if (progress) showProgress(progress);
-    if (kept || attribution?.path !== "image_to_prediction") return;
+    if (isHeld || attribution?.path !== "image_to_prediction") return;
     const attributions = attribution.method === quick ? partial.attributions : [...partial.attributions, attribution];
     const at = attributions.findIndex((each) => each.method === main);
     partial = { ...partial, attributions, main: at < 0 ? undefined : at };
     showMaps(partial);
     if (isVolumetric(model) && attribution.method === main) followPeak(partial);
   });
-  const [result] = await Promise.all([explaining, fetchFrames(scan, asked, signal)]).catch((error) => {
-    if (!signal.aborted) finished = null;
-    throw error;
+  const finishing = explaining.then((result) => {
+    show(result, true);
+    const source = { scan, options: { ...asked, frame: isVolumetric(model) ? "" : index }, model, labels };
+    showDecision(result, labels, (latent) => openLatent(latent, source));
+    own.isFinished = true;
   });
-  signal.throwIfAborted();
-  show(result, true);
-  const source = { scan, options: { ...asked, frame: isVolumetric(model) ? "" : index }, model, labels };
-  showDecision(result, labels, (latent) => openLatent(latent, source));
-  byId("latents").inert = false;
-  finished = { key, look };
+  // The maps do not depend on the other frames' pictures, so neither waits for the other, or fails with it.
+  const outcomes = await Promise.allSettled([finishing, fetchFrames(scan, asked, signal)]);
+  if (!signal.aborted) byId("latents").inert = outcomes[0].status === "rejected";
+  const [failure] = outcomes.flatMap((outcome) => (outcome.status === "rejected" ? [outcome.reason] : []));
+  if (failure?.code === "unknown_model" && !signal.aborted) onPage = null; // The server has dropped this version.
+  if (failure) throw failure;
 }
 
 /** @param {Scan} scan @param {Model} model @param {Choices} choices @param {AbortSignal} signal @returns {Promise<Look>} */

@@ -257,6 +257,7 @@ def test_a_fusion_that_is_chosen_before_the_maps_arrive_keeps_the_frame_and_lost
     held(viewer, "**/explain?*fusion=rbm&*")
     viewer.route("**/preview?*frame=all*", lambda route: route.fulfill(status=429, json=BUSY))
     open_files(viewer, dicom(FRAMES))
+    expect(viewer.locator(".map-role").first).to_have_text("A first look")
     viewer.locator("#position").press("Home")
     viewer.locator("#options summary").click()
     viewer.locator("#fusion").select_option("mean")

@@ -1,4 +1,4 @@
-"""Maps as colour over a scan. viewer/panes.js draws them the same way."""
+"""Maps as colour over a scan. viewer/overlays.js draws them the same way."""
 
 from typing import NamedTuple
 

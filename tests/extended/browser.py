@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect
+from playwright.sync_api import expect, sync_playwright
 
-from tests.processes import PATIENCE, wait_until
+from tests.processes import PATIENCE, program, wait_until
 
 expect.set_options(timeout=PATIENCE * 125)
 
+OFFLINE = ["--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update"]
 WIDE, NARROW = (1400, 900), (400, 800)
 both_ways = pytest.mark.parametrize("page", [WIDE, NARROW], ids=["pointer", "keyboard-400px"], indirect=True)
 
@@ -19,6 +20,14 @@ _PIXELS = """canvas => {
     const { data, width, height } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
     return [btoa(Array.from(data, (byte) => String.fromCharCode(byte)).join("")), height, width];
 }"""
+
+
+def launch():
+    """A fixture's body. While it lasts, Playwright's event loop runs, and `asyncio.run` cannot."""
+    chromium = program("chromium")
+    with sync_playwright() as playwright:
+        yield (launched := playwright.chromium.launch(executable_path=chromium, args=OFFLINE))
+        launched.close()
 
 
 def visit(page, url):

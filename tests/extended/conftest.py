@@ -1,25 +1,19 @@
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
 from studies.oct import joined
-from tests.extended.browser import WIDE
-from tests.processes import PATIENCE, program
+from tests.extended.browser import WIDE, launch
+from tests.processes import PATIENCE
 from whyserve.datasets.reading import DatasetLocation, read_dataset
 from whyserve.datasets.split import split
 from whyserve.datasets.stack import ImageStack
 from whyserve.images.preprocessing import Preprocessing
 from whyserve.workflows.training.recipe_files import read_recipe
 
-OFFLINE = ["--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update"]
-
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = program("chromium")
-    with sync_playwright() as playwright:
-        yield (launched := playwright.chromium.launch(executable_path=chromium, args=OFFLINE))
-        launched.close()
+    yield from launch()
 
 
 @pytest.fixture

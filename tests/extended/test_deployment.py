@@ -26,6 +26,7 @@ from loadtest.cluster.metrics_api import query_for
 from loadtest.cluster.proxy import round_robin
 from loadtest.memory import peak_resident
 from tests.decoding import GREY
+from tests.extended.browser import launch
 from tests.extended.cluster import IMAGE_FOLDER, KEY, container_of, pod
 from tests.extended.traffic import CHEAP, Traffic, stalled
 from tests.files import PATIENT, dicom, instance
@@ -130,6 +131,12 @@ def test_the_gateway_wants_a_key_and_no_port_takes_pickle(cluster):
     pickled = {"content": pickle.dumps({}), "headers": {"content-type": "application/vnd.bentoml+pickle"}}
     for server in cluster.pods.values():
         assert {server.http.post(path, **pickled).status_code // 100 for path in ("/run", "/predict", "/")} == {4}
+
+
+@pytest.fixture
+def browser():
+    """For one test only, since the later ones run event loops of their own."""
+    yield from launch()
 
 
 def test_the_command_line_and_the_viewer_send_a_key(cluster, page):

@@ -164,3 +164,16 @@ class Server:
             return self.http.get("/readyz", timeout=5).status_code == 200
         except httpx.TransportError:
             return False
+
+
+@contextlib.contextmanager
+def nginx(upstream, folder, directives=""):
+    """The URL of a proxy in front of this one. It has nginx's defaults, but for these directives."""
+    port = free_port()
+    folders = "".join(f"{kind}_temp_path {folder};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    (folder / "nginx.conf").write_text(
+        f"daemon off; master_process off; pid nginx.pid; events {{}} http {{ access_log off; {folders} server {{"
+        f"listen 127.0.0.1:{port}; location / {{ proxy_pass {upstream}; {directives} }} }} }}"
+    )
+    with background([program("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "stderr"], port, folder / "nginx.log"):
+        yield f"http://127.0.0.1:{port}"

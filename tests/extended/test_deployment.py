@@ -30,7 +30,7 @@ from tests.extended.browser import launch
 from tests.extended.cluster import IMAGE_FOLDER, KEY, container_of, pod
 from tests.extended.traffic import CHEAP, Traffic, stalled
 from tests.files import PATIENT, dicom, instance
-from tests.processes import PATIENCE, background, free_port, is_alive, program, run, wait_until
+from tests.processes import PATIENCE, background, free_port, is_alive, nginx, program, run, wait_until
 from tests.support import EXAMPLES, ROOT, encode
 from whyserve.core.settings import Settings
 from whyserve.render.formats import BY_MEDIA_TYPE
@@ -195,15 +195,8 @@ def test_a_chunked_upload_over_the_limit_is_refused_within_that_limit(cluster):
 
 
 def test_a_long_explanation_arrives_through_nginx_while_a_plain_one_times_out(cluster, tmp_path):
-    port = free_port()
-    folders = "".join(f"{kind}_temp_path {tmp_path};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-    (tmp_path / "nginx.conf").write_text(
-        f"daemon off; master_process off; pid nginx.pid; events {{}} http {{ access_log off; {folders} server {{"
-        f"listen 127.0.0.1:{port}; location / {{ proxy_pass {cluster.gateway.url}; proxy_read_timeout 5s; }} }} }}"
-    )
-    command = [program("nginx"), "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"]
-    url, http = f"http://127.0.0.1:{port}/explain?model=digits", cluster.gateway.http
-    with background(command, port, tmp_path / "nginx.log"), ThreadPoolExecutor() as pool:
+    with nginx(cluster.gateway.url, tmp_path, "proxy_read_timeout 5s;") as proxy, ThreadPoolExecutor() as pool:
+        url, http = f"{proxy}/explain?model=digits", cluster.gateway.http
         # The explainer is kept busy for as long as it takes nginx to give up on the plain request.
         with http.stream("POST", LONG, content=IMAGE, headers=NDJSON):
             streamed = pool.submit(http.post, url, content=IMAGE, headers=NDJSON)

@@ -23,7 +23,7 @@ from tests.extended.browser import (
     visit,
 )
 from tests.files import dicom, series, zipped
-from tests.processes import WHYSERVE, Server, background, free_port, program
+from tests.processes import WHYSERVE, Server, nginx
 from tests.support import EXAMPLES, encode, spotted_volume
 
 BUSY = {"code": "busy", "detail": "The queue is full."}
@@ -211,15 +211,8 @@ def test_a_file_that_has_been_moved_is_named(viewer, tmp_path, count):
 
 @both_ways
 def test_a_proxys_limit_on_the_size_is_named(page, spots_server, tmp_path):
-    port = free_port()
-    folders = "".join(f"{kind}_temp_path {tmp_path};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-    (tmp_path / "nginx.conf").write_text(
-        f"daemon off; master_process off; pid nginx.pid; events {{}} http {{ access_log off; {folders} server {{"
-        f"listen 127.0.0.1:{port}; location / {{ proxy_pass {spots_server.url}; }} }} }}"
-    )
-    command = [program("nginx"), "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"]
-    with background(command, port, tmp_path / "nginx.log"):
-        for viewer in visit(page, f"http://127.0.0.1:{port}"):
+    with nginx(spots_server.url, tmp_path) as proxy:
+        for viewer in visit(page, proxy):
             open_files(viewer, dicom(np.zeros((8, 512, 512), np.uint8)))  # over nginx's default of 1 MB
             expect(viewer.locator("#error-text")).to_contain_text("too large for a proxy")
             screenshot(viewer, "error-proxy")

@@ -111,6 +111,7 @@ def _side(request: Request[PredictOptions], frames: int) -> int:
 
 
 def _of_frame(frame: Frame, request: Request[PredictOptions], options: ReadOptions, side: int) -> list[_Packed]:
+    options.check_wanted()  # Sequences are all decoded by now, so no reader checks between their frames.
     return [_pack(image, scale, side) for image, scale in _shown(frame, request, options)]
 
 

@@ -1,6 +1,6 @@
 // The concepts as a list that adds up to the score.
 
-import { byId, html, paintImage, styled } from "./dom.js";
+import { actionButton, byId, html, paintImage, styled } from "./dom.js";
 import { fieldOf, itemOf } from "./fields.js";
 import { badge, COLOURS, outlined } from "./outlines.js";
 import { conceptName, signed } from "./words.js";
@@ -55,8 +55,7 @@ export function showConcepts(result, goTo) {
   const rows = concepts.items.map((item, at) => {
     if (at >= count) return row(`${conceptName(item)} (faint)`, item.contribution);
     if (!goTo) return row(conceptName(item), item.contribution, at);
-    const button = html("button", { type: "button" }, conceptName(item));
-    button.addEventListener("click", () => goTo(item));
+    const button = actionButton(() => goTo(item), conceptName(item));
     return row(button, item.contribution, at);
   });
   for (const [at, item] of concepts.items.entries()) rows[at].append(...examples(item));

@@ -84,11 +84,16 @@ export function paintImage(canvas, channels) {
   return canvas;
 }
 
-/** @param {string} name keeps the focus in `refill` @param {boolean} isChosen @param {() => void} onClick @param {(Node | string)[]} children */
-export function choiceButton(name, isChosen, onClick, ...children) {
-  const button = html("button", { type: "button", "data-name": name, "aria-pressed": isChosen }, ...children);
+/** @param {() => void} onClick @param {(Node | string)[]} children */
+export function actionButton(onClick, ...children) {
+  const button = html("button", { type: "button" }, ...children);
   button.addEventListener("click", onClick);
   return button;
+}
+
+/** @param {string} name keeps the focus in `refill` @param {boolean} isChosen @param {() => void} onClick @param {(Node | string)[]} children */
+export function choiceButton(name, isChosen, onClick, ...children) {
+  return filled(actionButton(onClick), { "data-name": name, "aria-pressed": isChosen }, children);
 }
 
 /** @param {string} id of a template @param {string} selector of its one element */

@@ -2,7 +2,7 @@
 // A save that has begun goes on, whatever the reader does meanwhile, and has a line of its own that says how it ended.
 
 import * as api from "./api.js";
-import { byId, html } from "./dom.js";
+import { actionButton, byId, html } from "./dom.js";
 import { download, zip } from "./files.js";
 import { askForKey } from "./key.js";
 import { Problem } from "./problem.js";
@@ -75,9 +75,7 @@ async function save(what, ending, make) {
       });
     }
   }
-  const close = html("button", { type: "button" }, "Dismiss");
-  close.addEventListener("click", () => line.remove());
-  line.append(close);
+  line.append(actionButton(() => line.remove(), "Dismiss"));
 }
 
 for (const [id, [, ending, make]] of Object.entries(KINDS)) {

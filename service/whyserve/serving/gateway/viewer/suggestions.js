@@ -1,7 +1,7 @@
 // The offer of another served model, for a scan that is unlike the chosen model's data.
 
 import * as api from "./api.js";
-import { byId, html } from "./dom.js";
+import { actionButton, byId } from "./dom.js";
 
 let current = new AbortController();
 
@@ -20,11 +20,7 @@ export async function suggest(scan, options, onChoice) {
   const { signal } = current;
   const names = await api.suggestions(scan, options, signal).catch(() => []);
   if (signal.aborted || !names.length) return;
-  const buttons = names.map((name) => {
-    const button = html("button", { type: "button" }, `Ask ${name}`);
-    button.addEventListener("click", () => onChoice(name));
-    return button;
-  });
+  const buttons = names.map((name) => actionButton(() => onChoice(name), `Ask ${name}`));
   const others = names.length > 1 ? "other models have" : "another model has";
   byId("suggestions").replaceChildren(`This scan is like those that ${others} learnt from.`, ...buttons);
   byId("suggestions").hidden = false;

@@ -260,3 +260,18 @@ def test_a_fusion_that_is_chosen_before_the_maps_arrive_keeps_the_frame_and_lost
     viewer.unroute("**/preview?*frame=all*")
     button(viewer, "Try again").click()
     until(viewer, lambda: np.array_equal(pixels(viewer, ".scan")[..., 0], FRAMES[0]))
+
+
+def test_unrelated_pictures_get_no_joint_answer_and_numbered_ones_are_a_volume(viewer):
+    def open_named(*names):
+        files = zip(names, map(encode, FRAMES), strict=False)
+        viewer.locator("#file").set_input_files(
+            [{"name": name, "mimeType": "", "buffer": data} for name, data in files]
+        )
+
+    open_named("left.png", "right.png")
+    expect(viewer.locator("#error-text")).to_contain_text(re.compile("do not say that they are one.*only in a number"))
+    expect(viewer.locator("#result")).to_be_hidden()
+    open_named("slice1.png", "slice2.png", "slice3.png")
+    finished(viewer)
+    expect(viewer.locator("#coverage")).to_contain_text("This is for all 3 frames.")

@@ -5,7 +5,7 @@ import { byId, fillSelect, input, select } from "./dom.js";
 import { Problem } from "./problem.js";
 import { FUSIONS } from "./words.js";
 
-/** @typedef {{frame: number | "all", window: string, target: string, fusion: string}} Choices */
+/** @typedef {{frame: number | "", window: string, target: string, fusion: string}} Choices with "" for a default */
 
 /** @type {Model[]} */
 let served = [];
@@ -60,7 +60,7 @@ export function choices() {
   byId("chosen").textContent = text && `: ${text}`;
   if (!input("frame").checkValidity())
     throw new Problem({ code: "bad_option", detail: "A frame is a whole number from 1." });
-  return { target, fusion, window, frame: frame ? Number(frame) - 1 : "all" };
+  return { target, fusion, window, frame: frame ? Number(frame) - 1 : "" };
 }
 
 export function resetChoices() {

@@ -85,7 +85,7 @@ export async function read(scan, model, choices, signal, { onClass, onUnsuited }
   };
 
   let partial = { ...look.result, main: /** @type {number | undefined} */ (undefined) };
-  if (!onPage) await openScan(scan, model, look, choices.frame !== "all", signal);
+  if (!onPage) await openScan(scan, model, look, choices.frame !== "", signal);
   const own = { key, look, isFinished: isHeld };
   onPage = own;
   if (!isHeld) show(partial, false);
@@ -123,7 +123,7 @@ async function firstLook(scan, model, { frame, window, target }, signal) {
   };
   /** @param {string} version */
   const keyOf = (version) => JSON.stringify([version, window]);
-  let best = frame === "all" && volume.key === keyOf(model.version) ? bestFrame(volume.answer, target) : undefined;
+  let best = frame === "" && volume.key === keyOf(model.version) ? bestFrame(volume.answer, target) : undefined;
   let result = await ask({
     model: best === undefined ? model.name : `${model.name}@${model.version}`,
     frame: best ?? frame,
@@ -145,7 +145,7 @@ async function firstLook(scan, model, { frame, window, target }, signal) {
       throw error;
     });
   }
-  const index = result.frame ?? best ?? (frame === "all" ? 0 : frame);
+  const index = result.frame ?? best ?? (frame === "" ? 0 : frame);
   return { result, asked: { ...pinned, frame: best ?? frame }, index, answer: best === undefined ? null : own.answer };
 }
 

@@ -39,16 +39,18 @@ export async function run(task, again = () => void run(task)) {
   else if (failure) showError(failure, again);
 }
 
-/** The server counts frames from 0, and the page from 1. @param {string} message */
-function fromOne(message) {
+/** The server counts frames from 0, and the page from 1. Nor does the page have frame=all. @param {string} message */
+function inPageTerms(message) {
   const counted = message.replace(/has frames 0 to (\d+)/, (_, last) => `has frames 1 to ${Number(last) + 1}`);
-  return counted.replace("has only frame 0", "has only one frame");
+  return counted
+    .replace("has only frame 0", "has only one frame")
+    .replace("set the option 'frame' to all", "give them names that differ only in a number");
 }
 
 /** @param {Error} error @param {() => void} again */
 function showError(error, again) {
   const code = error instanceof Problem ? error.code : "";
-  byId("error-text").textContent = code ? fromOne(error.message) : `The page failed: ${error.message}`;
+  byId("error-text").textContent = code ? inPageTerms(error.message) : `The page failed: ${error.message}`;
   byId("error").hidden = false;
   byId("retry").hidden = !PASSING.includes(code);
   byId("error").scrollIntoView({ block: "nearest" });
